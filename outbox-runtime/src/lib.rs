@@ -1,0 +1,1 @@
+//! The relay and the consumer.

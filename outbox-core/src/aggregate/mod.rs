@@ -1,0 +1,59 @@
+//! Aggregates: rows that change only through commands, and whose changes are events.
+
+mod output;
+pub(crate) mod row;
+mod tracked;
+
+use sea_orm::{EntityTrait, PrimaryKeyTrait};
+
+pub use output::CommandOutput;
+pub use tracked::Tracked;
+
+use crate::error::BoxError;
+
+/// The SeaORM model that stores an aggregate.
+pub type ModelOf<A> = <<A as Aggregate>::Entity as EntityTrait>::Model;
+
+/// The value of an aggregate's primary key.
+pub type IdOf<A> =
+    <<<A as Aggregate>::Entity as EntityTrait>::PrimaryKey as PrimaryKeyTrait>::ValueType;
+
+/// State that is stored in one row with a version. Usually implemented by `#[aggregate]`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an aggregate",
+    note = "put `#[aggregate]` on the `impl` block that holds its commands"
+)]
+pub trait Aggregate: Clone + Send + Sync + 'static {
+    /// The SeaORM entity of its table.
+    type Entity: EntityTrait<Model: Sync, ActiveModel: Send>;
+    /// What loading it gives. By hand, use `Tracked<Self>`.
+    type Loaded: Loaded<Aggregate = Self>;
+
+    /// The aggregate type of its events, such as `Order`.
+    const NAME: &'static str;
+
+    /// The integer column that every save raises by one.
+    fn version_column() -> <Self::Entity as EntityTrait>::Column;
+
+    /// Builds the aggregate from its row.
+    fn from_model(model: ModelOf<Self>) -> Result<Self, BoxError>;
+
+    /// The row that stores the aggregate. Its version is ignored.
+    fn to_model(&self) -> ModelOf<Self>;
+}
+
+/// An aggregate inside a unit of work: a [`Tracked`], or the wrapper that `#[aggregate]` generates.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a loaded aggregate",
+    note = "use the value that `uow.create(..)` or `uow.load(..)` returned"
+)]
+pub trait Loaded: Send + Sized {
+    /// The aggregate inside.
+    type Aggregate: Aggregate;
+
+    /// Wraps a tracked aggregate.
+    fn from_tracked(tracked: Tracked<Self::Aggregate>) -> Self;
+
+    /// The tracked aggregate inside.
+    fn tracked_mut(this: &mut Self) -> &mut Tracked<Self::Aggregate>;
+}

@@ -1,0 +1,97 @@
+//! From a typed event to the text that is stored, refusing what could not be delivered or read.
+
+use heck::ToSnakeCase;
+
+use super::{AggregateId, DomainEvent, EventInfo, Events};
+use crate::{Error, Limited};
+
+/// The most bytes in a name or an id: AMQP's short string.
+pub(crate) const NAME_LIMIT: usize = 255;
+
+/// An event as JSON.
+#[derive(Clone, Debug)]
+pub(crate) struct Encoded {
+    pub info: EventInfo,
+    /// The id that the event itself names, if it has a key.
+    pub key: Option<AggregateId>,
+    pub payload: String,
+}
+
+/// Takes the events out of some [`Events`].
+#[derive(Debug)]
+pub struct Recorder(Result<Vec<Encoded>, Error>);
+
+impl Recorder {
+    /// Records one event.
+    pub fn push<E: DomainEvent>(&mut self, event: &E) {
+        if let Ok(events) = &mut self.0 {
+            match Encoded::one(event) {
+                Ok(encoded) => events.push(encoded),
+                Err(error) => self.0 = Err(error),
+            }
+        }
+    }
+}
+
+impl Encoded {
+    /// Encodes all of the events, or none.
+    pub(crate) fn all(events: &impl Events) -> Result<Vec<Self>, Error> {
+        let mut recorder = Recorder(Ok(Vec::new()));
+        events.record(&mut recorder);
+        recorder.0
+    }
+
+    pub(crate) fn one<E: DomainEvent>(event: &E) -> Result<Self, Error> {
+        let info = EventInfo::of::<E>();
+        check_names(&info)?;
+        let payload = to_json(event).map_err(|reason| Error::Unserializable {
+            event: E::EVENT_TYPE,
+            reason,
+        })?;
+        let key = event.key().transpose()?;
+        Ok(Self { info, key, payload })
+    }
+}
+
+fn to_json<E: DomainEvent>(event: &E) -> Result<String, String> {
+    let payload = serde_json::to_string(event).map_err(|error| error.to_string())?;
+    serde_json::from_str::<E>(&payload)
+        .map_err(|error| format!("its JSON would not read back: {error}"))?;
+    Ok(payload)
+}
+
+/// The derive checks these at compile time, but the trait can be implemented by hand.
+fn check_names(info: &EventInfo) -> Result<(), Error> {
+    let event = info.event_type();
+    let topic = info.topic();
+    for (part, name) in [
+        (Limited::AggregateType, info.aggregate_type()),
+        (Limited::EventType, event),
+        (Limited::Topic, &topic),
+    ] {
+        if name.len() > NAME_LIMIT {
+            return Err(Error::TooLarge {
+                event,
+                part,
+                size: name.len(),
+                limit: NAME_LIMIT,
+            });
+        }
+        if name.contains('\0') || !name.contains(char::is_alphanumeric) {
+            let what = format!("the {part} of event {event:?}");
+            return Err(Error::invalid(what, "it needs a letter or digit, and no NUL"));
+        }
+    }
+    if let Some(topic) = info.topic_override() {
+        let prefix = format!("{}.", info.aggregate_type().to_snake_case());
+        if !topic.starts_with(&prefix) {
+            let reason = format!("it must start with {prefix:?}, which consumers bind");
+            return Err(Error::invalid(format!("the topic of event {event}"), reason));
+        }
+    }
+    if !(1..=i32::MAX.unsigned_abs()).contains(&info.version()) {
+        let reason = format!("it must be from 1 to {}", i32::MAX);
+        return Err(Error::invalid(format!("the version of event {event}"), reason));
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! What is known of an event type without a value of it.
+
+use super::{DomainEvent, topic_for};
+
+/// The names and the version of an event type.
+#[derive(Clone, Copy, Debug)]
+pub struct EventInfo {
+    aggregate_type: &'static str,
+    event_type: &'static str,
+    version: u32,
+    topic: Option<&'static str>,
+}
+
+impl EventInfo {
+    /// Describes `E`.
+    pub const fn of<E: DomainEvent>() -> Self {
+        Self {
+            aggregate_type: E::AGGREGATE,
+            event_type: E::EVENT_TYPE,
+            version: E::VERSION,
+            topic: E::TOPIC,
+        }
+    }
+
+    /// The aggregate's name, such as `Order`.
+    pub fn aggregate_type(&self) -> &'static str {
+        self.aggregate_type
+    }
+
+    /// The event's name, such as `OrderCreated`.
+    pub fn event_type(&self) -> &'static str {
+        self.event_type
+    }
+
+    /// The version of its payload.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// Its topic, such as `order.created`.
+    pub fn topic(&self) -> String {
+        self.topic.map_or_else(
+            || topic_for(self.aggregate_type, self.event_type),
+            Into::into,
+        )
+    }
+
+    /// The topic, if it is not the one that the names give.
+    pub(crate) fn topic_override(&self) -> Option<&'static str> {
+        self.topic
+    }
+}

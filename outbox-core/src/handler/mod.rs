@@ -1,0 +1,63 @@
+//! Handlers: what a consumer runs for an event, inside the transaction that records it as done.
+
+mod error;
+mod set;
+mod state;
+
+pub use error::HandlerError;
+pub use set::{Handler, Handlers, Prepared};
+pub use state::{State, StateType, States};
+
+use crate::{Incoming, Metadata, UnitOfWork};
+
+/// Applies an event to this service's database. Usually implemented by `#[event_handler]`.
+///
+/// ```
+/// use outbox_core::{EventHandler, HandlerError, Handlers, Metadata, States, UnitOfWork};
+/// # #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema, outbox_core::DomainEvent)]
+/// # struct OrderCreated { total_cents: i64 }
+///
+/// struct Audit;
+///
+/// impl EventHandler for Audit {
+///     type Event = OrderCreated;
+///
+///     fn name(&self) -> &str {
+///         "audit"
+///     }
+///
+///     async fn handle(
+///         &self,
+///         event: OrderCreated,
+///         _uow: &mut UnitOfWork,
+///         meta: &Metadata,
+///         _states: &States,
+///     ) -> Result<(), HandlerError> {
+///         println!("order {} costs {}", meta.aggregate_id(), event.total_cents);
+///         Ok(())
+///     }
+/// }
+///
+/// let handlers = Handlers::new().with(Audit);
+/// ```
+pub trait EventHandler: Send + Sync + 'static {
+    /// The event, or set of events, that it takes.
+    type Event: Incoming;
+
+    /// Its identity in the inbox. Under a new name, an event that is delivered again runs again.
+    fn name(&self) -> &str;
+
+    /// The state that it reads, so that a missing one stops the consumer from starting.
+    fn needs(&self) -> Vec<StateType> {
+        Vec::new()
+    }
+
+    /// Applies one event. The unit of work already holds the inbox row, and commits on `Ok`.
+    fn handle(
+        &self,
+        event: Self::Event,
+        uow: &mut UnitOfWork,
+        meta: &Metadata,
+        states: &States,
+    ) -> impl Future<Output = Result<(), HandlerError>> + Send;
+}

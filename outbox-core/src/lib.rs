@@ -1,7 +1,11 @@
 //! A transactional outbox for SeaORM: the half that application code touches.
 
+pub mod contract;
 mod error;
 mod event;
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
 
 pub use error::{Error, Limited};
 pub use event::{

@@ -1,0 +1,3 @@
+//! The one test binary. Each module holds the tests of one subject; see `docs/testing.md`.
+
+mod harness;

@@ -3,6 +3,7 @@
 pub mod contract;
 mod error;
 mod event;
+mod macros;
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
@@ -12,3 +13,4 @@ pub use event::{
     AggregateId, DecodeError, DomainEvent, EventInfo, Events, Incoming, KeyedEvent, Owner,
     RawEvent, Recorder, topic_for,
 };
+pub use macros::*;

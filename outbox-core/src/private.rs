@@ -3,3 +3,7 @@
 pub use crate::__register_event as register_event;
 pub use crate::contract::registry::RegisteredEvent;
 pub use inventory;
+
+pub use crate::event::derived::{Decoded, Key, Member, Payload, UpgradeFrom};
+pub use crate::event::derived::{decode_set, same_text, upgrade};
+pub use serde::Serialize;

@@ -1,6 +1,7 @@
 //! Events as Rust types: their names, keys, and the way to JSON and back. No database is involved.
 
 mod decode;
+pub(crate) mod derived;
 mod encode;
 mod id;
 mod info;

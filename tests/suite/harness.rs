@@ -5,10 +5,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use lapin::BasicProperties;
+use lapin::types::{AMQPValue, FieldTable};
 use outbox_tests::{
-    Certificates, ClientCertificate, Engine, Logs, Process, Proxy, Server, ServerKind, TestDb,
-    TestRabbit, connect, engine_tests, eventually, eventually_equals, local_tests, server_tests,
-    soon, with_host, with_password,
+    Certificates, ClientCertificate, Engine, Logs, Process, Proxy, Received, Server, ServerKind,
+    TestDb, TestRabbit, connect, engine_tests, eventually, eventually_equals, local_tests,
+    server_tests, soon, with_host, with_password,
 };
 use sea_orm::{ConnectionTrait, Database, TransactionTrait};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -27,6 +28,7 @@ engine_tests!([Postgres, Mysql]:
 );
 server_tests!(
     a_queue_gives_exactly_the_messages_asked_for,
+    a_long_quorum_queue_is_read_in_order,
     a_private_broker_blocks_on_an_alarm_and_survives_a_kill,
     broker_tls_checks_both_sides,
     pgbouncer_shares_a_session_between_clients,
@@ -170,6 +172,37 @@ async fn a_queue_gives_exactly_the_messages_asked_for() {
     assert_eq!(rabbit.depth("audit").await, 1);
     assert_eq!(rabbit.drain("audit").await[0].json(), 3);
     assert_eq!(other.drain("audit").await, []);
+}
+
+async fn a_long_quorum_queue_is_read_in_order() {
+    let rabbit = TestRabbit::new().await;
+    let mut arguments = FieldTable::default();
+    arguments.insert(
+        "x-queue-type".into(),
+        AMQPValue::LongString("quorum".into()),
+    );
+    rabbit.declare_queue_with("audit", arguments).await;
+    let bodies: Vec<_> = (0..2500).map(|number| number.to_string()).collect();
+    let channel = rabbit.channel().await;
+    for body in &bodies {
+        let (options, properties) = Default::default();
+        let publish = channel.basic_publish(
+            "".into(),
+            "audit".into(),
+            options,
+            body.as_bytes(),
+            properties,
+        );
+        publish.await.unwrap();
+    }
+    channel.wait_for_confirms().await.unwrap();
+
+    let mut messages = rabbit.take("audit", 1200).await;
+    messages.extend(rabbit.drain("audit").await);
+    assert_eq!(
+        messages.iter().map(Received::text).collect::<Vec<_>>(),
+        bodies
+    );
 }
 
 async fn a_private_broker_blocks_on_an_alarm_and_survives_a_kill() {

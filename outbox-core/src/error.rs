@@ -42,6 +42,97 @@ pub enum Error {
         /// Why it is refused.
         reason: String,
     },
+
+    /// Someone else changed or deleted the aggregate since it was loaded. Load it and try again.
+    #[error("{aggregate} {id:?} is no longer at version {version}: load it and try again")]
+    #[non_exhaustive]
+    Conflict {
+        /// The aggregate's name.
+        aggregate: &'static str,
+        /// Its id.
+        id: String,
+        /// The version that was loaded.
+        version: i64,
+    },
+
+    /// There is no aggregate with this id.
+    #[error("{aggregate} {id:?} does not exist")]
+    #[non_exhaustive]
+    NotFound {
+        /// The aggregate's name.
+        aggregate: &'static str,
+        /// The id that was asked for.
+        id: String,
+    },
+
+    /// A command ran, but its aggregate was not saved. Nothing was committed.
+    #[error(
+        "{aggregate} {id:?} recorded {event} but was not saved: call `save` or `discard` before `commit`"
+    )]
+    #[non_exhaustive]
+    Unsaved {
+        /// The aggregate's name.
+        aggregate: &'static str,
+        /// Its id.
+        id: String,
+        /// The first event that was not saved.
+        event: &'static str,
+    },
+
+    /// A row could not be made into its aggregate.
+    #[error("a stored {aggregate} is not valid: {source}")]
+    #[non_exhaustive]
+    BadRow {
+        /// The aggregate's name.
+        aggregate: &'static str,
+        /// Why the conversion failed.
+        source: BoxError,
+    },
+
+    /// The database has no outbox tables.
+    #[error("the database has no outbox tables: run `outbox migrate`, or call `Outbox::migrate`")]
+    SchemaMissing,
+
+    /// The outbox tables are of another version than this program's.
+    #[error("the outbox tables are at version {found} and this program needs version {needed}: {}",
+        if found > needed { "upgrade the program" } else { "run `outbox migrate`" })]
+    #[non_exhaustive]
+    SchemaVersion {
+        /// The version in the database.
+        found: i64,
+        /// The version that this program works with.
+        needed: i64,
+    },
+
+    /// The database did not answer in time.
+    #[error("the database did not answer within {waited:?}")]
+    #[non_exhaustive]
+    Timeout {
+        /// How long it was given.
+        waited: std::time::Duration,
+    },
+
+    /// The database refused a statement or could not be reached.
+    #[cfg(feature = "orm")]
+    #[error(transparent)]
+    Database(#[from] sea_orm::DbErr),
+
+    /// An earlier statement failed, so the unit of work cannot go on. Nothing was committed.
+    #[cfg(feature = "orm")]
+    #[error(
+        "the unit of work cannot go on after an earlier failure (put a statement that may fail in a savepoint): {source}"
+    )]
+    #[non_exhaustive]
+    Poisoned {
+        /// The earlier failure.
+        source: sea_orm::DbErr,
+    },
+
+    /// The connection broke during `COMMIT`, so either everything was committed or nothing.
+    /// [`Outbox::settle`](crate::Outbox::settle) finds out which.
+    #[cfg(feature = "orm")]
+    #[error(transparent)]
+    CommitUnknown(crate::UnknownCommit),
 }
 
 impl Error {

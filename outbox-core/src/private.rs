@@ -7,3 +7,10 @@ pub use inventory;
 pub use crate::event::derived::{Decoded, Key, Member, Payload, UpgradeFrom};
 pub use crate::event::derived::{decode_set, same_text, upgrade};
 pub use serde::Serialize;
+
+#[cfg(feature = "orm")]
+pub use crate::{
+    context::is_reserved_header,
+    handler::{Handler, Prepared},
+    metadata::Envelope,
+};

@@ -4,7 +4,7 @@ mod output;
 pub(crate) mod row;
 mod tracked;
 
-use sea_orm::{EntityTrait, PrimaryKeyTrait};
+use sea_orm::{EntityTrait, IntoActiveModel, PrimaryKeyTrait};
 
 pub use output::CommandOutput;
 pub use tracked::Tracked;
@@ -18,6 +18,20 @@ pub type ModelOf<A> = <<A as Aggregate>::Entity as EntityTrait>::Model;
 pub type IdOf<A> =
     <<<A as Aggregate>::Entity as EntityTrait>::PrimaryKey as PrimaryKeyTrait>::ValueType;
 
+/// Any entity that SeaORM derives.
+pub trait Table:
+    EntityTrait<Model: Sync + IntoActiveModel<<Self as EntityTrait>::ActiveModel>, ActiveModel: Send>
+{
+}
+
+impl<E> Table for E where
+    E: EntityTrait<
+            Model: Sync + IntoActiveModel<<E as EntityTrait>::ActiveModel>,
+            ActiveModel: Send,
+        >
+{
+}
+
 /// State that is stored in one row with a version. Usually implemented by `#[aggregate]`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an aggregate",
@@ -25,7 +39,7 @@ pub type IdOf<A> =
 )]
 pub trait Aggregate: Clone + Send + Sync + 'static {
     /// The SeaORM entity of its table.
-    type Entity: EntityTrait<Model: Sync, ActiveModel: Send>;
+    type Entity: Table;
     /// What loading it gives. By hand, use `Tracked<Self>`.
     type Loaded: Loaded<Aggregate = Self>;
 

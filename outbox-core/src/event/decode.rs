@@ -50,7 +50,9 @@ impl RawEvent<'_> {
 #[non_exhaustive]
 pub enum DecodeError {
     /// The producer is ahead of this program.
-    #[error("{event} version {found} is newer than version {known}, which this program knows: deploy one that knows it")]
+    #[error(
+        "{event} version {found} is newer than version {known}, which this program knows: deploy one that knows it"
+    )]
     #[non_exhaustive]
     TooNew {
         /// The event type.

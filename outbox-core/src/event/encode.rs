@@ -79,19 +79,28 @@ fn check_names(info: &EventInfo) -> Result<(), Error> {
         }
         if name.contains('\0') || !name.contains(char::is_alphanumeric) {
             let what = format!("the {part} of event {event:?}");
-            return Err(Error::invalid(what, "it needs a letter or digit, and no NUL"));
+            return Err(Error::invalid(
+                what,
+                "it needs a letter or digit, and no NUL",
+            ));
         }
     }
     if let Some(topic) = info.topic_override() {
         let prefix = format!("{}.", info.aggregate_type().to_snake_case());
         if !topic.starts_with(&prefix) {
             let reason = format!("it must start with {prefix:?}, which consumers bind");
-            return Err(Error::invalid(format!("the topic of event {event}"), reason));
+            return Err(Error::invalid(
+                format!("the topic of event {event}"),
+                reason,
+            ));
         }
     }
     if !(1..=i32::MAX.unsigned_abs()).contains(&info.version()) {
         let reason = format!("it must be from 1 to {}", i32::MAX);
-        return Err(Error::invalid(format!("the version of event {event}"), reason));
+        return Err(Error::invalid(
+            format!("the version of event {event}"),
+            reason,
+        ));
     }
     Ok(())
 }

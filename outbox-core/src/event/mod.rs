@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use decode::{DecodeError, Incoming, RawEvent};
-pub(crate) use encode::{Encoded, NAME_LIMIT};
 pub use encode::Recorder;
+pub(crate) use encode::{Encoded, NAME_LIMIT};
 pub use id::AggregateId;
 pub use info::EventInfo;
 pub use many::{Events, Owner};

@@ -95,8 +95,7 @@ pub type Prepared = Box<
             &'a Metadata,
             &'a States,
         ) -> BoxFuture<'a, Result<(), HandlerError>>
-        + Send
-,
+        + Send,
 >;
 
 impl Handler {

@@ -1,0 +1,197 @@
+//! The entry point: an application's database, seen as an outbox.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use sea_orm::sea_query::{FromValueTuple, IntoValueTuple};
+use sea_orm::{DatabaseConnection, DatabaseTransaction, DbBackend};
+
+use crate::aggregate::IdOf;
+use crate::store::{self, Store, Trouble};
+use crate::wake::Waker;
+use crate::{Aggregate, CommandOutput, Error, Tracked, UnitOfWork, UnknownCommit};
+
+/// An application's database with its outbox tables. Clones are cheap and share everything.
+///
+/// ```no_run
+/// # async fn start() -> Result<(), outbox_core::Error> {
+/// let db = sea_orm::Database::connect("sqlite://orders.db?mode=rwc").await?;
+/// let outbox = outbox_core::Outbox::new(db);
+/// outbox.migrate().await?;
+///
+/// let uow = outbox.begin().await?;
+/// // ...
+/// uow.commit().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Outbox {
+    store: Store,
+    waker: Waker,
+    schema_checked: Arc<AtomicBool>,
+    pub(crate) payload_limit: usize,
+}
+
+impl Outbox {
+    /// Wraps the application's own connection pool.
+    pub fn new(db: DatabaseConnection) -> Self {
+        let store = Store::new(db);
+        Self {
+            waker: Waker::new(&store),
+            store,
+            schema_checked: Arc::default(),
+            payload_limit: 512 * 1024,
+        }
+    }
+
+    /// Sets the most bytes in an event's payload. The default is 512 KiB. Keep it below the
+    /// broker's own limit, or the event will hold its key.
+    #[must_use]
+    pub fn with_payload_limit(mut self, bytes: usize) -> Self {
+        self.payload_limit = bytes;
+        self
+    }
+
+    /// The connection pool.
+    pub fn db(&self) -> &DatabaseConnection {
+        self.store.db()
+    }
+
+    /// Creates or upgrades the outbox tables. Any number of instances can call it at once.
+    ///
+    /// The service's name, which is the `source` of its events, starts as the database's name.
+    pub async fn migrate(&self) -> Result<(), Error> {
+        self.store.migrate(None).await
+    }
+
+    /// Like [`migrate`](Self::migrate), and sets the service's name.
+    pub async fn migrate_as(&self, service: &str) -> Result<(), Error> {
+        self.store.migrate(Some(service)).await
+    }
+
+    /// The SQL that [`migrate`](Self::migrate) runs, for someone else to review and apply.
+    pub fn migration_sql(backend: DbBackend, service: Option<&str>) -> Result<String, Error> {
+        store::migration_sql(backend, service)
+    }
+
+    /// Starts a unit of work.
+    pub async fn begin(&self) -> Result<UnitOfWork, Error> {
+        Ok(UnitOfWork::new(self.clone(), self.store.begin(None).await?))
+    }
+
+    /// Makes a unit of work of a transaction that is already open on this database, such as one
+    /// with another isolation level.
+    pub fn adopt(&self, transaction: DatabaseTransaction) -> UnitOfWork {
+        UnitOfWork::adopted(self.clone(), transaction)
+    }
+
+    /// Loads an aggregate, runs one command, saves and commits.
+    ///
+    /// After a conflict or a deadlock it starts again, up to 8 times, now with the row locked. So
+    /// the command may run more than once. If the command fails, nothing is written and its
+    /// `Err` is returned inside the `Ok`.
+    ///
+    /// ```no_run
+    /// # use outbox_core::{Aggregate, IdOf, Outbox};
+    /// # async fn pay<Order: Aggregate>(
+    /// #     outbox: Outbox, id: IdOf<Order>, pay: fn(&mut Order, i64) -> Result<(), std::io::Error>,
+    /// # ) -> Result<(), Box<dyn std::error::Error>> {
+    /// let paid = outbox.execute(id, |order: &mut Order| pay(order, 900)).await??;
+    /// # Ok(paid) }
+    /// ```
+    pub async fn execute<A: Aggregate, R: CommandOutput>(
+        &self,
+        id: impl Into<IdOf<A>>,
+        mut command: impl FnMut(&mut A) -> R,
+    ) -> Result<R, Error> {
+        let key = id.into().into_value_tuple();
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(1))
+            .with_max_times(8)
+            .with_jitter()
+            .build();
+        let mut lock = false;
+        loop {
+            let id = IdOf::<A>::from_value_tuple(key.clone());
+            let error = match self.execute_once(id, lock, &mut command).await {
+                Ok(output) => return Ok(output),
+                Err(error) => error,
+            };
+            match pauses.next() {
+                Some(pause) if self.store.trouble_in(&error) == Trouble::Contention => {
+                    tokio::time::sleep(pause).await;
+                    lock = true;
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    async fn execute_once<A: Aggregate, R: CommandOutput>(
+        &self,
+        id: IdOf<A>,
+        lock: bool,
+        command: impl FnOnce(&mut A) -> R,
+    ) -> Result<R, Error> {
+        let mut uow = self.begin().await?;
+        let mut aggregate = uow.find::<A>(id, lock).await?;
+        let output = Tracked::command(&mut aggregate, command);
+        if output.events().is_some() {
+            uow.save_tracked(&mut aggregate).await?;
+            uow.commit().await?;
+        }
+        Ok(output)
+    }
+
+    /// Whether a commit that ended in [`Error::CommitUnknown`] took place.
+    ///
+    /// It waits for the transaction to end on the server, and fails if the database is still out of
+    /// reach: then call it again. It looks for the commit's events, so there must have been one,
+    /// and cleanup must not have deleted it yet.
+    pub async fn settle(&self, commit: &UnknownCommit) -> Result<bool, Error> {
+        let witness = commit.witness.ok_or_else(|| {
+            Error::invalid(
+                "a commit with no events",
+                "it left no trace here; read your own rows instead",
+            )
+        })?;
+        self.store.was_committed(witness).await
+    }
+
+    #[doc(hidden)]
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    #[doc(hidden)]
+    pub fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    pub(crate) fn wake_relays(&self) {
+        self.waker.wake(&self.store);
+    }
+
+    pub(crate) async fn check_schema_once(
+        &self,
+        transaction: &DatabaseTransaction,
+    ) -> Result<(), Error> {
+        if !self.schema_checked.load(Ordering::Relaxed) {
+            self.store.check_schema_in(transaction).await?;
+            self.schema_checked.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Outbox {
+    // The pool's own `Debug` can show its password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outbox")
+            .field("payload_limit", &self.payload_limit)
+            .finish_non_exhaustive()
+    }
+}

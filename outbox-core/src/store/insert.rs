@@ -1,0 +1,161 @@
+//! Inserting a unit of work's events, and finding out later whether they were committed.
+
+use sea_orm::{ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, Statement};
+use uuid::Uuid;
+
+use super::pool::within;
+use super::sql::list;
+use super::{DEADLINE, Dialect, EventRef, Row, RowId, Sql, Store, Trouble};
+use crate::context::Context;
+use crate::event::Encoded;
+use crate::{AggregateId, Error, EventInfo};
+
+/// One statement stays below every database's limits on parameters and on packet size.
+const CHUNK_ROWS: usize = 500;
+const CHUNK_BYTES: usize = 2 << 20;
+
+/// An event that is ready to be stored.
+#[derive(Debug)]
+pub(crate) struct NewEvent {
+    pub event_id: Uuid,
+    pub info: EventInfo,
+    pub aggregate_id: AggregateId,
+    pub aggregate_version: Option<i64>,
+    pub payload: String,
+}
+
+impl NewEvent {
+    pub fn new(event: Encoded, aggregate_id: AggregateId, aggregate_version: Option<i64>) -> Self {
+        Self {
+            // Ordered by time, so that consumers' inbox indexes grow at one end.
+            event_id: Uuid::now_v7(),
+            info: event.info,
+            aggregate_id,
+            aggregate_version,
+            payload: event.payload,
+        }
+    }
+}
+
+impl Store {
+    /// Inserts the events in order, and gives one of their rows.
+    pub(crate) async fn insert_events(
+        &self,
+        transaction: &DatabaseTransaction,
+        events: Vec<NewEvent>,
+        context: &Context,
+    ) -> Result<Option<EventRef>, Error> {
+        let dialect = self.dialect()?;
+        let mut events = events.into_iter().peekable();
+        let mut witness = None;
+        while let Some(event_id) = events.peek().map(|first| first.event_id) {
+            let (mut chunk, mut bytes) = (Vec::new(), 0);
+            while chunk.len() < CHUNK_ROWS
+                && bytes < CHUNK_BYTES
+                && let Some(event) = events.next()
+            {
+                bytes += event.payload.len() + context.size();
+                chunk.push(event);
+            }
+            let insert = insert_statement(dialect, chunk, context);
+            let row = first_row_id(transaction, insert)
+                .await
+                .map_err(|error| self.explain(error))?;
+            witness = Some(EventRef { row, event_id });
+        }
+        Ok(witness)
+    }
+
+    pub(crate) async fn was_committed(&self, witness: EventRef) -> Result<bool, Error> {
+        // The server may still be working on the commit. Inserting the same primary key waits
+        // until that transaction has ended, one way or the other.
+        within(DEADLINE, async {
+            let transaction = self.begin(None).await?;
+            let same_key = format!(
+                "INSERT INTO outbox_events (id, aggregate_type, aggregate_id, event_type, payload) \
+                 VALUES ({}, 'probe', 'probe', 'probe', '0')",
+                witness.row.0
+            );
+            match transaction.execute_unprepared(&same_key).await {
+                Err(error) if self.trouble(&error) != Trouble::Duplicate => {
+                    Err(self.explain(error))
+                }
+                _ => Ok(transaction.rollback().await?),
+            }
+        })
+        .await?;
+        let find = |sql: &Sql| {
+            let row = format!(
+                "id = {} AND event_id = {}",
+                witness.row.0,
+                sql.uuid(witness.event_id)
+            );
+            format!(
+                "SELECT id FROM outbox_events WHERE {row} \
+                 UNION ALL SELECT id FROM outbox_events_archive WHERE {row}"
+            )
+        };
+        Ok(!self.query(find, Row::int).await?.is_empty())
+    }
+}
+
+fn insert_statement(
+    dialect: &'static dyn Dialect,
+    events: Vec<NewEvent>,
+    context: &Context,
+) -> Statement {
+    let sql = Sql::bound(dialect);
+    let headers = Some(&context.headers).filter(|headers| !headers.is_empty());
+    let shared = list([
+        sql.text(context.correlation_id.as_deref()),
+        sql.text(context.causation_id.as_deref()),
+        sql.text(context.traceparent.as_deref()),
+        sql.text(context.tracestate.as_deref()),
+        sql.json(headers.and_then(|headers| serde_json::to_string(headers).ok())),
+    ]);
+    let rows = list(events.into_iter().map(|event| {
+        let own = list([
+            sql.uuid(event.event_id),
+            sql.text(event.info.aggregate_type()),
+            sql.text(event.aggregate_id.as_str()),
+            sql.text(event.info.event_type()),
+            sql.json(event.payload),
+            sql.text(event.info.topic_override()),
+            sql.int(i64::from(event.info.version())),
+            sql.int(event.aggregate_version),
+        ]);
+        format!("({own}, {shared})")
+    }));
+    let returning = if sql.backend() == DbBackend::MySql {
+        ""
+    } else {
+        " RETURNING id"
+    };
+    sql.statement(format!(
+        "INSERT INTO outbox_events (event_id, aggregate_type, aggregate_id, event_type, payload, topic, \
+         event_version, aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers) \
+         VALUES {rows}{returning}"
+    ))
+}
+
+async fn first_row_id(
+    transaction: &DatabaseTransaction,
+    insert: Statement,
+) -> Result<RowId, DbErr> {
+    if insert.db_backend == DbBackend::MySql {
+        // For several rows, MySQL reports the id of the first.
+        return Ok(RowId(
+            transaction
+                .execute_raw(insert)
+                .await?
+                .last_insert_id()
+                .cast_signed(),
+        ));
+    }
+    let rows = transaction.query_all_raw(insert).await?;
+    let ids = rows.iter().map(|row| row.try_get_by_index(0).map(RowId));
+    ids.collect::<Result<Vec<_>, _>>()?
+        .into_iter()
+        .min()
+        .ok_or(DbErr::RecordNotInserted)
+}

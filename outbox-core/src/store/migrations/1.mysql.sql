@@ -1,0 +1,89 @@
+-- Outbox tables, version 1, for MySQL 8 and MariaDB. Safe to run again.
+-- Keys are VARBINARY so that they compare byte for byte, trailing spaces too. Times are UTC.
+
+CREATE TABLE IF NOT EXISTS outbox_schema (
+    id      INT PRIMARY KEY,
+    version BIGINT NOT NULL,
+    service VARCHAR(255) NOT NULL
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Any program may insert aggregate_type, aggregate_id, event_type and payload.
+CREATE TABLE IF NOT EXISTS outbox_events (
+    id                BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    event_id          CHAR(36) CHARACTER SET ascii NOT NULL DEFAULT (UUID()),
+    aggregate_type    VARBINARY(255) NOT NULL,
+    aggregate_id      VARBINARY(255) NOT NULL,
+    event_type        VARBINARY(255) NOT NULL,
+    payload           LONGTEXT NOT NULL,
+    created_at        DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    published_at      DATETIME(6),
+    topic             TEXT,
+    event_version     BIGINT NOT NULL DEFAULT 1,
+    aggregate_version BIGINT,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           MEDIUMTEXT,
+    -- There are no partial indexes: pending rows are the NULL end of these two.
+    INDEX outbox_events_pending (published_at, id),
+    INDEX outbox_events_pending_key (published_at, aggregate_id, aggregate_type, id),
+    CONSTRAINT outbox_events_event_id_is_a_uuid
+        CHECK (event_id REGEXP '^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$'),
+    CONSTRAINT outbox_events_key_is_utf8 CHECK (
+        CAST(CONVERT(aggregate_type USING utf8mb4) AS BINARY) <=> aggregate_type
+        AND CAST(CONVERT(aggregate_id USING utf8mb4) AS BINARY) <=> aggregate_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+CREATE TABLE IF NOT EXISTS outbox_events_archive (
+    id                BIGINT NOT NULL,
+    event_id          CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type    VARBINARY(255) NOT NULL,
+    aggregate_id      VARBINARY(255) NOT NULL,
+    event_type        VARBINARY(255) NOT NULL,
+    payload           LONGTEXT NOT NULL,
+    created_at        DATETIME(6) NOT NULL,
+    published_at      DATETIME(6),
+    topic             TEXT,
+    event_version     BIGINT NOT NULL,
+    aggregate_version BIGINT,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           MEDIUMTEXT,
+    PRIMARY KEY (id, event_id),
+    INDEX outbox_events_archive_published (published_at)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Keys whose oldest pending event the broker did not take.
+CREATE TABLE IF NOT EXISTS outbox_held_keys (
+    aggregate_type VARBINARY(255) NOT NULL,
+    aggregate_id   VARBINARY(255) NOT NULL,
+    event_row      BIGINT NOT NULL,
+    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    topic          VARBINARY(1024) NOT NULL,
+    cause          VARCHAR(16) NOT NULL,
+    attempts       BIGINT NOT NULL,
+    last_error     TEXT NOT NULL,
+    held_at        DATETIME(6) NOT NULL,
+    retry_at       DATETIME(6) NOT NULL,
+    PRIMARY KEY (aggregate_id, aggregate_type)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+CREATE TABLE IF NOT EXISTS outbox_relays (
+    id          CHAR(36) CHARACTER SET ascii PRIMARY KEY,
+    mode        VARCHAR(16) NOT NULL,
+    destination TEXT NOT NULL,
+    started_at  DATETIME(6) NOT NULL,
+    expires_at  DATETIME(6) NOT NULL
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- A lease lasts as long as its relay's row is unexpired.
+CREATE TABLE IF NOT EXISTS outbox_leases (
+    partition_no BIGINT PRIMARY KEY,
+    relay_id     CHAR(36) CHARACTER SET ascii
+) ENGINE = InnoDB;
+INSERT IGNORE INTO outbox_leases (partition_no) VALUES
+    (0), (1), (2), (3), (4), (5), (6), (7), (8), (9), (10), (11), (12), (13), (14), (15),
+    (16), (17), (18), (19), (20), (21), (22), (23), (24), (25), (26), (27), (28), (29), (30), (31);

@@ -1,0 +1,167 @@
+//! All SQL. Each database is one module behind [`Dialect`]; the other files hold the statements
+//! of one job each, written once for all databases.
+//!
+//! Statements run in two ways. Inside a transaction they are prepared, with bound values. On the
+//! pool, each is a single unprepared message with escaped literals: it needs no session, so it
+//! works behind any pooler, and it is planned afresh as the tables grow and shrink.
+
+mod dialect;
+mod insert;
+#[cfg(feature = "mysql")]
+mod mysql;
+mod pool;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod row;
+mod schema;
+mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+pub(crate) mod transaction;
+
+use std::time::Duration;
+
+use sea_orm::{DatabaseConnection, DatabaseConnectionType, DbBackend, DbErr, RuntimeErr};
+use uuid::Uuid;
+
+use dialect::Dialect;
+pub(crate) use insert::NewEvent;
+pub use pool::within;
+use row::Row;
+pub(crate) use schema::migration_sql;
+use sql::Sql;
+
+use crate::Error;
+
+/// How long a statement on the pool may take, with the wait for a connection.
+pub const DEADLINE: Duration = Duration::from_secs(10);
+
+/// The `id` of a row in `outbox_events`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowId(pub i64);
+
+/// One stored event. It takes both ids, because a row id can recur after a database failover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EventRef {
+    pub row: RowId,
+    pub event_id: Uuid,
+}
+
+/// What events are ordered by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub aggregate_type: String,
+    pub aggregate_id: String,
+}
+
+/// What a database error means for whoever met it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    /// The server is down, unreachable, full or read-only. Waiting mends it.
+    Outage,
+    /// A deadlock, lock wait or conflict. Trying again mends it.
+    Contention,
+    /// A table does not exist.
+    MissingTable,
+    /// A column does not exist.
+    MissingColumn,
+    /// A unique key is taken.
+    Duplicate,
+    /// The statement, the data or the credentials are wrong.
+    Other,
+}
+
+/// The outbox tables of one database.
+#[derive(Clone)]
+pub struct Store {
+    db: DatabaseConnection,
+    /// Missing for a connection that is disconnected, a mock, or of a database whose feature is off.
+    dialect: Option<&'static dyn Dialect>,
+}
+
+impl Store {
+    pub(crate) fn new(db: DatabaseConnection) -> Self {
+        let backend = match db.inner {
+            #[cfg(feature = "postgres")]
+            DatabaseConnectionType::SqlxPostgresPoolConnection(_) => Some(DbBackend::Postgres),
+            #[cfg(feature = "mysql")]
+            DatabaseConnectionType::SqlxMySqlPoolConnection(_) => Some(DbBackend::MySql),
+            #[cfg(feature = "sqlite")]
+            DatabaseConnectionType::SqlxSqlitePoolConnection(_) => Some(DbBackend::Sqlite),
+            DatabaseConnectionType::Disconnected => None,
+            #[allow(unreachable_patterns, reason = "SeaORM's features add variants")]
+            _ => None,
+        };
+        Self {
+            dialect: backend.and_then(dialect::of),
+            db,
+        }
+    }
+
+    pub(crate) fn db(&self) -> &DatabaseConnection {
+        &self.db
+    }
+
+    fn dialect(&self) -> Result<&'static dyn Dialect, Error> {
+        self.dialect.ok_or_else(dialect::unsupported)
+    }
+
+    /// Tells databases apart within a process. It holds no password.
+    pub(crate) fn address(&self) -> String {
+        self.dialect
+            .map(|dialect| dialect.address(&self.db))
+            .unwrap_or_default()
+    }
+
+    /// How many connections the pool may open.
+    pub fn pool_size(&self) -> u32 {
+        self.dialect
+            .map_or(1, |dialect| dialect.pool_size(&self.db))
+    }
+
+    pub fn trouble(&self, error: &DbErr) -> Trouble {
+        match error {
+            DbErr::ConnectionAcquire(_) => Trouble::Outage,
+            DbErr::Conn(RuntimeErr::SqlxError(cause))
+            | DbErr::Exec(RuntimeErr::SqlxError(cause))
+            | DbErr::Query(RuntimeErr::SqlxError(cause)) => match (&**cause, self.dialect) {
+                (sqlx::Error::Database(answer), _) if answer.is_unique_violation() => {
+                    Trouble::Duplicate
+                }
+                (sqlx::Error::Database(answer), Some(dialect)) => dialect.trouble(&**answer),
+                // How rustls reports a certificate that it does not trust.
+                (sqlx::Error::Io(io), _) if io.kind() == std::io::ErrorKind::InvalidData => {
+                    Trouble::Other
+                }
+                (
+                    sqlx::Error::Io(_)
+                    | sqlx::Error::Protocol(_)
+                    | sqlx::Error::PoolTimedOut
+                    | sqlx::Error::PoolClosed
+                    | sqlx::Error::WorkerCrashed,
+                    _,
+                ) => Trouble::Outage,
+                _ => Trouble::Other,
+            },
+            _ => Trouble::Other,
+        }
+    }
+
+    pub fn trouble_in(&self, error: &Error) -> Trouble {
+        match error {
+            Error::Database(cause) | Error::Poisoned { source: cause } => self.trouble(cause),
+            Error::Timeout { .. } | Error::CommitUnknown(_) => Trouble::Outage,
+            Error::Conflict { .. } => Trouble::Contention,
+            Error::SchemaMissing => Trouble::MissingTable,
+            _ => Trouble::Other,
+        }
+    }
+
+    /// Turns "no such table" from one of our own statements into what to do about it.
+    fn explain(&self, error: DbErr) -> Error {
+        match self.trouble(&error) {
+            Trouble::MissingTable => Error::SchemaMissing,
+            _ => Error::Database(error),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Statements on the pool, outside any transaction, each with a deadline.
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use sea_orm::{DbBackend, DbErr, QueryResult, RuntimeErr};
+use sqlx::pool::PoolConnection;
+use sqlx::{AssertSqlSafe, Database, Either, Executor, Pool};
+use uuid::Uuid;
+
+use super::dialect::Heard;
+use super::{DEADLINE, Row, Sql, Store};
+use crate::Error;
+
+/// What the last statement of a message gave.
+#[derive(Default)]
+pub(super) struct Answer {
+    pub rows: Vec<QueryResult>,
+    pub affected: u64,
+}
+
+impl Store {
+    /// Runs what `write` returns, within the deadline.
+    pub(super) async fn run(
+        &self,
+        deadline: Duration,
+        write: impl FnOnce(&Sql) -> String,
+    ) -> Result<Answer, Error> {
+        let dialect = self.dialect()?;
+        let sql = write(&Sql::literal(dialect));
+        within(deadline, async {
+            dialect
+                .run(&self.db, sql)
+                .await
+                .map_err(|error| self.explain(db_err(error)))
+        })
+        .await
+    }
+
+    /// Runs a statement, and gives the number of rows that it matched.
+    pub(super) async fn execute(&self, write: impl FnOnce(&Sql) -> String) -> Result<u64, Error> {
+        Ok(self.run(DEADLINE, write).await?.affected)
+    }
+
+    pub(super) async fn query<T>(
+        &self,
+        write: impl FnOnce(&Sql) -> String,
+        read: impl FnMut(&mut Row) -> Result<T, DbErr>,
+    ) -> Result<Vec<T>, Error> {
+        self.query_within(DEADLINE, write, read).await
+    }
+
+    pub(super) async fn query_within<T>(
+        &self,
+        deadline: Duration,
+        write: impl FnOnce(&Sql) -> String,
+        mut read: impl FnMut(&mut Row) -> Result<T, DbErr>,
+    ) -> Result<Vec<T>, Error> {
+        let backend = self.dialect()?.backend();
+        let rows = self.run(deadline, write).await?.rows.into_iter();
+        Ok(rows
+            .map(|row| read(&mut Row::new(row, backend)))
+            .collect::<Result<_, _>>()?)
+    }
+
+    /// Whether the database can wake relays in other processes.
+    pub fn can_notify(&self) -> bool {
+        self.dialect
+            .is_some_and(|dialect| dialect.backend() == DbBackend::Postgres)
+    }
+
+    pub(crate) async fn notify(&self, sender: Uuid) -> Result<(), Error> {
+        match self.dialect()?.notify(&sender.to_string()) {
+            Some(statement) => self.execute(|_| statement).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) async fn listen(&self, heard: &Heard<'_>) -> Result<(), Error> {
+        Ok(self
+            .dialect()?
+            .listen(&self.db, heard)
+            .await
+            .map_err(db_err)?)
+    }
+}
+
+/// Gives database work a deadline.
+pub async fn within<T>(
+    deadline: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let timed = tokio::time::timeout(deadline, work).await;
+    timed.unwrap_or(Err(Error::Timeout { waited: deadline }))
+}
+
+fn db_err(error: sqlx::Error) -> DbErr {
+    DbErr::Query(RuntimeErr::SqlxError(error.into()))
+}
+
+/// What to do with a connection whose statement was given up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Abandoned {
+    /// The link may be silent, and the pool would wait for it without end.
+    Close,
+    /// There is no link, and closing an in-memory database would lose it.
+    Keep,
+}
+
+struct InUse<D: Database>(PoolConnection<D>, Abandoned);
+
+impl<D: Database> Drop for InUse<D> {
+    fn drop(&mut self) {
+        if self.1 == Abandoned::Close {
+            self.0.close_on_drop();
+        }
+    }
+}
+
+pub(super) async fn run_on<D: Database>(
+    pool: &Pool<D>,
+    sql: String,
+    abandoned: Abandoned,
+    affected: fn(&D::QueryResult) -> u64,
+) -> Result<Answer, sqlx::Error>
+where
+    for<'c> &'c mut D::Connection: Executor<'c, Database = D>,
+    QueryResult: From<D::Row>,
+{
+    let mut connection = InUse(pool.acquire().await?, abandoned);
+    let (mut answer, mut rows) = (Answer::default(), Vec::new());
+    // Safe: the text is ours, and `Sql` has escaped every value in it.
+    let mut parts = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(&mut *connection.0);
+    while let Some(part) = parts.try_next().await? {
+        match part {
+            Either::Right(row) => rows.push(row.into()),
+            Either::Left(end) => {
+                answer = Answer {
+                    rows: std::mem::take(&mut rows),
+                    affected: affected(&end),
+                };
+            }
+        }
+    }
+    drop(parts);
+    // After an error it is closed too: after a failover it may lead to a server that only reads.
+    connection.1 = Abandoned::Keep;
+    Ok(answer)
+}

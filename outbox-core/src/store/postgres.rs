@@ -1,0 +1,173 @@
+//! PostgreSQL.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr};
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgListener, PgPoolOptions, PgQueryResult};
+
+use super::dialect::Heard;
+use super::pool::{Abandoned, Answer, run_on};
+use super::{DEADLINE, Dialect, Trouble};
+
+const CHANNEL: &str = "outbox_events";
+
+/// How long a listener may hear nothing before it checks that its link is alive.
+const LISTENER_CHECK: Duration = Duration::from_secs(30);
+
+pub(super) struct Postgres;
+
+#[async_trait]
+impl Dialect for Postgres {
+    fn backend(&self) -> DbBackend {
+        DbBackend::Postgres
+    }
+
+    fn address(&self, db: &DatabaseConnection) -> String {
+        let to = db.get_postgres_connection_pool().connect_options();
+        format!(
+            "postgres://{}:{}/{}",
+            to.get_host(),
+            to.get_port(),
+            to.get_database().unwrap_or_default()
+        )
+    }
+
+    fn pool_size(&self, db: &DatabaseConnection) -> u32 {
+        db.get_postgres_connection_pool()
+            .options()
+            .get_max_connections()
+    }
+
+    async fn run(&self, db: &DatabaseConnection, sql: String) -> Result<Answer, sqlx::Error> {
+        run_on(
+            db.get_postgres_connection_pool(),
+            sql,
+            Abandoned::Close,
+            PgQueryResult::rows_affected,
+        )
+        .await
+    }
+
+    async fn check_transaction(&self, transaction: &DatabaseTransaction) -> Result<(), DbErr> {
+        // COMMIT would answer an aborted transaction with a silent rollback.
+        transaction.execute_unprepared("SELECT 1").await.map(drop)
+    }
+
+    fn trouble(&self, error: &dyn DatabaseError) -> Trouble {
+        let code = error.code().unwrap_or_default();
+        match (code.get(..2).unwrap_or_default(), &*code) {
+            // Serialization failure, deadlock, lock time-out.
+            (_, "40001" | "40P01" | "55P03") => Trouble::Contention,
+            (_, "42P01") => Trouble::MissingTable,
+            (_, "42703") => Trouble::MissingColumn,
+            // Connection, resources, system; a standby; an evicted session; a shutdown or start-up.
+            ("08" | "53" | "58", _)
+            | (_, "25006" | "25P03" | "25P04" | "57P01" | "57P02" | "57P03" | "57P05") => {
+                Trouble::Outage
+            }
+            _ => Trouble::Other,
+        }
+    }
+
+    async fn listen(&self, db: &DatabaseConnection, heard: &Heard<'_>) -> Result<(), sqlx::Error> {
+        // A listener keeps its connection, so it must not take one of the application's.
+        let options = (*db.get_postgres_connection_pool().connect_options()).clone();
+        let own = PgPoolOptions::new()
+            .max_connections(1)
+            .acquire_timeout(DEADLINE)
+            .connect_lazy_with(options);
+        let mut listener = PgListener::connect_with(&own).await?;
+        listener.eager_reconnect(false);
+        loop {
+            let listening = tokio::time::timeout(DEADLINE, listener.listen(CHANNEL)).await;
+            listening.map_err(|_| sqlx::Error::PoolTimedOut)??;
+            // Whatever was committed while nobody listened.
+            heard("");
+            while let Ok(next) = tokio::time::timeout(LISTENER_CHECK, listener.try_recv()).await {
+                match next? {
+                    Some(notification) => heard(notification.payload()),
+                    None => return Ok(()),
+                }
+            }
+            let silent = tokio::time::timeout(DEADLINE, listener.unlisten_all()).await;
+            silent.map_err(|_| sqlx::Error::PoolTimedOut)??;
+        }
+    }
+
+    fn notify(&self, payload: &str) -> Option<String> {
+        Some(format!("NOTIFY {CHANNEL}, {}", self.text_literal(payload)))
+    }
+
+    fn migrations(&self) -> &'static [&'static str] {
+        &[include_str!("migrations/1.postgres.sql")]
+    }
+
+    fn default_service(&self) -> &'static str {
+        "current_database()"
+    }
+
+    fn text_literal(&self, text: &str) -> String {
+        // An E string means the same whatever `standard_conforming_strings` says.
+        let mut literal = String::from("E'");
+        for c in text.chars() {
+            if matches!(c, '\'' | '\\') || c.is_ascii_control() {
+                let _ = write!(literal, "\\x{:02x}", u32::from(c));
+            } else {
+                literal.push(c);
+            }
+        }
+        literal + "'"
+    }
+
+    fn bytes_literal(&self, hex: &str) -> String {
+        format!("decode('{hex}', 'hex')")
+    }
+
+    fn cast(&self, text: &str, postgres_type: &str) -> String {
+        format!("{text}::{postgres_type}")
+    }
+
+    fn as_text(&self, column: &str) -> String {
+        format!("{column}::text")
+    }
+
+    fn as_int(&self, number: &str) -> String {
+        format!("({number})::int8")
+    }
+
+    fn size_of(&self, column: &str) -> String {
+        format!("octet_length({column}::text)::int8")
+    }
+
+    fn now_plus(&self, micros: &str) -> String {
+        format!("(statement_timestamp() + ({micros}) * interval '1 microsecond')")
+    }
+
+    fn now(&self) -> &'static str {
+        "statement_timestamp()"
+    }
+
+    fn micros(&self, time: &str) -> String {
+        format!("(date_part('epoch', {time}) * 1000000)::int8")
+    }
+
+    fn partition(&self, column: &str) -> String {
+        format!("(hashtext({column}) & 31)")
+    }
+
+    fn prefer_indexes(&self) -> &'static str {
+        // The number of pending rows swings between none and millions faster than ANALYZE follows.
+        // The settings end with the message. A crash that loses a mark only causes a duplicate.
+        "SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), \
+         set_config('enable_sort', 'off', true), set_config('jit', 'off', true), \
+         set_config('synchronous_commit', 'off', true); "
+    }
+
+    fn key_order(&self, alias: &str) -> String {
+        // No other index sorts by this, so the planner cannot walk all pending rows for one key's.
+        format!("({alias}.id + 0)")
+    }
+}

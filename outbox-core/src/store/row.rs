@@ -1,0 +1,103 @@
+//! Reading a result row, column after column, the same way on every database.
+
+use chrono::{DateTime, Utc};
+use sea_orm::{DbBackend, DbErr, QueryResult, TryGetable};
+use uuid::Uuid;
+
+use super::{EventRef, Key, RowId};
+
+/// Integers must be 64-bit, and times must come as [`micros`](super::Dialect::micros).
+pub(super) struct Row {
+    result: QueryResult,
+    backend: DbBackend,
+    column: usize,
+}
+
+impl Row {
+    pub fn new(result: QueryResult, backend: DbBackend) -> Self {
+        Self {
+            result,
+            backend,
+            column: 0,
+        }
+    }
+
+    fn next<T: TryGetable>(&mut self) -> Result<T, DbErr> {
+        self.column += 1;
+        self.result.try_get_by_index(self.column - 1)
+    }
+
+    pub fn opt_int(&mut self) -> Result<Option<i64>, DbErr> {
+        self.next()
+    }
+
+    pub fn int(&mut self) -> Result<i64, DbErr> {
+        self.next()
+    }
+
+    /// A count or a size.
+    pub fn count(&mut self) -> Result<u64, DbErr> {
+        Ok(self.opt_int()?.unwrap_or(0).max(0).unsigned_abs())
+    }
+
+    /// A binary column.
+    pub fn bytes(&mut self) -> Result<Vec<u8>, DbErr> {
+        self.next()
+    }
+
+    /// The bytes of a text column.
+    pub fn opt_text_bytes(&mut self) -> Result<Option<Vec<u8>>, DbErr> {
+        match self.backend {
+            DbBackend::Postgres => Ok(self.next::<Option<String>>()?.map(String::into_bytes)),
+            // MySQL keeps keys as binary, and SQLite lets a writer put anything anywhere.
+            _ => self.next(),
+        }
+    }
+
+    pub fn opt_text(&mut self) -> Result<Option<String>, DbErr> {
+        Ok(self.opt_text_bytes()?.map(|bytes| {
+            String::from_utf8(bytes)
+                .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into())
+        }))
+    }
+
+    pub fn text(&mut self) -> Result<String, DbErr> {
+        Ok(self.opt_text()?.unwrap_or_default())
+    }
+
+    pub fn opt_uuid(&mut self) -> Result<Option<Uuid>, DbErr> {
+        let parse = |text: String| {
+            text.parse()
+                .map_err(|_| DbErr::Type(format!("{text:?} is not a UUID")))
+        };
+        self.opt_text()?.map(parse).transpose()
+    }
+
+    pub fn uuid(&mut self) -> Result<Uuid, DbErr> {
+        Ok(self.opt_uuid()?.unwrap_or_default())
+    }
+
+    pub fn opt_time(&mut self) -> Result<Option<DateTime<Utc>>, DbErr> {
+        Ok(self.opt_int()?.and_then(DateTime::from_timestamp_micros))
+    }
+
+    pub fn time(&mut self) -> Result<DateTime<Utc>, DbErr> {
+        Ok(self.opt_time()?.unwrap_or_default())
+    }
+
+    /// `id`, then `event_id`.
+    pub fn event_ref(&mut self) -> Result<EventRef, DbErr> {
+        Ok(EventRef {
+            row: RowId(self.int()?),
+            event_id: self.uuid()?,
+        })
+    }
+
+    /// `aggregate_type`, then `aggregate_id`.
+    pub fn key(&mut self) -> Result<Key, DbErr> {
+        Ok(Key {
+            aggregate_type: self.text()?,
+            aggregate_id: self.text()?,
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! Values inside SQL text. No value reaches a statement except through here.
+
+use std::cell::RefCell;
+use std::fmt::Write;
+use std::ops::Deref;
+
+use sea_orm::{DbBackend, Statement, Value};
+use uuid::Uuid;
+
+use super::Dialect;
+
+/// Surrounds the number of a bound value until the statement is finished. Our SQL has no other use for it.
+const MARK: char = '\u{1}';
+
+/// Renders values for one statement. Each method gives a piece of SQL that can be used anywhere
+/// in it, any number of times.
+pub(super) struct Sql {
+    dialect: &'static dyn Dialect,
+    bound: Option<RefCell<Vec<Value>>>,
+}
+
+impl Sql {
+    /// For a statement on the pool: values become escaped literals.
+    pub fn literal(dialect: &'static dyn Dialect) -> Self {
+        Self {
+            dialect,
+            bound: None,
+        }
+    }
+
+    /// For a statement in a transaction: values are bound by [`statement`](Self::statement).
+    pub fn bound(dialect: &'static dyn Dialect) -> Self {
+        Self {
+            dialect,
+            bound: Some(RefCell::default()),
+        }
+    }
+
+    pub fn text<'a>(&self, text: impl Into<Option<&'a str>>) -> String {
+        // Names are refused earlier if they hold a NUL. In a reason or a filter it must do no harm.
+        let text = text.into().map(|text| text.replace('\0', "\u{fffd}"));
+        self.value(text, |text| self.dialect.text_literal(text))
+    }
+
+    pub fn int(&self, number: impl Into<Option<i64>>) -> String {
+        self.value(number.into(), |number| format!("({number})"))
+    }
+
+    pub fn uuid(&self, id: Uuid) -> String {
+        self.dialect
+            .cast(&self.text(id.to_string().as_str()), "uuid")
+    }
+
+    /// JSON that keeps its exact text.
+    pub fn json(&self, json: impl Into<Option<String>>) -> String {
+        let text = self.value(json.into(), |json| self.dialect.text_literal(json));
+        self.dialect.cast(&text, "json")
+    }
+
+    pub fn bytes(&self, bytes: &[u8]) -> String {
+        self.value(Some(bytes.to_vec()), |bytes| {
+            self.dialect.bytes_literal(&hex(bytes))
+        })
+    }
+
+    fn value<T>(&self, value: Option<T>, literal: impl Fn(&T) -> String) -> String
+    where
+        Option<T>: Into<Value>,
+    {
+        let Some(bound) = &self.bound else {
+            return value.as_ref().map_or_else(|| "NULL".into(), literal);
+        };
+        let mut bound = bound.borrow_mut();
+        bound.push(value.into());
+        format!("{MARK}{}{MARK}", bound.len() - 1)
+    }
+
+    /// Replaces the marks with the database's placeholders, and lists the values in their order.
+    pub fn statement(self, text: String) -> Statement {
+        let backend = self.dialect.backend();
+        let bound = self.bound.unwrap_or_default().into_inner();
+        let mut sql = String::with_capacity(text.len());
+        let mut values = Vec::with_capacity(bound.len());
+        for (index, piece) in text.split(MARK).enumerate() {
+            match piece.parse::<usize>() {
+                Ok(number) if index % 2 == 1 && backend == DbBackend::Postgres => {
+                    let _ = write!(sql, "${}", number + 1);
+                }
+                Ok(number) if index % 2 == 1 => {
+                    sql.push('?');
+                    values.extend(bound.get(number).cloned());
+                }
+                _ => sql.push_str(piece),
+            }
+        }
+        let values = if backend == DbBackend::Postgres {
+            bound
+        } else {
+            values
+        };
+        Statement::from_sql_and_values(backend, sql, values)
+    }
+}
+
+impl Deref for Sql {
+    type Target = dyn Dialect;
+
+    fn deref(&self) -> &Self::Target {
+        self.dialect
+    }
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes
+        .iter()
+        .fold(String::with_capacity(bytes.len() * 2), |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        })
+}
+
+/// Pieces of SQL with commas between them.
+pub(super) fn list(pieces: impl IntoIterator<Item = impl ToString>) -> String {
+    pieces
+        .into_iter()
+        .map(|piece| piece.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
+}

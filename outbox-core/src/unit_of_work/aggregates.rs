@@ -1,0 +1,240 @@
+//! Creating, loading, saving and deleting aggregates.
+
+use sea_orm::sea_query::{FromValueTuple, IntoValueTuple};
+use sea_orm::{DbErr, EntityTrait, ModelTrait, QuerySelect};
+
+use super::{Ticket, UnitOfWork};
+use crate::aggregate::row::{self, KeyFrom};
+use crate::aggregate::{IdOf, ModelOf};
+use crate::event::Encoded;
+use crate::store::NewEvent;
+use crate::{Aggregate, AggregateId, Error, Events, Loaded, Tracked};
+
+impl UnitOfWork {
+    /// Inserts a new aggregate at version 1 and records its events: the pair that a creating
+    /// command returns.
+    pub async fn create<A: Aggregate>(
+        &mut self,
+        new: (A, impl Events),
+    ) -> Result<A::Loaded, Error> {
+        let (model, events) = {
+            let (aggregate, events) = new;
+            (aggregate.to_model(), Encoded::all(&events)?)
+        };
+        if row::awaits_id::<A>(&model) {
+            let reason = "use `create_with` for an id that the database generates, so that the event carries the real one";
+            return Err(Error::invalid(format!("{} with id 0", A::NAME), reason));
+        }
+        let id = row::id_of(model.get_primary_key_value())?;
+        events
+            .iter()
+            .try_for_each(|event| self.check_event::<A>(event, &id))?;
+        self.insert::<A>(model, KeyFrom::Caller, |_| Ok(events))
+            .await
+    }
+
+    /// Inserts a new aggregate whose id the database generates. `events` sees it with its real id.
+    pub async fn create_with<A: Aggregate, E: Events>(
+        &mut self,
+        aggregate: A,
+        events: impl FnOnce(&A) -> E,
+    ) -> Result<A::Loaded, Error> {
+        let model = aggregate.to_model();
+        self.insert::<A>(model, KeyFrom::Database, |stored| {
+            Encoded::all(&events(stored))
+        })
+        .await
+    }
+
+    /// Loads an aggregate, or fails with [`Error::NotFound`]. Nothing is locked until it is saved.
+    pub async fn load<A: Aggregate>(&self, id: impl Into<IdOf<A>>) -> Result<A::Loaded, Error> {
+        self.find::<A>(id.into(), false)
+            .await
+            .map(Loaded::from_tracked)
+    }
+
+    /// Loads an aggregate and locks its row, so that other writers wait and `save` meets no conflict.
+    pub async fn load_for_update<A: Aggregate>(
+        &self,
+        id: impl Into<IdOf<A>>,
+    ) -> Result<A::Loaded, Error> {
+        self.find::<A>(id.into(), true)
+            .await
+            .map(Loaded::from_tracked)
+    }
+
+    /// Writes the columns that commands changed, raises the version, and keeps the recorded events
+    /// for the commit. SeaORM's save hooks run.
+    ///
+    /// Fails with [`Error::Conflict`] if the row changed since it was loaded.
+    pub async fn save<L: Loaded>(&mut self, aggregate: &mut L) -> Result<(), Error> {
+        self.save_tracked(L::tracked_mut(aggregate)).await
+    }
+
+    /// Deletes the row and keeps the recorded events for the commit. SeaORM's delete hooks run.
+    ///
+    /// Fails with [`Error::Conflict`] if the row changed since it was loaded.
+    pub async fn delete<L: Loaded>(&mut self, mut aggregate: L) -> Result<(), Error> {
+        let tracked = L::tracked_mut(&mut aggregate);
+        let result = self.delete_tracked(tracked).await;
+        // The caller has given the aggregate up, and so could not discard it.
+        result.inspect_err(|_| tracked.ticket.discard())
+    }
+
+    /// Gives up an aggregate's unsaved changes and events, so that the rest can commit.
+    pub fn discard<L: Loaded>(&mut self, mut aggregate: L) {
+        L::tracked_mut(&mut aggregate).ticket.discard();
+    }
+
+    async fn insert<A: Aggregate>(
+        &mut self,
+        model: ModelOf<A>,
+        key: KeyFrom,
+        events: impl FnOnce(&A) -> Result<Vec<Encoded>, Error>,
+    ) -> Result<A::Loaded, Error> {
+        let version = row::version_value::<A>(&model, 1)?;
+        drop(self.ready().await?);
+        let stored = self
+            .journal
+            .guard(row::insert::<A>(self, model, version, key))
+            .await?;
+        self.after_write(|| {
+            let version = row::version_of::<A>(&stored)?;
+            let mut tracked = self.track::<A>(stored)?;
+            tracked.ticket.record(Ok(events(&tracked.state)?));
+            self.check_aggregate(&mut tracked)?;
+            self.keep_events(&mut tracked.ticket, version);
+            Ok(Loaded::from_tracked(tracked))
+        })
+    }
+
+    pub(crate) async fn find<A: Aggregate>(
+        &self,
+        id: IdOf<A>,
+        lock: bool,
+    ) -> Result<Tracked<A>, Error> {
+        let key = id.into_value_tuple();
+        let mut query = A::Entity::find_by_id(IdOf::<A>::from_value_tuple(key.clone()));
+        if lock {
+            query = query.lock_exclusive();
+        }
+        drop(self.ready().await?);
+        match query.one(self).await? {
+            Some(stored) => self.track(stored),
+            None => Err(Error::NotFound {
+                aggregate: A::NAME,
+                id: row::id_of(key).map(|id| id.to_string()).unwrap_or_default(),
+            }),
+        }
+    }
+
+    pub(crate) async fn save_tracked<A: Aggregate>(
+        &mut self,
+        tracked: &mut Tracked<A>,
+    ) -> Result<(), Error> {
+        self.check_aggregate(tracked)?;
+        let changed = tracked.state.to_model();
+        if changed.get_primary_key_value() != tracked.stored.get_primary_key_value() {
+            return Err(tracked.ticket.refuse("a command changed its primary key"));
+        }
+        let version = row::version_of::<A>(&tracked.stored)?;
+        let next = row::version_value::<A>(&tracked.stored, i128::from(version) + 1)?;
+        drop(self.ready().await?);
+        let update = row::update::<A>(self, &tracked.stored, &changed, next);
+        let stored = self.journal.guard(update).await?;
+        let stored = stored.ok_or_else(|| conflict(tracked, version))?;
+        self.after_write(|| {
+            tracked.state = state_of(&stored)?;
+            tracked.stored = stored;
+            self.keep_events(&mut tracked.ticket, version.saturating_add(1));
+            Ok(())
+        })
+    }
+
+    async fn delete_tracked<A: Aggregate>(
+        &mut self,
+        tracked: &mut Tracked<A>,
+    ) -> Result<(), Error> {
+        self.check_aggregate(tracked)?;
+        let version = row::version_of::<A>(&tracked.stored)?;
+        drop(self.ready().await?);
+        let deleted = self
+            .journal
+            .guard(row::delete::<A>(self, &tracked.stored))
+            .await?;
+        deleted.ok_or_else(|| conflict(tracked, version))?;
+        self.keep_events(&mut tracked.ticket, version.saturating_add(1));
+        Ok(())
+    }
+
+    /// The row is written. If its events cannot follow, the write must never commit.
+    fn after_write<T>(&self, rest: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        rest().inspect_err(|error| self.journal.lock().fail(DbErr::Custom(error.to_string())))
+    }
+
+    fn track<A: Aggregate>(&self, stored: ModelOf<A>) -> Result<Tracked<A>, Error> {
+        let id = row::id_of(stored.get_primary_key_value())?;
+        Ok(Tracked {
+            state: state_of(&stored)?,
+            stored,
+            ticket: Ticket::new(&self.journal, A::NAME, id),
+        })
+    }
+
+    fn check_aggregate<A: Aggregate>(&self, tracked: &mut Tracked<A>) -> Result<(), Error> {
+        let ticket = &mut tracked.ticket;
+        ticket.check(&self.journal)?;
+        let mut events = ticket.waiting.iter();
+        events.try_for_each(|(_, event)| self.check_event::<A>(event, &ticket.id))
+    }
+
+    fn check_event<A: Aggregate>(&self, event: &Encoded, id: &AggregateId) -> Result<(), Error> {
+        self.check_limits(event, id)?;
+        let (owner, name) = (event.info.aggregate_type(), A::NAME);
+        let reason = match &event.key {
+            _ if owner != name => {
+                format!(
+                    "it belongs to {owner}, not {name}; add #[event(aggregate = {name:?})] to it"
+                )
+            }
+            Some(key) if key != id => {
+                format!(
+                    "its key is {:?}, but {name} {:?} recorded it",
+                    key.as_str(),
+                    id.as_str()
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(
+            format!("event {}", event.info.event_type()),
+            reason,
+        ))
+    }
+
+    fn keep_events(&self, ticket: &mut Ticket, version: i64) {
+        ticket.touch();
+        let mut journal = self.journal.lock();
+        for (recorded_at, event) in ticket.waiting.drain(..) {
+            journal.save(
+                recorded_at,
+                NewEvent::new(event, ticket.id.clone(), Some(version)),
+            );
+        }
+    }
+}
+
+fn state_of<A: Aggregate>(stored: &ModelOf<A>) -> Result<A, Error> {
+    A::from_model(stored.clone()).map_err(|source| Error::BadRow {
+        aggregate: A::NAME,
+        source,
+    })
+}
+
+fn conflict<A: Aggregate>(tracked: &Tracked<A>, version: i64) -> Error {
+    Error::Conflict {
+        aggregate: A::NAME,
+        id: tracked.ticket.id.to_string(),
+        version,
+    }
+}

@@ -1,0 +1,87 @@
+//! The end of a unit of work: inserting its events and committing, or rolling back.
+
+use std::sync::Arc;
+
+use sea_orm::DbErr;
+use uuid::Uuid;
+
+use super::{UnitOfWork, savepoint, within};
+use crate::context::HEADERS_LIMIT;
+use crate::store::{EventRef, Trouble};
+use crate::{Error, Limited};
+
+/// A commit whose answer was lost. Pass it to [`Outbox::settle`](crate::Outbox::settle).
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "the connection broke during COMMIT, so it may or may not have happened (`Outbox::settle` finds out): {source}"
+)]
+pub struct UnknownCommit {
+    event_ids: Vec<Uuid>,
+    /// One of the rows that it inserted.
+    pub(crate) witness: Option<EventRef>,
+    source: DbErr,
+}
+
+impl UnknownCommit {
+    /// The ids of the events that it held.
+    pub fn event_ids(&self) -> &[Uuid] {
+        &self.event_ids
+    }
+}
+
+impl UnitOfWork {
+    /// Inserts the events and commits. After any error but [`Error::CommitUnknown`], nothing was
+    /// committed.
+    pub async fn commit(self) -> Result<(), Error> {
+        if let Some(tick) = self.savepoint_tick() {
+            return self.release(tick).await;
+        }
+        drop(self.ready().await?);
+        let session = Arc::into_inner(self.session).ok_or_else(savepoint::still_open)?;
+        let (events, context) = {
+            let mut journal = self.journal.lock();
+            (journal.take_events()?, std::mem::take(&mut journal.context))
+        };
+        let (outbox, transaction) = (session.outbox, session.transaction);
+        let event_ids = events.iter().map(|event| event.event_id).collect();
+        let mut witness = None;
+        if let Some(first) = events.first() {
+            // Headers may have been set after the events were recorded.
+            within(
+                first.info.event_type(),
+                Limited::Headers,
+                context.size(),
+                HEADERS_LIMIT,
+            )?;
+            outbox.check_schema_once(&transaction).await?;
+            witness = outbox
+                .store()
+                .insert_events(&transaction, events, &context)
+                .await?;
+        }
+        let result = transaction.commit().await;
+        if witness.is_some() {
+            outbox.wake_relays();
+        }
+        result.map_err(|source| match outbox.store().trouble(&source) {
+            Trouble::Outage => Error::CommitUnknown(UnknownCommit {
+                event_ids,
+                witness,
+                source,
+            }),
+            _ => Error::Database(source),
+        })
+    }
+
+    /// Undoes the writes and forgets the events. Dropping does the same, without waiting for it.
+    pub async fn rollback(mut self) -> Result<(), Error> {
+        if self.savepoint.take().is_some() {
+            return self.ready().await.map(drop);
+        }
+        // A savepoint that is still open keeps the transaction, which rolls back when that is dropped.
+        match Arc::into_inner(self.session) {
+            Some(session) => Ok(session.transaction.rollback().await?),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The seam between the relay and the consumer on one side, and each broker on the other.
+//!
+//! Every call ends within a deadline, unless its doc says that it waits. After an `Err`, the
+//! publisher or the deliveries are spent: drop them and ask for new ones.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use outbox_core::__private::Envelope;
+use outbox_core::Metadata;
+
+use super::BrokerError;
+
+/// The most deliveries that a consumer holds unacknowledged. It is a constant, because lowering it
+/// between two hand-overs reorders a quorum queue.
+pub(crate) const PREFETCH: u16 = 256;
+
+#[async_trait]
+pub(crate) trait Transport: Send + Sync {
+    /// Where events go, the same for every node of a cluster. It holds no password.
+    fn destination(&self) -> String;
+
+    /// Connects once, and does nothing else.
+    async fn check(&self) -> Result<(), BrokerError>;
+
+    async fn publisher(&self) -> Result<Arc<dyn Publisher>, BrokerError>;
+
+    /// Makes the group's queue, so that it gets events from now on.
+    async fn declare(&self, group: &Subscription) -> Result<(), BrokerError>;
+
+    /// Declares the group and joins it. Only one member gets deliveries at a time.
+    async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError>;
+}
+
+/// A group and what it listens to.
+#[derive(Clone, Debug)]
+pub(crate) struct Subscription {
+    pub group: String,
+    /// The first word of its topics: aggregate types in snake case.
+    pub aggregates: BTreeSet<String>,
+}
+
+#[async_trait]
+pub(crate) trait Publisher: Send + Sync {
+    /// The most messages in one call of `publish`, and the most calls at once.
+    fn capacity(&self) -> Capacity;
+
+    /// Sends messages, no two of one key, and gives each one's verdict in their order. After an
+    /// `Err`, any of them may or may not have arrived. It waits while the broker says that it is
+    /// busy; `obstacle` then says why.
+    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<Verdict>, BrokerError>;
+
+    /// What keeps messages from going out right now, if anything. It does no I/O.
+    fn obstacle(&self) -> Option<BrokerError>;
+
+    async fn close(&self);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Capacity {
+    pub batch: usize,
+    pub batches: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Message {
+    pub topic: String,
+    pub meta: Metadata,
+    pub payload: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// Every queue that takes the topic has it durably, and there is at least one.
+    Confirmed,
+    /// No queue takes the topic.
+    Unroutable,
+    /// The broker will not take this message, for this reason.
+    Refused(String),
+}
+
+#[async_trait]
+pub(crate) trait Deliveries: Send {
+    /// Waits for the next delivery, and is safe to cancel. A link that has gone silent, or a queue
+    /// that was deleted, is an `Err`.
+    async fn next(&mut self) -> Result<Delivery, BrokerError>;
+
+    /// Leaves the group. What was not acknowledged goes to the next member, in order.
+    async fn close(self: Box<Self>);
+}
+
+pub(crate) struct Delivery {
+    pub envelope: Envelope,
+    pub payload: Vec<u8>,
+    pub redeliveries: Redeliveries,
+    pub ack: Box<dyn Ack>,
+}
+
+/// How often a message was delivered before and not acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Redeliveries {
+    Counted(u32),
+    /// The broker forgets when a process dies, so the consumer must count that itself.
+    Unknown,
+}
+
+#[async_trait]
+pub(crate) trait Ack: Send + Sync {
+    /// Says that the message is applied or parked. If that gets lost, it is delivered again.
+    /// Dropping it instead leaves the message unacknowledged until the deliveries are closed.
+    async fn ack(self: Box<Self>);
+}

@@ -1,0 +1,48 @@
+//! The error of starting, stopping and operating relays and consumers.
+
+use crate::BrokerError;
+
+/// Why a relay or a consumer could not start or stop, or an operator's call failed.
+///
+/// An outage while one is running is no error: it waits, and its [`Health`](crate::Health) says why.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The database, its schema, or the handlers.
+    #[error(transparent)]
+    Outbox(#[from] outbox_core::Error),
+
+    /// The broker.
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+
+    /// A setting cannot be used.
+    #[error("{setting} is not valid: {reason}")]
+    #[non_exhaustive]
+    Setting {
+        /// Which setting.
+        setting: &'static str,
+        /// Why it is refused.
+        reason: String,
+    },
+
+    /// Live relays on this database send elsewhere, and sharing its events would split them.
+    #[error("a live relay on this database has {theirs}, and this one has {ours}: stop it first, or use the same settings")]
+    #[non_exhaustive]
+    OtherRelay {
+        /// The mode and destination of the live relay.
+        theirs: String,
+        /// The mode and destination of this one.
+        ours: String,
+    },
+
+    /// The background task ended by a panic, or with its runtime.
+    #[error("the background task ended early: {0}")]
+    Stopped(String),
+}
+
+impl Error {
+    pub(crate) fn setting(setting: &'static str, reason: impl Into<String>) -> Self {
+        Self::Setting { setting, reason: reason.into() }
+    }
+}

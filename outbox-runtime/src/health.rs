@@ -1,0 +1,137 @@
+//! What is wrong right now. The log gets one line when trouble starts and one when it ends.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use chrono::{DateTime, Utc};
+use outbox_core::text;
+use serde::Serialize;
+
+/// The outages that a relay or a consumer is waiting out. Held keys and parked messages are not
+/// among them: those are stored, and `status` counts them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Health {
+    problems: Vec<Problem>,
+}
+
+impl Health {
+    /// Whether nothing is wrong.
+    pub fn is_ok(&self) -> bool {
+        self.problems.is_empty()
+    }
+
+    /// What is wrong, at most once for each part.
+    pub fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines = self.problems.iter().map(|p| format!("{}: {}", p.part, p.reason));
+        match lines.collect::<Vec<_>>().join("; ").as_str() {
+            "" => f.write_str("ok"),
+            problems => f.write_str(problems),
+        }
+    }
+}
+
+/// One thing that is wrong.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// Where.
+    pub part: Part,
+    /// The latest error.
+    pub reason: String,
+    /// When it began.
+    pub since: DateTime<Utc>,
+}
+
+/// Something that a relay or a consumer depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    /// The database.
+    Database,
+    /// The broker.
+    Broker,
+    /// The other relays of the database.
+    Relays,
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Database => "database",
+            Self::Broker => "broker",
+            Self::Relays => "other relays",
+        })
+    }
+}
+
+/// The writing side of [`Health`], shared by the tasks of one relay or consumer.
+#[derive(Clone, Debug)]
+pub(crate) struct Troubles {
+    /// Who is in trouble, for the log: `relay` or `group inventory`.
+    who: Arc<str>,
+    open: Arc<Mutex<BTreeMap<Part, Open>>>,
+}
+
+/// A part stays in trouble until every activity that failed on it has worked again. Otherwise a
+/// database that reads but cannot write would start and end its trouble with each attempt.
+#[derive(Debug)]
+struct Open {
+    problem: Problem,
+    failing: Vec<&'static str>,
+}
+
+impl Troubles {
+    pub fn new(who: impl Into<Arc<str>>) -> Self {
+        Self { who: who.into(), open: Arc::default() }
+    }
+
+    /// An activity, such as `"marking"`, has failed. Only the first failure of a part is logged.
+    pub fn begin(&self, part: Part, activity: &'static str, error: &dyn std::error::Error) {
+        let reason = text::reason(&text::with_causes(error));
+        let mut open = self.lock();
+        let open = open.entry(part).or_insert_with(|| {
+            tracing::warn!("{} is waiting for the {part}: {reason}", self.who);
+            Open { problem: Problem { part, reason: String::new(), since: Utc::now() }, failing: Vec::new() }
+        });
+        open.problem.reason = reason;
+        if !open.failing.contains(&activity) {
+            open.failing.push(activity);
+        }
+    }
+
+    /// An activity has worked.
+    pub fn end(&self, part: Part, activity: &'static str) {
+        let mut all = self.lock();
+        let Some(open) = all.get_mut(&part) else { return };
+        open.failing.retain(|failing| *failing != activity);
+        if open.failing.is_empty() {
+            let seconds = (Utc::now() - open.problem.since).as_seconds_f64();
+            tracing::info!("{} has the {part} back after {seconds:.1} s", self.who);
+            all.remove(&part);
+        }
+    }
+
+    /// [`begin`](Self::begin) or [`end`](Self::end), as the result says.
+    pub fn note<T, E: std::error::Error>(&self, part: Part, activity: &'static str, result: &Result<T, E>) {
+        match result {
+            Ok(_) => self.end(part, activity),
+            Err(error) => self.begin(part, activity, error),
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        Health { problems: self.lock().values().map(|open| open.problem.clone()).collect() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<Part, Open>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -72,3 +72,126 @@
 /// }
 /// ```
 pub use outbox_macros::DomainEvent;
+
+/// Makes a SeaORM model an aggregate: state that changes only through the methods marked
+/// `#[command]`, which return events.
+///
+/// ```
+/// use outbox_core::{DomainEvent, Outbox, aggregate};
+/// # use schemars::JsonSchema;
+/// # use serde::{Deserialize, Serialize};
+/// # mod orders {
+/// #     use sea_orm::entity::prelude::*;
+/// #     #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+/// #     #[sea_orm(table_name = "orders")]
+/// #     pub struct Model {
+/// #         #[sea_orm(primary_key, auto_increment = false)]
+/// #         pub id: i64,
+/// #         pub due_cents: i64,
+/// #         pub version: i64,
+/// #     }
+/// #     #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
+/// #     pub enum Relation {}
+/// #     impl ActiveModelBehavior for ActiveModel {}
+/// # }
+/// # #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+/// # pub struct OrderCreated { due_cents: i64 }
+/// # #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+/// # pub struct OrderPaid { cents: i64 }
+///
+/// pub type Order = orders::Model;
+///
+/// #[aggregate]
+/// impl Order {
+///     #[command]
+///     pub fn place(id: i64, due_cents: i64) -> (Self, OrderCreated) {
+///         (Self { id, due_cents, version: 0 }, OrderCreated { due_cents })
+///     }
+///
+///     #[command]
+///     pub fn pay(&mut self, cents: i64) -> Result<OrderPaid, &'static str> {
+///         if cents > self.due_cents {
+///             return Err("that is more than is due");
+///         }
+///         self.due_cents -= cents;
+///         Ok(OrderPaid { cents })
+///     }
+/// }
+///
+/// async fn place_and_pay(outbox: &Outbox) -> Result<(), Box<dyn std::error::Error>> {
+///     let mut uow = outbox.begin().await?;
+///     let mut order: LoadedOrder = uow.create(Order::place(7, 900)).await?;
+///     order.pay(900)?;
+///     uow.save(&mut order).await?;
+///     uow.commit().await?;
+///     Ok(())
+/// }
+///
+/// # fn main() {
+/// // On the model itself, a command is a plain method that needs no database.
+/// let (mut order, _created) = Order::place(7, 900);
+/// assert!(order.pay(1000).is_err());
+/// # }
+/// ```
+///
+/// The macro generates `Loaded<Name>`, which a unit of work returns. It dereferences to the
+/// aggregate, and has a method for each command that records the events returned.
+///
+/// A command takes `&mut self` or `&self`, and returns [`Events`](crate::Events), bare or in a
+/// `Result`. One with no `self` is a constructor, and returns `(Self, events)`, bare or in a
+/// `Result`. Returning another aggregate's event is a compile error.
+///
+/// | `#[aggregate(..)]` | Meaning | Default |
+/// |---|---|---|
+/// | `name = "Order"` | The aggregate type of its events. It cannot be `Model`. | The name after `impl` |
+/// | `version = revision` | The model's integer field that every save raises | `version` |
+/// | `model = orders::Model` | The model that stores a type of your own. Implement `TryFrom<Model>` or `From<Model>` for the type, and `From<&Type>` or `From<Type>` for the model. | The type itself |
+/// | `crate = path` | Where this crate is, if it was renamed | `::outbox_core` |
+#[cfg(feature = "orm")]
+pub use outbox_macros::aggregate;
+
+/// Makes an `async fn` a handler, which [`handlers_in!`](crate::handlers_in) finds.
+///
+/// ```
+/// use outbox_core::{HandlerError, Metadata, State, UnitOfWork, event_handler};
+/// # use outbox_core::DomainEvent;
+/// # use schemars::JsonSchema;
+/// # use serde::{Deserialize, Serialize};
+/// # #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+/// # struct OrderCreated { sku: String }
+/// # #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+/// # struct StockReserved { #[event(key)] sku: String, order: String, depot: String }
+///
+/// #[derive(Clone)]
+/// struct Depot(String);
+///
+/// #[event_handler(name = "reserve_stock")]
+/// async fn reserve_stock(
+///     event: OrderCreated,
+///     uow: &mut UnitOfWork,
+///     meta: &Metadata,
+///     State(depot): State<Depot>,
+/// ) -> Result<(), HandlerError> {
+///     let order = meta.aggregate_id().to_string();
+///     uow.emit(StockReserved { sku: event.sku, order, depot: depot.0 })?;
+///     Ok(())
+/// }
+/// ```
+///
+/// The first argument is an event or a set, by value. The others are optional, in any order:
+///
+/// | Argument | Gives |
+/// |---|---|
+/// | `&mut UnitOfWork` or `&UnitOfWork` | The transaction that already holds the inbox row |
+/// | `&Metadata` | The event's ids, time and headers |
+/// | `State<T>` | A clone of the `T` that the consumer was given; one argument for each type |
+///
+/// It returns `Result<(), E>`, where `E` is [`HandlerError`](crate::HandlerError) or converts to
+/// it. Its future must be `Send`. The function can still be called as it is written.
+///
+/// | `#[event_handler(..)]` | Meaning | Default |
+/// |---|---|---|
+/// | `name = "reserve_stock"` | Its identity in the inbox. Under a new name, an event that is delivered again runs again. | The function's name |
+/// | `crate = path` | Where this crate is, if it was renamed | `::outbox_core` |
+#[cfg(feature = "orm")]
+pub use outbox_macros::event_handler;

@@ -97,7 +97,8 @@ impl Metadata {
         headers.map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    pub(crate) fn raw_event<'a>(&'a self, payload: &'a [u8]) -> RawEvent<'a> {
+    #[doc(hidden)]
+    pub fn raw_event<'a>(&'a self, payload: &'a [u8]) -> RawEvent<'a> {
         RawEvent {
             aggregate_type: &self.aggregate_type,
             event_type: &self.event_type,

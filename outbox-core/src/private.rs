@@ -14,3 +14,10 @@ pub use crate::{
     handler::{Handler, Prepared},
     metadata::Envelope,
 };
+
+#[cfg(feature = "orm")]
+pub use crate::{
+    aggregate::derived::*,
+    handler::derived::*,
+    handler::registry::{RegisteredHandler, find_handlers},
+};

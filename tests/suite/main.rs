@@ -1,3 +1,4 @@
 //! The one test binary. Each module holds the tests of one subject; see `docs/testing.md`.
 
 mod harness;
+mod macros;

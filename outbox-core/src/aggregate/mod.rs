@@ -1,5 +1,6 @@
 //! Aggregates: rows that change only through commands, and whose changes are events.
 
+pub(crate) mod derived;
 mod output;
 pub(crate) mod row;
 mod tracked;

@@ -1,6 +1,8 @@
 //! Handlers: what a consumer runs for an event, inside the transaction that records it as done.
 
+pub(crate) mod derived;
 mod error;
+pub(crate) mod registry;
 mod set;
 mod state;
 

@@ -1,0 +1,9 @@
+use outbox_ui::*;
+
+model!();
+type Order = Model;
+
+#[aggregate]
+impl Order {}
+
+fn main() {}

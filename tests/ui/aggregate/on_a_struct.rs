@@ -1,0 +1,6 @@
+use outbox_ui::*;
+
+#[aggregate]
+struct Order;
+
+fn main() {}

@@ -1,0 +1,14 @@
+use outbox_ui::*;
+
+model!(pub version: i64);
+type Order = Model;
+
+#[aggregate]
+impl Order {
+    #[command]
+    fn place() -> (Self, StockReserved) {
+        (Self { id: 1, version: 0 }, StockReserved)
+    }
+}
+
+fn main() {}

@@ -1,0 +1,14 @@
+use outbox_ui::*;
+
+model!(pub version: i64);
+type Order = Model;
+
+#[aggregate]
+impl Order {
+    #[command]
+    unsafe fn pay(&mut self) -> OrderPaid {
+        OrderPaid
+    }
+}
+
+fn main() {}

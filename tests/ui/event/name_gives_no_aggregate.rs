@@ -1,0 +1,6 @@
+use outbox_ui::*;
+
+#[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+struct OrderItemAdded;
+
+fn main() {}

@@ -1,0 +1,7 @@
+use outbox_ui::*;
+
+#[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[event(aggregate = "Order ")]
+struct OrderCreated;
+
+fn main() {}

@@ -1,0 +1,6 @@
+use outbox_ui::*;
+
+#[derive(Serialize, Deserialize, DomainEvent)]
+struct OrderCreated;
+
+fn main() {}

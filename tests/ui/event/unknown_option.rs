@@ -1,0 +1,7 @@
+use outbox_ui::*;
+
+#[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[event(agregate = "Order")]
+struct OrderItemAdded;
+
+fn main() {}

@@ -1,0 +1,7 @@
+use outbox_ui::*;
+
+#[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[event(version = 0)]
+struct OrderCreated;
+
+fn main() {}

@@ -1,0 +1,6 @@
+use outbox_ui::*;
+
+#[event_handler]
+struct Paid;
+
+fn main() {}

@@ -1,0 +1,6 @@
+use outbox_ui::*;
+
+#[derive(DomainEvent)]
+enum OrderChange {}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use outbox_ui::*;
+
+#[derive(DomainEvent)]
+#[event(aggregate = "Order")]
+enum OrderChange {
+    Paid(OrderPaid),
+}
+
+fn main() {}

@@ -7,6 +7,7 @@ pub mod contract;
 mod error;
 mod event;
 mod macros;
+mod module_path;
 
 pub use error::{Error, Limited};
 pub use event::{

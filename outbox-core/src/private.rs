@@ -1,7 +1,7 @@
 //! What the macros' output and outbox-runtime reach for. None of it is promised.
 
 pub use crate::__register_event as register_event;
-pub use crate::contract::registry::RegisteredEvent;
+pub use crate::contract::registry::{RegisteredEvent, find_events};
 pub use inventory;
 
 pub use crate::event::derived::{Decoded, Key, Member, Payload, UpgradeFrom};

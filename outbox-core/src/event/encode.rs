@@ -61,7 +61,7 @@ fn to_json<E: DomainEvent>(event: &E) -> Result<String, String> {
 }
 
 /// The derive checks these at compile time, but the trait can be implemented by hand.
-fn check_names(info: &EventInfo) -> Result<(), Error> {
+pub(crate) fn check_names(info: &EventInfo) -> Result<(), Error> {
     let event = info.event_type();
     let topic = info.topic();
     for (part, name) in [

@@ -1,5 +1,7 @@
 //! What is known of an event type without a value of it.
 
+use schemars::{Schema, SchemaGenerator};
+
 use super::{DomainEvent, topic_for};
 
 /// The names and the version of an event type.
@@ -9,6 +11,8 @@ pub struct EventInfo {
     event_type: &'static str,
     version: u32,
     topic: Option<&'static str>,
+    /// The trait's own method: a generic wrapper would be compiled once more for every event.
+    json_schema: fn(&mut SchemaGenerator) -> Schema,
 }
 
 impl EventInfo {
@@ -19,6 +23,7 @@ impl EventInfo {
             event_type: E::EVENT_TYPE,
             version: E::VERSION,
             topic: E::TOPIC,
+            json_schema: E::json_schema,
         }
     }
 
@@ -48,5 +53,9 @@ impl EventInfo {
     /// The topic, if it is not the one that the names give.
     pub(crate) fn topic_override(&self) -> Option<&'static str> {
         self.topic
+    }
+
+    pub(crate) fn json_schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        (self.json_schema)(generator)
     }
 }

@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use decode::{DecodeError, Incoming, RawEvent};
 pub use encode::Recorder;
-pub(crate) use encode::{Encoded, NAME_LIMIT};
+pub(crate) use encode::{Encoded, NAME_LIMIT, check_names};
 pub use id::AggregateId;
 pub use info::EventInfo;
 pub use many::{Events, Owner};

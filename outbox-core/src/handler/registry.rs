@@ -1,6 +1,7 @@
 //! The list of every `#[event_handler]` in the program, which the linker puts together.
 
 use super::Handlers;
+use crate::module_path::{readings, segments};
 
 /// A handler, and the module that it is defined in.
 #[derive(Debug)]
@@ -84,24 +85,4 @@ fn under(root: &[&str]) -> Vec<&'static RegisteredHandler> {
     inventory::iter::<RegisteredHandler>()
         .filter(|handler| segments(handler.module).starts_with(root))
         .collect()
-}
-
-/// The modules that a path can mean, in the compiler's order: a local module hides a dependency.
-fn readings<'a>(caller: &'a str, path: &'a str) -> Vec<Vec<&'a str>> {
-    let path = segments(path);
-    let mut local = segments(caller);
-    for &segment in &path {
-        match segment {
-            "crate" => local.truncate(1),
-            "super" => drop(local.pop()),
-            "self" => {}
-            name => local.push(name),
-        }
-    }
-    vec![local, path]
-}
-
-fn segments(path: &str) -> Vec<&str> {
-    let segments = path.split("::");
-    segments.map(|name| name.trim_start_matches("r#")).collect()
 }

@@ -87,3 +87,66 @@ CREATE TABLE IF NOT EXISTS outbox_leases (
 INSERT IGNORE INTO outbox_leases (partition_no) VALUES
     (0), (1), (2), (3), (4), (5), (6), (7), (8), (9), (10), (11), (12), (13), (14), (15),
     (16), (17), (18), (19), (20), (21), (22), (23), (24), (25), (26), (27), (28), (29), (30), (31);
+
+-- The inbox. The handler '*' stands for all of them, after a discard.
+CREATE TABLE IF NOT EXISTS processed_events (
+    consumer_group VARBINARY(255) NOT NULL,
+    handler        VARBINARY(255) NOT NULL,
+    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    processed_at   DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    PRIMARY KEY (event_id, consumer_group, handler),
+    INDEX processed_events_time (processed_at)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
+-- Only a key's oldest has a retry_at.
+CREATE TABLE IF NOT EXISTS outbox_parked_messages (
+    id             BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    consumer_group VARBINARY(255) NOT NULL,
+    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type VARBINARY(255) NOT NULL,
+    aggregate_id   VARBINARY(255) NOT NULL,
+    event_type     VARBINARY(255) NOT NULL,
+    state          VARCHAR(16) NOT NULL, -- queued, retrying, running, suspect, too_new or dead
+    set_aside      BIGINT NOT NULL DEFAULT 0,
+    attempts       BIGINT NOT NULL DEFAULT 0,
+    attempt_id     CHAR(36) CHARACTER SET ascii,
+    handler        VARBINARY(255),
+    last_error     TEXT,
+    parked_at      DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    retry_at       DATETIME(6),
+    envelope       LONGTEXT NOT NULL,
+    payload        LONGBLOB NOT NULL,
+    UNIQUE INDEX outbox_parked_messages_event (event_id, consumer_group),
+    INDEX outbox_parked_messages_key (aggregate_id, aggregate_type, consumer_group, set_aside, id),
+    INDEX outbox_parked_messages_due (consumer_group, retry_at)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- What operators discarded: a group's parked message or, with no group, a held event.
+CREATE TABLE IF NOT EXISTS outbox_discards (
+    id             BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    consumer_group VARBINARY(255),
+    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type VARBINARY(255) NOT NULL,
+    aggregate_id   VARBINARY(255) NOT NULL,
+    event_type     VARBINARY(255) NOT NULL,
+    last_error     TEXT,
+    reason         TEXT NOT NULL,
+    discarded_at   DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    envelope       LONGTEXT NOT NULL,
+    payload        LONGBLOB NOT NULL,
+    INDEX outbox_discards_event (event_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Runs of a group that did not end in a shutdown, for a broker that does not count deliveries.
+CREATE TABLE IF NOT EXISTS outbox_consumer_runs (
+    consumer_group VARBINARY(255) PRIMARY KEY,
+    unfinished     BIGINT NOT NULL
+) ENGINE = InnoDB;
+
+-- Consumers lock a key by locking the row that it hashes to: 0 to 4095 while a handler runs, and
+-- 4096 to 4351 while its parked messages change. Keep every row.
+CREATE TABLE IF NOT EXISTS outbox_key_locks (slot BIGINT PRIMARY KEY) ENGINE = InnoDB;
+INSERT IGNORE INTO outbox_key_locks (slot)
+WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 255)
+SELECT high.i * 256 + low.i AS slot FROM n high, n low WHERE high.i < 17 ORDER BY slot;

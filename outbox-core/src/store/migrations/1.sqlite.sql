@@ -97,3 +97,61 @@ CREATE TABLE IF NOT EXISTS outbox_leases (
 INSERT OR IGNORE INTO outbox_leases (partition_no) VALUES
     (0), (1), (2), (3), (4), (5), (6), (7), (8), (9), (10), (11), (12), (13), (14), (15),
     (16), (17), (18), (19), (20), (21), (22), (23), (24), (25), (26), (27), (28), (29), (30), (31);
+
+-- The inbox. The handler '*' stands for all of them, after a discard.
+CREATE TABLE IF NOT EXISTS processed_events (
+    consumer_group TEXT NOT NULL,
+    handler        TEXT NOT NULL,
+    event_id       TEXT COLLATE NOCASE NOT NULL,
+    processed_at   TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now')),
+    PRIMARY KEY (event_id, consumer_group, handler)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS processed_events_time ON processed_events (processed_at);
+
+-- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
+-- Only a key's oldest has a retry_at.
+CREATE TABLE IF NOT EXISTS outbox_parked_messages (
+    id             INTEGER PRIMARY KEY AUTOINCREMENT,
+    consumer_group TEXT NOT NULL,
+    event_id       TEXT COLLATE NOCASE NOT NULL,
+    aggregate_type TEXT NOT NULL,
+    aggregate_id   TEXT NOT NULL,
+    event_type     TEXT NOT NULL,
+    state          TEXT NOT NULL, -- queued, retrying, running, suspect, too_new or dead
+    set_aside      INTEGER NOT NULL DEFAULT 0,
+    attempts       INTEGER NOT NULL DEFAULT 0,
+    attempt_id     TEXT,
+    handler        TEXT,
+    last_error     TEXT,
+    parked_at      TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now')),
+    retry_at       TEXT,
+    envelope       TEXT NOT NULL,
+    payload        BLOB NOT NULL,
+    UNIQUE (event_id, consumer_group)
+);
+CREATE INDEX IF NOT EXISTS outbox_parked_messages_key
+    ON outbox_parked_messages (aggregate_id, aggregate_type, consumer_group, set_aside, id);
+CREATE INDEX IF NOT EXISTS outbox_parked_messages_due
+    ON outbox_parked_messages (consumer_group, retry_at) WHERE retry_at IS NOT NULL;
+
+-- What operators discarded: a group's parked message or, with no group, a held event.
+CREATE TABLE IF NOT EXISTS outbox_discards (
+    id             INTEGER PRIMARY KEY AUTOINCREMENT,
+    consumer_group TEXT,
+    event_id       TEXT COLLATE NOCASE NOT NULL,
+    aggregate_type TEXT NOT NULL,
+    aggregate_id   TEXT NOT NULL,
+    event_type     TEXT NOT NULL,
+    last_error     TEXT,
+    reason         TEXT NOT NULL,
+    discarded_at   TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now')),
+    envelope       TEXT NOT NULL,
+    payload        BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS outbox_discards_event ON outbox_discards (event_id);
+
+-- Runs of a group that did not end in a shutdown, for a broker that does not count deliveries.
+CREATE TABLE IF NOT EXISTS outbox_consumer_runs (
+    consumer_group TEXT PRIMARY KEY,
+    unfinished     INTEGER NOT NULL
+);

@@ -18,7 +18,10 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     /// For reconnects, refusals and probes.
-    pub const RECONNECT: Self = Self { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
+    pub const RECONNECT: Self = Self {
+        first: Duration::from_millis(100),
+        longest: Duration::from_secs(5),
+    };
 
     /// The wait after this many failures in a row, from 1.
     pub fn after(self, failures: u32) -> Duration {
@@ -30,7 +33,10 @@ impl Backoff {
         check_duration(setting, self.first)?;
         check_duration(setting, self.longest)?;
         if self.first > self.longest {
-            return Err(Error::setting(setting, "the first wait is longer than the longest"));
+            return Err(Error::setting(
+                setting,
+                "the first wait is longer than the longest",
+            ));
         }
         Ok(())
     }
@@ -38,7 +44,10 @@ impl Backoff {
 
 pub(crate) fn check_duration(setting: &'static str, duration: Duration) -> Result<(), Error> {
     if duration < Duration::from_millis(1) || duration > LONGEST {
-        return Err(Error::setting(setting, format!("{duration:?} is not between 1 ms and 30 days")));
+        return Err(Error::setting(
+            setting,
+            format!("{duration:?} is not between 1 ms and 30 days"),
+        ));
     }
     Ok(())
 }

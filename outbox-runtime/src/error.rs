@@ -27,7 +27,9 @@ pub enum Error {
     },
 
     /// Live relays on this database send elsewhere, and sharing its events would split them.
-    #[error("a live relay on this database has {theirs}, and this one has {ours}: stop it first, or use the same settings")]
+    #[error(
+        "a live relay on this database has {theirs}, and this one has {ours}: stop it first, or use the same settings"
+    )]
     #[non_exhaustive]
     OtherRelay {
         /// The mode and destination of the live relay.
@@ -43,6 +45,9 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn setting(setting: &'static str, reason: impl Into<String>) -> Self {
-        Self::Setting { setting, reason: reason.into() }
+        Self::Setting {
+            setting,
+            reason: reason.into(),
+        }
     }
 }

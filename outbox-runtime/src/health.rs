@@ -29,7 +29,10 @@ impl Health {
 
 impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines = self.problems.iter().map(|p| format!("{}: {}", p.part, p.reason));
+        let lines = self
+            .problems
+            .iter()
+            .map(|p| format!("{}: {}", p.part, p.reason));
         match lines.collect::<Vec<_>>().join("; ").as_str() {
             "" => f.write_str("ok"),
             problems => f.write_str(problems),
@@ -90,7 +93,10 @@ struct Open {
 
 impl Troubles {
     pub fn new(who: impl Into<Arc<str>>) -> Self {
-        Self { who: who.into(), open: Arc::default() }
+        Self {
+            who: who.into(),
+            open: Arc::default(),
+        }
     }
 
     /// An activity, such as `"marking"`, has failed. Only the first failure of a part is logged.
@@ -99,7 +105,14 @@ impl Troubles {
         let mut open = self.lock();
         let open = open.entry(part).or_insert_with(|| {
             tracing::warn!("{} is waiting for the {part}: {reason}", self.who);
-            Open { problem: Problem { part, reason: String::new(), since: Utc::now() }, failing: Vec::new() }
+            Open {
+                problem: Problem {
+                    part,
+                    reason: String::new(),
+                    since: Utc::now(),
+                },
+                failing: Vec::new(),
+            }
         });
         open.problem.reason = reason;
         if !open.failing.contains(&activity) {
@@ -110,7 +123,9 @@ impl Troubles {
     /// An activity has worked.
     pub fn end(&self, part: Part, activity: &'static str) {
         let mut all = self.lock();
-        let Some(open) = all.get_mut(&part) else { return };
+        let Some(open) = all.get_mut(&part) else {
+            return;
+        };
         open.failing.retain(|failing| *failing != activity);
         if open.failing.is_empty() {
             let seconds = (Utc::now() - open.problem.since).as_seconds_f64();
@@ -120,7 +135,12 @@ impl Troubles {
     }
 
     /// [`begin`](Self::begin) or [`end`](Self::end), as the result says.
-    pub fn note<T, E: std::error::Error>(&self, part: Part, activity: &'static str, result: &Result<T, E>) {
+    pub fn note<T, E: std::error::Error>(
+        &self,
+        part: Part,
+        activity: &'static str,
+        result: &Result<T, E>,
+    ) {
         match result {
             Ok(_) => self.end(part, activity),
             Err(error) => self.begin(part, activity, error),
@@ -128,7 +148,13 @@ impl Troubles {
     }
 
     pub fn health(&self) -> Health {
-        Health { problems: self.lock().values().map(|open| open.problem.clone()).collect() }
+        Health {
+            problems: self
+                .lock()
+                .values()
+                .map(|open| open.problem.clone())
+                .collect(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Part, Open>> {

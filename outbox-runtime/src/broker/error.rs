@@ -27,15 +27,23 @@ impl BrokerError {
     }
 
     pub(crate) fn outage(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Outage, message: message.into() }
+        Self {
+            kind: Kind::Outage,
+            message: message.into(),
+        }
     }
 
-    #[cfg(feature = "rabbitmq")]
     pub(crate) fn busy(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Busy, message: message.into() }
+        Self {
+            kind: Kind::Busy,
+            message: message.into(),
+        }
     }
 
     pub(crate) fn refusal(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Refusal, message: message.into() }
+        Self {
+            kind: Kind::Refusal,
+            message: message.into(),
+        }
     }
 }

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use outbox_core::__private::Envelope;
 use outbox_core::Metadata;
 
-use super::BrokerError;
+use super::{BrokerError, Queue};
 
 /// The most deliveries that a consumer holds unacknowledged. It is a constant, because lowering it
 /// between two hand-overs reorders a quorum queue.
@@ -28,6 +28,12 @@ pub(crate) trait Transport: Send + Sync {
 
     /// Makes the group's queue, so that it gets events from now on.
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError>;
+
+    /// The state of the group's queue, if it has one.
+    async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError>;
+
+    /// Deletes the group's queue with whatever is in it.
+    async fn remove(&self, group: &str) -> Result<(), BrokerError>;
 
     /// Declares the group and joins it. Only one member gets deliveries at a time.
     async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError>;

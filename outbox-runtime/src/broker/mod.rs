@@ -1,0 +1,184 @@
+//! The brokers: one handle for users, and one module for each behind [`Transport`].
+
+mod error;
+mod local;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
+pub(crate) mod transport;
+
+use std::fmt;
+use std::sync::Arc;
+
+use outbox_core::text::check_name;
+use outbox_core::topic_for;
+use serde::Serialize;
+
+use crate::Error;
+pub use error::BrokerError;
+use transport::{Subscription, Transport};
+
+const DEFAULT_EXCHANGE: &str = "outbox.events";
+
+/// Where relays send events and consumers get them. Clones are cheap.
+///
+/// | URL | Broker |
+/// |---|---|
+/// | `amqp://user:password@host:5672/vhost` | RabbitMQ |
+/// | `amqps://...?cacertfile=ca.pem&certfile=me.pem&keyfile=me.key` | RabbitMQ over TLS; the files are optional |
+/// | `local:` | A new broker inside this process, shared by this value's clones |
+///
+/// ```
+/// # async fn connect() -> Result<(), outbox_runtime::Error> {
+/// let broker = outbox_runtime::Broker::connect("local:").await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Broker(Arc<dyn Transport>);
+
+impl Broker {
+    /// Connects with the default settings. See [`BrokerBuilder::connect`].
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts on a broker with other settings.
+    pub fn builder(url: &str) -> BrokerBuilder {
+        BrokerBuilder {
+            url: url.trim().to_owned(),
+            exchange: DEFAULT_EXCHANGE.to_owned(),
+        }
+    }
+
+    /// Fails unless the broker can be reached right now.
+    pub async fn check(&self) -> Result<(), Error> {
+        Ok(self.0.check().await?)
+    }
+
+    /// Makes a group's queue ahead of its first deploy, so that it gets every event of these
+    /// aggregates (such as `Order`) from now on. An existing queue keeps what it has.
+    pub async fn declare_group(
+        &self,
+        group: &str,
+        aggregates: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<(), Error> {
+        check_name("the group name", group)?;
+        let mut subscription = Subscription {
+            group: group.to_owned(),
+            aggregates: [].into(),
+        };
+        for aggregate in aggregates {
+            let aggregate = aggregate.as_ref();
+            check_name("the aggregate name", aggregate)?;
+            let topic = topic_for(aggregate, "");
+            if topic == "." || aggregate.contains(['.', '*', '#', ',']) {
+                let reason =
+                    format!("{aggregate:?} is not the name of one aggregate, such as Order");
+                return Err(Error::setting("an aggregate of the group", reason));
+            }
+            let word = topic.trim_end_matches('.');
+            subscription.aggregates.insert(word.to_owned());
+        }
+        if subscription.aggregates.is_empty() {
+            return Err(Error::setting("the group", "it names no aggregate"));
+        }
+        Ok(self.0.declare(&subscription).await?)
+    }
+
+    /// The state of a group's queue, or `None` if it has none.
+    pub async fn queue(&self, group: &str) -> Result<Option<Queue>, Error> {
+        check_name("the group name", group)?;
+        Ok(self.0.queue(group).await?)
+    }
+
+    /// Deletes a retired group's queue **with the messages in it**, and gives its last state.
+    /// It is refused while the group has a consumer, which would only declare the queue again.
+    pub async fn remove_group(&self, group: &str) -> Result<Option<Queue>, Error> {
+        let queue = self.queue(group).await?;
+        match &queue {
+            Some(queue) if queue.consumers > 0 => {
+                let refusal = format!("group {group:?} still has a consumer: stop it first");
+                return Err(BrokerError::refusal(refusal).into());
+            }
+            Some(_) => self.0.remove(group).await?,
+            None => {}
+        }
+        Ok(queue)
+    }
+
+    pub(crate) fn transport(&self) -> &Arc<dyn Transport> {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Broker")
+            .field(&self.0.destination())
+            .finish()
+    }
+}
+
+/// A group's queue, as the broker reports it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Queue {
+    /// The messages that wait for delivery. Those that a consumer has prefetched are not counted.
+    pub depth: u64,
+    /// The connected consumers, active or standing by.
+    pub consumers: u64,
+}
+
+/// The settings of a [`Broker`].
+#[must_use]
+pub struct BrokerBuilder {
+    url: String,
+    exchange: String,
+}
+
+impl BrokerBuilder {
+    /// Sets RabbitMQ's topic exchange. The default is `outbox.events`. Producers and consumers
+    /// must agree on it. Other brokers have none, and ignore it.
+    pub fn exchange(mut self, name: impl Into<String>) -> Self {
+        self.exchange = name.into();
+        self
+    }
+
+    /// Checks the URL and tries the broker once.
+    ///
+    /// A wrong URL, password or certificate is an error. A broker that is merely out of reach is
+    /// not, so that a service can start during an outage: relays and consumers wait for it, and
+    /// say so in the log and in their health. [`Broker::check`] insists on an answer.
+    pub async fn connect(self) -> Result<Broker, Error> {
+        check_name("the exchange name", &self.exchange)?;
+        let (scheme, rest) = self.url.split_once(':').unwrap_or_default();
+        let transport: Arc<dyn Transport> = match scheme.to_ascii_lowercase().as_str() {
+            "local" if matches!(rest, "" | "//") => Arc::new(local::Local::default()),
+            #[cfg(feature = "rabbitmq")]
+            "amqp" | "amqps" => Arc::new(rabbitmq::RabbitMq::new(&self.url, &self.exchange)?),
+            #[cfg(not(feature = "rabbitmq"))]
+            "amqp" | "amqps" => return Err(bad_url("it needs the feature `rabbitmq`")),
+            _ => {
+                return Err(bad_url(
+                    "it must start with amqp:// or amqps://, or be local:",
+                ));
+            }
+        };
+        match transport.check().await {
+            Err(error) if !error.is_outage() => Err(error.into()),
+            _ => Ok(Broker(transport)),
+        }
+    }
+}
+
+impl fmt::Debug for BrokerBuilder {
+    // The URL holds a password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BrokerBuilder")
+            .field("exchange", &self.exchange)
+            .finish_non_exhaustive()
+    }
+}
+
+fn bad_url(reason: impl Into<String>) -> Error {
+    Error::setting("the broker URL", reason)
+}

@@ -1,0 +1,102 @@
+//! RabbitMQ, through lapin.
+//!
+//! Each publisher and each consumer has a connection of its own, because a resource alarm blocks
+//! everything on a connection that publishes, acknowledgements too. lapin's own recovery is off: it
+//! republishes nothing, so callers reconnect and start again from the database or the queue.
+
+mod address;
+mod deliveries;
+mod link;
+mod publisher;
+mod topology;
+mod wire;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use lapin::types::ShortString;
+
+use super::transport::{Deliveries, Publisher, Subscription, Transport};
+use super::{BrokerError, Queue};
+use crate::Error;
+use address::Address;
+use link::Link;
+use topology::Topology;
+
+pub(super) struct RabbitMq {
+    address: Address,
+    exchange: ShortString,
+}
+
+impl RabbitMq {
+    pub fn new(url: &str, exchange: &str) -> Result<Self, Error> {
+        Ok(Self {
+            address: Address::parse(url)?,
+            exchange: short("the exchange name", exchange)?,
+        })
+    }
+
+    /// Does one piece of work on a connection of its own.
+    async fn visit<T>(
+        &self,
+        work: impl AsyncFnOnce(&Link) -> Result<T, BrokerError>,
+    ) -> Result<T, BrokerError> {
+        let link = Link::open(&self.address, "outbox").await?;
+        let result = work(&link).await;
+        link.close().await;
+        result
+    }
+}
+
+#[async_trait]
+impl Transport for RabbitMq {
+    fn destination(&self) -> String {
+        let (exchange, vhost) = (self.exchange.as_str(), self.address.vhost());
+        format!("RabbitMQ exchange {exchange:?} in virtual host {vhost:?}")
+    }
+
+    async fn check(&self) -> Result<(), BrokerError> {
+        self.visit(async |_| Ok(())).await
+    }
+
+    async fn publisher(&self) -> Result<Arc<dyn Publisher>, BrokerError> {
+        let link = Link::open(&self.address, "outbox relay").await?;
+        topology::declare_exchange(&link, &link.channel().await?, &self.exchange).await?;
+        Ok(Arc::new(publisher::Confirming::new(link, &self.exchange)))
+    }
+
+    async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
+        let topology = Topology::new(&self.exchange, group)?;
+        self.visit(async |link| topology.declare(link, &link.channel().await?).await)
+            .await
+    }
+
+    async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError> {
+        self.visit(async |link| topology::inspect(link, group).await)
+            .await
+    }
+
+    async fn remove(&self, group: &str) -> Result<(), BrokerError> {
+        self.visit(async |link| topology::remove(link, group).await)
+            .await
+    }
+
+    async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
+        let topology = Topology::new(&self.exchange, group)?;
+        let link = Link::open(&self.address, &format!("outbox group {}", group.group)).await?;
+        Ok(Box::new(deliveries::Member::join(link, topology).await?))
+    }
+}
+
+/// `ShortString::from` panics on long text.
+fn short(what: &str, text: &str) -> Result<ShortString, BrokerError> {
+    ShortString::try_new(text)
+        .ok()
+        .filter(|_| !text.contains('\0'))
+        .ok_or_else(|| {
+            let size = text.len();
+            BrokerError::refusal(format!(
+                "{what} is {size} bytes, and RabbitMQ takes at most 255, with no NUL"
+            ))
+        })
+}

@@ -1,0 +1,194 @@
+//! Publishing with confirms.
+//!
+//! lapin attaches a returned message to whichever confirm of its channel comes next, which may be
+//! another message's. So each batch has a channel to itself, and is judged only once all of its
+//! confirms are in: by then every return has been attached to one of them.
+
+use std::collections::HashSet;
+use std::slice;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use lapin::options::BasicPublishOptions;
+use lapin::protocol::AMQPSoftError;
+use lapin::types::ShortString;
+use lapin::{Channel, Confirmation, PublisherConfirm};
+use uuid::Uuid;
+
+use super::link::{DEADLINE, closed_for};
+use super::{Link, short, wire};
+use crate::broker::BrokerError;
+use crate::broker::transport::{Capacity, Message, Publisher, Verdict};
+
+/// The slowest link on which a large batch still meets its deadline.
+const BYTES_PER_SECOND: usize = 256 * 1024;
+
+const NACKED: &str = "RabbitMQ did not take it (basic.nack): a queue is full, or has no leader";
+
+pub(super) struct Confirming {
+    link: Link,
+    exchange: ShortString,
+    idle: Mutex<Vec<Channel>>,
+}
+
+enum Attempt {
+    Judged(Vec<Verdict>),
+    /// The broker closed the channel over one of the messages, and did not say which.
+    Closed(String),
+}
+
+/// How far one message got.
+enum Sent<T> {
+    Out(T),
+    Unsendable(String),
+    Failed(lapin::Error),
+}
+
+impl Confirming {
+    pub fn new(link: Link, exchange: &ShortString) -> Self {
+        Self {
+            link,
+            exchange: exchange.clone(),
+            idle: Mutex::default(),
+        }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Channel>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn channel(&self) -> Result<Channel, BrokerError> {
+        if let Some(channel) = self.idle().pop() {
+            return Ok(channel);
+        }
+        let channel = self.link.channel().await?;
+        let selecting = channel.confirm_select(Default::default());
+        self.link.ask("turn on confirms", selecting).await?;
+        Ok(channel)
+    }
+
+    async fn attempt(&self, batch: &[Arc<Message>]) -> Result<Attempt, BrokerError> {
+        let channel = self.channel().await?;
+        let sending = async {
+            // Polled together, the messages share their writes to the socket.
+            let sent = join_all(batch.iter().map(|message| self.send(&channel, message))).await;
+            let mut answers = Vec::with_capacity(sent.len());
+            for sent in sent {
+                answers.push(match sent {
+                    Sent::Out(confirm) => confirm.await.map_or_else(Sent::Failed, Sent::Out),
+                    Sent::Unsendable(reason) => Sent::Unsendable(reason),
+                    Sent::Failed(error) => Sent::Failed(error),
+                });
+            }
+            answers
+        };
+        let bytes: usize = batch.iter().map(|message| message.payload.len()).sum();
+        let deadline = DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64);
+        let answers = self.link.within(deadline, "publish", sending).await?;
+
+        let errors = answers.iter().filter_map(|answer| match answer {
+            Sent::Failed(error) => Some(error),
+            _ => None,
+        });
+        // Messages behind the one that ended the channel only know that it has ended.
+        if let Some(error) = errors.min_by_key(|error| !error.is_amqp_error()) {
+            return match about_a_message(error) {
+                Some(said) => Ok(Attempt::Closed(format!("RabbitMQ refused it: {said}"))),
+                None => Err(self.link.explain("publish", error)),
+            };
+        }
+        self.idle().push(channel);
+        Ok(Attempt::Judged(judge(batch, answers)))
+    }
+
+    async fn send(&self, channel: &Channel, message: &Message) -> Sent<PublisherConfirm> {
+        let parts = short("its topic", &message.topic)
+            .and_then(|topic| Ok((topic, wire::properties(&message.meta)?)));
+        let (topic, properties) = match parts {
+            Ok(parts) => parts,
+            Err(error) => return Sent::Unsendable(error.to_string()),
+        };
+        let mandatory = BasicPublishOptions {
+            mandatory: true,
+            immediate: false,
+        };
+        let exchange = self.exchange.clone();
+        match channel
+            .basic_publish(exchange, topic, mandatory, &message.payload, properties)
+            .await
+        {
+            Ok(confirm) => Sent::Out(confirm),
+            Err(error) if matches!(error.kind(), lapin::ErrorKind::SerialisationError(_)) => {
+                Sent::Unsendable(format!("it does not fit AMQP's frames: {error}"))
+            }
+            Err(error) => Sent::Failed(error),
+        }
+    }
+}
+
+/// The broker's words, if they concern one message's size or topic and not the whole exchange.
+fn about_a_message(error: &lapin::Error) -> Option<&str> {
+    closed_for(error, AMQPSoftError::PRECONDITIONFAILED)
+        .or(closed_for(error, AMQPSoftError::CONTENTTOOLARGE))
+        .or(closed_for(error, AMQPSoftError::ACCESSREFUSED)
+            .filter(|said| said.contains("to topic")))
+}
+
+fn judge(batch: &[Arc<Message>], answers: Vec<Sent<Confirmation>>) -> Vec<Verdict> {
+    let returned: HashSet<Uuid> = answers
+        .iter()
+        .filter_map(|answer| match answer {
+            Sent::Out(Confirmation::Ack(returned) | Confirmation::Nack(returned)) => {
+                let id = returned.as_ref()?.delivery.properties.message_id();
+                id.as_ref()?.as_str().parse().ok()
+            }
+            _ => None,
+        })
+        .collect();
+    let verdict = |(message, answer): (&Arc<Message>, _)| match answer {
+        Sent::Unsendable(reason) => Verdict::Refused(reason),
+        _ if returned.contains(&message.meta.event_id()) => Verdict::Unroutable,
+        Sent::Out(Confirmation::Ack(_)) => Verdict::Confirmed,
+        _ => Verdict::Refused(NACKED.into()),
+    };
+    batch.iter().zip(answers).map(verdict).collect()
+}
+
+#[async_trait]
+impl Publisher for Confirming {
+    fn capacity(&self) -> Capacity {
+        Capacity {
+            batch: 256,
+            batches: 8,
+        }
+    }
+
+    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<Verdict>, BrokerError> {
+        match self.attempt(batch).await? {
+            Attempt::Judged(verdicts) => return Ok(verdicts),
+            Attempt::Closed(reason) if batch.len() == 1 => {
+                return Ok(vec![Verdict::Refused(reason)]);
+            }
+            Attempt::Closed(_) => {}
+        }
+        // Alone, each message answers for itself, and none arrives more than twice.
+        let mut verdicts = Vec::with_capacity(batch.len());
+        for message in batch {
+            match self.attempt(slice::from_ref(message)).await? {
+                Attempt::Judged(verdict) => verdicts.extend(verdict),
+                Attempt::Closed(reason) => verdicts.push(Verdict::Refused(reason)),
+            }
+        }
+        Ok(verdicts)
+    }
+
+    fn obstacle(&self) -> Option<BrokerError> {
+        self.link.obstacle()
+    }
+
+    async fn close(&self) {
+        self.link.close().await;
+    }
+}

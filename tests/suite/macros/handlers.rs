@@ -57,7 +57,7 @@ async fn query(_: OrderCancelled, uow: &UnitOfWork) -> anyhow::Result<()> {
 
 macro_rules! module_with_handler {
     ($module:ident, $name:literal $(, $inner:item)?) => {
-        mod $module {
+        pub mod $module {
             #[outbox_core::event_handler(name = $name)]
             async fn handler(_: crate::macros::handlers::OrderPlaced) -> anyhow::Result<()> {
                 Ok(())

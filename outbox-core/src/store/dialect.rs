@@ -28,6 +28,11 @@ pub(super) trait Dialect: Sync {
 
     fn trouble(&self, error: &dyn DatabaseError) -> Trouble;
 
+    /// Whether a write failed because its row changed after the transaction's snapshot.
+    fn is_stale_snapshot(&self, _error: &dyn DatabaseError) -> bool {
+        false
+    }
+
     /// Calls `heard` with the payload of each notification, until the connection breaks.
     async fn listen(
         &self,

@@ -84,6 +84,11 @@ impl Dialect for Mysql {
         }
     }
 
+    fn is_stale_snapshot(&self, error: &dyn DatabaseError) -> bool {
+        let error = error.try_downcast_ref::<MySqlDatabaseError>();
+        error.is_some_and(|error| error.number() == 1020)
+    }
+
     fn migrations(&self) -> &'static [&'static str] {
         &[include_str!("migrations/1.mysql.sql")]
     }

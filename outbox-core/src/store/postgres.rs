@@ -72,6 +72,10 @@ impl Dialect for Postgres {
         }
     }
 
+    fn is_stale_snapshot(&self, error: &dyn DatabaseError) -> bool {
+        error.code().is_some_and(|code| code == "40001")
+    }
+
     async fn listen(&self, db: &DatabaseConnection, heard: &Heard<'_>) -> Result<(), sqlx::Error> {
         // A listener keeps its connection, so it must not take one of the application's.
         let options = (*db.get_postgres_connection_pool().connect_options()).clone();

@@ -63,7 +63,13 @@ impl Store {
     }
 
     async fn migrate_once(&self, service: Option<&str>) -> Result<(), Error> {
-        let done = match self.service().await {
+        let current = async {
+            let name = self.service().await?;
+            // A commit that misses this table advises a migration, so that must bring it back.
+            let probe = "SELECT id FROM outbox_events WHERE 1 = 0";
+            self.execute(|_| probe.into()).await.map(|_| name)
+        };
+        let done = match current.await {
             Ok(current) if service.is_none_or(|wanted| wanted == current) => return Ok(()),
             Ok(_) => VERSION,
             Err(Error::SchemaVersion { found, needed }) if found < needed => found,
@@ -71,8 +77,9 @@ impl Store {
             Err(error) => return Err(error),
         };
         self.run(MIGRATION_DEADLINE, |sql| script(sql, done, service))
-            .await
-            .map(drop)
+            .await?;
+        // A newer program may have been migrating at the same time.
+        self.service().await.map(drop)
     }
 
     async fn refuse_foreign_tables(&self) -> Result<(), Error> {
@@ -108,7 +115,7 @@ fn check(version: Option<i64>) -> Result<(), Error> {
 }
 
 /// The migrations after version `done`. The version is written last, so that a run that was cut
-/// short is simply run again.
+/// short is simply run again. It never goes down, so that an old script does no harm.
 fn script(sql: &Sql, done: i64, service: Option<&str>) -> String {
     let steps = sql
         .migrations()
@@ -122,7 +129,8 @@ fn script(sql: &Sql, done: i64, service: Option<&str>) -> String {
         .unwrap_or_default();
     format!(
         "{steps}\nINSERT INTO outbox_schema (id, version, service)\nVALUES (1, {VERSION}, {name})\n\
-         {} version = {VERSION}{rename};\n",
+         {} version = CASE WHEN outbox_schema.version > {VERSION} \
+         THEN outbox_schema.version ELSE {VERSION} END{rename};\n",
         sql.on_conflict("id")
     )
 }

@@ -3,11 +3,12 @@
 //! Savepoints are written out here, because the driver's own can unwind two levels when cancelled.
 
 use sea_orm::{
-    ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, IsolationLevel, SqliteTransactionMode,
-    TransactionOptions, TransactionTrait,
+    ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, IsolationLevel, RuntimeErr,
+    SqliteTransactionMode, TransactionOptions, TransactionTrait,
 };
+use sqlx::error::DatabaseError;
 
-use super::Store;
+use super::{Store, Trouble};
 use crate::Error;
 
 impl Store {
@@ -40,6 +41,26 @@ impl Store {
             .dialect()
             .map_err(|error| DbErr::Custom(error.to_string()))?;
         dialect.check_transaction(transaction).await
+    }
+
+    pub(crate) fn is_stale_snapshot(&self, error: &DbErr) -> bool {
+        let answer = answer_in(error).zip(self.dialect);
+        answer.is_some_and(|(answer, dialect)| dialect.is_stale_snapshot(answer))
+    }
+
+    /// Whether a failed COMMIT is known not to have happened: the server itself said no, and not
+    /// because it was going down.
+    pub(crate) fn refused_commit(&self, error: &DbErr) -> bool {
+        answer_in(error).is_some() && self.trouble(error) != Trouble::Outage
+    }
+}
+
+fn answer_in(error: &DbErr) -> Option<&dyn DatabaseError> {
+    match error {
+        DbErr::Exec(RuntimeErr::SqlxError(cause)) | DbErr::Query(RuntimeErr::SqlxError(cause)) => {
+            cause.as_database_error()
+        }
+        _ => None,
     }
 }
 

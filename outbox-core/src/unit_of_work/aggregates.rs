@@ -141,7 +141,7 @@ impl UnitOfWork {
         let next = row::version_value::<A>(&tracked.stored, i128::from(version) + 1)?;
         drop(self.ready().await?);
         let update = row::update::<A>(self, &tracked.stored, &changed, next);
-        let stored = self.journal.guard(update).await?;
+        let stored = self.unless_stale(update).await?;
         let stored = stored.ok_or_else(|| conflict(tracked, version))?;
         self.after_write(|| {
             tracked.state = state_of(&stored)?;
@@ -158,13 +158,23 @@ impl UnitOfWork {
         self.check_aggregate(tracked)?;
         let version = row::version_of::<A>(&tracked.stored)?;
         drop(self.ready().await?);
-        let deleted = self
-            .journal
-            .guard(row::delete::<A>(self, &tracked.stored))
-            .await?;
+        let delete = row::delete::<A>(self, &tracked.stored);
+        let deleted = self.unless_stale(delete).await?;
         deleted.ok_or_else(|| conflict(tracked, version))?;
         self.keep_events(&mut tracked.ticket, version.saturating_add(1));
         Ok(())
+    }
+
+    /// Runs a write that gives `None` if its row has changed. Under snapshot isolation the server
+    /// fails the statement instead, which is the same conflict, though it poisons.
+    async fn unless_stale<T>(
+        &self,
+        write: impl Future<Output = Result<Option<T>, DbErr>>,
+    ) -> Result<Option<T>, DbErr> {
+        match self.journal.guard(write).await {
+            Err(error) if self.session.outbox.store().is_stale_snapshot(&error) => Ok(None),
+            written => written,
+        }
     }
 
     /// The row is written. If its events cannot follow, the write must never commit.

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{UnitOfWork, savepoint, within};
 use crate::context::HEADERS_LIMIT;
-use crate::store::{EventRef, Trouble};
+use crate::store::EventRef;
 use crate::{Error, Limited};
 
 /// A commit whose answer was lost. Pass it to [`Outbox::settle`](crate::Outbox::settle).
@@ -31,7 +31,7 @@ impl UnknownCommit {
 
 impl UnitOfWork {
     /// Inserts the events and commits. After any error but [`Error::CommitUnknown`], nothing was
-    /// committed.
+    /// committed. If this future is dropped half way, as by a time-out, it may still commit.
     pub async fn commit(self) -> Result<(), Error> {
         if let Some(tick) = self.savepoint_tick() {
             return self.release(tick).await;
@@ -63,20 +63,23 @@ impl UnitOfWork {
         if witness.is_some() {
             outbox.wake_relays();
         }
-        result.map_err(|source| match outbox.store().trouble(&source) {
-            Trouble::Outage => Error::CommitUnknown(UnknownCommit {
-                event_ids,
-                witness,
-                source,
-            }),
-            _ => Error::Database(source),
-        })
+        match result {
+            Err(source) if !outbox.store().refused_commit(&source) => {
+                Err(Error::CommitUnknown(UnknownCommit {
+                    event_ids,
+                    witness,
+                    source,
+                }))
+            }
+            known => Ok(known?),
+        }
     }
 
     /// Undoes the writes and forgets the events. Dropping does the same, without waiting for it.
     pub async fn rollback(mut self) -> Result<(), Error> {
         if self.savepoint.take().is_some() {
-            return self.ready().await.map(drop);
+            drop(self.catch_up().await);
+            return self.check_poison();
         }
         // A savepoint that is still open keeps the transaction, which rolls back when that is dropped.
         match Arc::into_inner(self.session) {

@@ -9,9 +9,21 @@ use crate::Error;
 use crate::store::transaction;
 
 impl UnitOfWork {
-    /// Waits for the statement ahead, catches the database up with the journal, and refuses to go
-    /// on after a failure.
+    /// Waits until this unit of work can run a statement, or says why it cannot.
     pub(super) async fn ready(&self) -> Result<MutexGuard<'_, ()>, Error> {
+        let turn = self.catch_up().await;
+        self.check_open()?;
+        self.check_poison()?;
+        Ok(turn)
+    }
+
+    pub(super) fn check_poison(&self) -> Result<(), Error> {
+        self.poison()
+            .map_or(Ok(()), |source| Err(Error::Poisoned { source }))
+    }
+
+    /// Waits for the statement ahead, and catches the database up with the journal.
+    pub(super) async fn catch_up(&self) -> MutexGuard<'_, ()> {
         let turn = self.session.turn.lock().await;
         let db = &self.session.transaction;
         let to_roll_back = self.journal.lock().to_roll_back;
@@ -29,14 +41,10 @@ impl UnitOfWork {
         }
         if std::mem::take(&mut self.journal.lock().unchecked) {
             let check = self.session.outbox.store().check_transaction(db);
-            // The guard keeps the failure, which is reported below.
+            // The guard keeps the failure as the poison.
             let _ = self.journal.guard(check).await;
         }
-        self.check_open()?;
-        match self.poison() {
-            Some(source) => Err(Error::Poisoned { source }),
-            None => Ok(turn),
-        }
+        turn
     }
 
     pub(super) async fn run<T>(

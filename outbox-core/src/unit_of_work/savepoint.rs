@@ -32,6 +32,7 @@ impl UnitOfWork {
     ///
     /// Its `commit` keeps its writes and events for the outer commit. Its `rollback`, or dropping
     /// it, undoes both and clears the poison. An aggregate that it used must then be loaded again.
+    /// Until it ends, this unit of work refuses to be used.
     ///
     /// ```no_run
     /// # use sea_orm::ConnectionTrait;
@@ -63,9 +64,6 @@ impl UnitOfWork {
 
     pub(super) async fn release(&self, savepoint: Tick) -> Result<(), Error> {
         let _turn = self.ready().await?;
-        if self.journal.lock().savepoints.last() != Some(&savepoint) {
-            return Err(still_open());
-        }
         self.journal
             .guard(transaction::release(&self.session.transaction, savepoint.0))
             .await?;
@@ -76,22 +74,25 @@ impl UnitOfWork {
         Ok(())
     }
 
-    /// Refuses a savepoint that ended with one around it.
+    /// Only the innermost open scope may be used. What an outer one did would happen inside the
+    /// savepoint, and be rolled back with it unnoticed.
     pub(super) fn check_open(&self) -> Result<(), Error> {
+        let open = &self.journal.lock().savepoints;
         match self.savepoint_tick() {
-            Some(tick) if !self.journal.lock().savepoints.contains(&tick) => Err(Error::invalid(
+            own if own == open.last().copied() => Ok(()),
+            Some(own) if !open.contains(&own) => Err(Error::invalid(
                 "this savepoint",
                 "an earlier one was rolled back, which ended it",
             )),
-            _ => Ok(()),
+            _ => Err(still_open()),
         }
     }
 }
 
 pub(super) fn still_open() -> Error {
     Error::invalid(
-        "this commit",
-        "a savepoint inside it is still open; commit or drop that first",
+        "this use of the unit of work",
+        "a savepoint inside it is still open; use that, or commit or drop it first",
     )
 }
 

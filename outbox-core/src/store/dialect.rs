@@ -108,6 +108,21 @@ pub(super) trait Dialect: Sync {
         String::new()
     }
 
+    /// The same for the primary key.
+    fn use_primary_key(&self) -> &'static str {
+        ""
+    }
+
+    /// Whether a subquery can start its walk of an index at a value of the outer row.
+    fn seeks_in_subqueries(&self) -> bool {
+        true
+    }
+
+    /// The sort key of `outbox_events_pending` that stands for `id`.
+    fn scan_order(&self, alias: &str) -> String {
+        format!("{alias}.id")
+    }
+
     /// The sort key of `outbox_events_pending_key` that stands for `id`.
     fn key_order(&self, alias: &str) -> String {
         format!("{alias}.id")

@@ -6,9 +6,13 @@
 //! works behind any pooler, and it is planned afresh as the tables grow and shrink.
 
 mod dialect;
+mod holds;
 mod insert;
+mod leases;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod partition;
+mod pending;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -17,6 +21,7 @@ mod schema;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod stored;
 pub(crate) mod transaction;
 
 use std::time::Duration;
@@ -26,7 +31,12 @@ use uuid::Uuid;
 
 use dialect::Dialect;
 pub(crate) use insert::NewEvent;
+pub use holds::{DueHold, Hold, HoldCause};
+pub use leases::{Leases, RelayId, RelayRow, Route};
+pub use partition::{Partition, Partitions};
+pub use pending::{Glance, KeyScan, PendingEvent, Scan};
 pub use pool::within;
+pub use stored::StoredEvent;
 use row::Row;
 pub(crate) use schema::migration_sql;
 use sql::Sql;

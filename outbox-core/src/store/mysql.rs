@@ -140,6 +140,14 @@ impl Dialect for Mysql {
         format!("VALUES({column})")
     }
 
+    fn use_primary_key(&self) -> &'static str {
+        "FORCE INDEX (PRIMARY)"
+    }
+
+    fn seeks_in_subqueries(&self) -> bool {
+        false
+    }
+
     fn use_index(&self, index: &str) -> String {
         format!("FORCE INDEX ({index})")
     }

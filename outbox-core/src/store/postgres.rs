@@ -170,6 +170,11 @@ impl Dialect for Postgres {
          set_config('synchronous_commit', 'off', true); "
     }
 
+    fn scan_order(&self, alias: &str) -> String {
+        // No other index sorts by this, so the planner cannot walk the published rows as well.
+        format!("({alias}.id - 0)")
+    }
+
     fn key_order(&self, alias: &str) -> String {
         // No other index sorts by this, so the planner cannot walk all pending rows for one key's.
         format!("({alias}.id + 0)")

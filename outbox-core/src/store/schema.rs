@@ -103,7 +103,7 @@ impl Store {
     }
 }
 
-fn check(version: Option<i64>) -> Result<(), Error> {
+pub(super) fn check(version: Option<i64>) -> Result<(), Error> {
     match version {
         Some(VERSION) => Ok(()),
         Some(found) => Err(Error::SchemaVersion {

@@ -68,13 +68,15 @@ CREATE TABLE IF NOT EXISTS outbox_held_keys (
     last_error     TEXT NOT NULL,
     held_at        DATETIME(6) NOT NULL,
     retry_at       DATETIME(6) NOT NULL,
-    PRIMARY KEY (aggregate_id, aggregate_type)
+    PRIMARY KEY (aggregate_id, aggregate_type),
+    INDEX outbox_held_keys_row (event_row)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 CREATE TABLE IF NOT EXISTS outbox_relays (
     id          CHAR(36) CHARACTER SET ascii PRIMARY KEY,
     mode        VARCHAR(16) NOT NULL,
     destination TEXT NOT NULL,
+    ready       BIGINT NOT NULL,
     started_at  DATETIME(6) NOT NULL,
     expires_at  DATETIME(6) NOT NULL
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;

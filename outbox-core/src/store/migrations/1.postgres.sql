@@ -32,7 +32,8 @@ CREATE TABLE IF NOT EXISTS outbox_events (
         octet_length(aggregate_type) <= 255 AND octet_length(aggregate_id) <= 255
         AND octet_length(event_type) <= 255 AND isfinite(created_at))
 );
-CREATE INDEX IF NOT EXISTS outbox_events_pending ON outbox_events (id) WHERE published_at IS NULL;
+-- The relay sorts by these two spellings of id, so each query has one plan whatever the statistics say.
+CREATE INDEX IF NOT EXISTS outbox_events_pending ON outbox_events ((id - 0)) WHERE published_at IS NULL;
 CREATE INDEX IF NOT EXISTS outbox_events_pending_key
     ON outbox_events (aggregate_id, aggregate_type, (id + 0)) WHERE published_at IS NULL;
 CREATE INDEX IF NOT EXISTS outbox_events_published
@@ -55,11 +56,13 @@ CREATE TABLE IF NOT EXISTS outbox_held_keys (
     retry_at       timestamptz NOT NULL,
     PRIMARY KEY (aggregate_id, aggregate_type)
 );
+CREATE INDEX IF NOT EXISTS outbox_held_keys_row ON outbox_held_keys (event_row);
 
 CREATE TABLE IF NOT EXISTS outbox_relays (
     id          uuid PRIMARY KEY,
     mode        text NOT NULL,
     destination text NOT NULL,
+    ready       bigint NOT NULL,
     started_at  timestamptz NOT NULL,
     expires_at  timestamptz NOT NULL
 );

@@ -80,11 +80,13 @@ CREATE TABLE IF NOT EXISTS outbox_held_keys (
     retry_at       TEXT NOT NULL,
     PRIMARY KEY (aggregate_id, aggregate_type)
 );
+CREATE INDEX IF NOT EXISTS outbox_held_keys_row ON outbox_held_keys (event_row);
 
 CREATE TABLE IF NOT EXISTS outbox_relays (
     id          TEXT PRIMARY KEY,
     mode        TEXT NOT NULL,
     destination TEXT NOT NULL,
+    ready       INTEGER NOT NULL,
     started_at  TEXT NOT NULL,
     expires_at  TEXT NOT NULL
 );

@@ -1,0 +1,53 @@
+//! The relay's database work, tried again until it succeeds.
+
+use std::time::Duration;
+
+use outbox_core::Error;
+use outbox_core::store::{DEADLINE, Store, Trouble};
+use tokio::time::{Instant, sleep};
+
+use crate::Part;
+use crate::backoff::Backoff;
+use crate::health::Troubles;
+
+const LONGEST_DEADLINE: Duration = Duration::from_secs(600);
+
+/// A deadlock or a busy SQLite file is no outage until it has come this often in a row.
+const QUIET_CONTENTION: u32 = 3;
+
+#[derive(Clone)]
+pub(super) struct Database {
+    pub store: Store,
+    pub troubles: Troubles,
+    pub backoff: Backoff,
+}
+
+impl Database {
+    /// Gives the result, and how long the successful attempt took. `work` gets the deadline for
+    /// statements whose cost grows with the table.
+    pub async fn persist<T, F>(&self, activity: &'static str, work: impl Fn(Duration) -> F) -> (T, Duration)
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let (mut failures, mut deadline) = (0u32, DEADLINE);
+        loop {
+            let began = Instant::now();
+            let error = match work(deadline).await {
+                Ok(done) => {
+                    self.troubles.end(Part::Database, activity);
+                    return (done, began.elapsed());
+                }
+                Err(error) => error,
+            };
+            failures = failures.saturating_add(1);
+            if failures >= QUIET_CONTENTION || self.store.trouble_in(&error) != Trouble::Contention {
+                self.troubles.begin(Part::Database, activity, &error);
+            }
+            // If the database answers something small, the statement was only slow.
+            if matches!(error, Error::Timeout { .. }) && self.store.service().await.is_ok() {
+                deadline = LONGEST_DEADLINE.min(deadline * 2);
+            }
+            sleep(self.backoff.after(failures)).await;
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! The relay's loop. It keeps one read, one write and several batches going at once, and takes
+//! their results to the window, the schedule and the judge, which make the decisions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use outbox_core::store::{Key, Partitions, RowId, Scan};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::database::Database;
+use super::leases::Grant;
+use super::link::Current;
+use super::outcomes::{Judge, Outcomes};
+use super::reading::{Found, News, Outgoing, Query, Read};
+use super::schedule::{Schedule, Step, Wants};
+use super::window::{Admission, Item, Limits, Line, Size, Window};
+use crate::broker::transport::Verdict;
+
+/// The most in one read. Scans start small and double, in case the payloads are large.
+const READ: Size = Size { rows: 2048, bytes: 8 << 20 };
+const FIRST_SCAN: usize = 128;
+
+/// The bytes that end a batch. The broker's client copies each batch.
+const BATCH_BYTES: usize = 1 << 20;
+
+enum Done {
+    Read(Found, Duration),
+    Sent(Line, Vec<Item<Outgoing>>, Option<Vec<Verdict>>),
+    Stored(Outcomes),
+}
+
+/// What the loop hears from outside.
+pub(super) struct Signals {
+    pub commits: watch::Receiver<()>,
+    pub link: Current,
+    pub grants: mpsc::Receiver<Grant>,
+    pub stop: CancellationToken,
+}
+
+pub(super) struct Driver {
+    database: Database,
+    signals: Signals,
+    window: Window<Outgoing>,
+    schedule: Schedule,
+    judge: Judge,
+    source: Arc<str>,
+    scan_rows: usize,
+
+    tasks: JoinSet<Done>,
+    reading: bool,
+    storing: bool,
+    sending: [usize; 2],
+    /// Marked events that the running read may still name as previous ones.
+    to_forget: Vec<(Arc<Key>, Uuid)>,
+
+    leased_until: Option<Instant>,
+    hand_over: Option<oneshot::Sender<()>>,
+}
+
+impl Driver {
+    pub fn new(database: Database, signals: Signals, judge: Judge, poll_interval: Duration) -> Self {
+        Self {
+            database,
+            signals,
+            window: Window::new(Limits::DEFAULT),
+            schedule: Schedule::new(poll_interval, Instant::now()),
+            judge,
+            // The first read is a glance, which brings it.
+            source: "".into(),
+            scan_rows: FIRST_SCAN,
+            tasks: JoinSet::new(),
+            reading: false,
+            storing: false,
+            sending: [0; 2],
+            to_forget: Vec::new(),
+            leased_until: None,
+            hand_over: None,
+        }
+    }
+
+    /// Runs until it is told to stop, and then for at most `grace` to mark what is on its way.
+    pub async fn run(mut self, grace: Duration) {
+        let mut stop_by = None;
+        loop {
+            let now = Instant::now();
+            if stop_by.is_some() || self.leased_until.is_some_and(|until| now >= until) {
+                self.leased_until = None;
+                self.window.own(Partitions::NONE);
+            }
+            if (stop_by.is_some() || self.hand_over.is_some()) && self.window.is_drained() {
+                self.hand_over = None;
+                if stop_by.is_some() {
+                    return;
+                }
+            }
+            if stop_by.is_some_and(|deadline| now >= deadline) {
+                return tracing::warn!("the relay stopped with events on their way; they stay pending");
+            }
+
+            self.send();
+            let timers = [self.read(now), self.store(now), self.leased_until, stop_by];
+            let timer = timers.into_iter().flatten().min();
+            tokio::select! {
+                Some(done) = self.tasks.join_next() => match done {
+                    Ok(done) => self.finish(done),
+                    Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                    Err(_) => return,
+                },
+                Ok(()) = self.signals.commits.changed() => self.schedule.wake(),
+                Ok(()) = self.signals.link.changed() => {}
+                Some(grant) = self.signals.grants.recv() => self.accept(grant),
+                () = self.signals.stop.cancelled(), if stop_by.is_none() => stop_by = Some(Instant::now() + grace),
+                () = sleep_until(timer.unwrap_or(now)), if timer.is_some() => {}
+            }
+        }
+    }
+
+    fn accept(&mut self, grant: Grant) {
+        if !(grant.partitions - self.window.owned()).is_empty() {
+            self.schedule.want_sweep();
+        }
+        self.window.own(grant.partitions);
+        self.leased_until = Some(grant.until);
+        self.hand_over = Some(grant.drained);
+    }
+
+    fn send(&mut self) {
+        let Some(session) = self.signals.link.borrow().clone() else { return };
+        let Some(capacity) = session.capacity() else { return };
+        for (line, most) in [(Line::Retries, capacity.batches / 8), (Line::Fresh, capacity.batches)] {
+            while self.window.in_line(line) > 0 && self.sending[line as usize] < most.max(1) {
+                let (mut batch, mut bytes) = (Vec::new(), 0);
+                while batch.len() < capacity.batch
+                    && bytes < BATCH_BYTES
+                    && let Some(item) = self.window.take(line)
+                {
+                    if let Some(item) = self.judge.screen(item, &mut self.window) {
+                        bytes += item.size;
+                        batch.push(item);
+                    }
+                }
+                if batch.is_empty() {
+                    break;
+                }
+                self.sending[line as usize] += 1;
+                let session = session.clone();
+                self.tasks.spawn(async move {
+                    let messages: Vec<_> = batch.iter().map(|item| item.body.message.clone()).collect();
+                    let verdicts = session.publish(&messages).await;
+                    Done::Sent(line, batch, verdicts)
+                });
+            }
+        }
+    }
+
+    /// Starts a read, or says when one may be due.
+    fn read(&mut self, now: Instant) -> Option<Instant> {
+        let (window, partitions) = (&self.window, self.window.owned());
+        if self.reading || partitions.is_empty() {
+            return None;
+        }
+        let room = window.room();
+        let wants = Wants {
+            scan: window.wants_scan(),
+            refill: window.refills().next().is_some(),
+            retry: room.rows > 0 && room.bytes > 0 && window.in_line(Line::Retries) == 0,
+        };
+        let query = match self.schedule.next(now, wants) {
+            Err(later) => return Some(later),
+            Ok(Step::Glance { sweep }) => Query::Glance { sweep },
+            Ok(Step::Refill) => Query::Refill(window.refills().collect()),
+            Ok(Step::Retry) => Query::Retry { partitions, skip_rows: window.rows_after(RowId(i64::MIN)) },
+            Ok(Step::Scan { after }) => Query::Scan(Scan {
+                after,
+                partitions,
+                skip_rows: window.rows_after(after),
+                skip_keys: window.busy_keys(),
+                limit: self.scan_rows.min(room.rows),
+            }),
+        };
+        let read = Read { query, source: self.source.clone(), bytes: READ.bytes.min(room.bytes) };
+        let database = self.database.clone();
+        self.reading = true;
+        self.tasks.spawn(async move {
+            let (found, took) = database.persist("reading", |deadline| read.run(&database.store, deadline)).await;
+            Done::Read(found, took)
+        });
+        None
+    }
+
+    /// Starts storing outcomes, or says when that is due.
+    fn store(&mut self, now: Instant) -> Option<Instant> {
+        let due = self.judge.due().filter(|_| !self.storing)?;
+        if now < due {
+            return Some(due);
+        }
+        let (outcomes, partitions) = (self.judge.take(), self.window.owned());
+        let database = self.database.clone();
+        self.storing = true;
+        self.tasks.spawn(async move {
+            database.persist("marking", |_| outcomes.store(&database.store, partitions)).await;
+            Done::Stored(outcomes)
+        });
+        None
+    }
+
+    fn finish(&mut self, done: Done) {
+        match done {
+            Done::Read(found, took) => self.finish_read(found, took),
+            Done::Stored(outcomes) => self.finish_storing(outcomes),
+            Done::Sent(line, batch, verdicts) => {
+                self.sending[line as usize] -= 1;
+                let mut verdicts = verdicts.into_iter().flatten();
+                for item in batch {
+                    match verdicts.next() {
+                        Some(verdict) => self.judge.settle(item, verdict, &mut self.window),
+                        None => self.window.unanswered(item),
+                    }
+                }
+            }
+        }
+        if !self.reading {
+            for (key, event_id) in self.to_forget.drain(..) {
+                self.window.forget(&key, event_id);
+            }
+        }
+    }
+
+    fn finish_read(&mut self, found: Found, took: Duration) {
+        let now = Instant::now();
+        self.reading = false;
+        match found.news {
+            News::Glance { glance, sweep } => {
+                self.schedule.glanced(&glance, sweep, took, now);
+                self.source = glance.service.into();
+                if sweep {
+                    self.window.make_way();
+                }
+            }
+            News::Scan { resume } => {
+                self.schedule.scanned(resume, took, now);
+                let bytes: usize = found.events.iter().map(|(item, _)| item.size).sum();
+                let fitting = READ.bytes / (bytes / found.events.len().max(1)).max(1);
+                self.scan_rows = (found.events.len() * 2).max(FIRST_SCAN).min(fitting).clamp(1, READ.rows);
+            }
+            News::Refill { caught_up } => caught_up.iter().for_each(|key| self.window.caught_up(key)),
+            News::Retry { more, released } => {
+                self.schedule.retried(more, took, now);
+                if released {
+                    self.schedule.want_sweep();
+                }
+            }
+        }
+        for (item, previous) in found.events {
+            if self.window.admit(item, previous) == Admission::Gap {
+                self.schedule.want_sweep();
+            }
+        }
+    }
+
+    fn finish_storing(&mut self, outcomes: Outcomes) {
+        let now = Instant::now();
+        self.storing = false;
+        outcomes.log();
+        if outcomes.frees_keys() {
+            self.schedule.want_sweep();
+            self.schedule.want_retry(now);
+        }
+        for (key, event) in outcomes.confirmed {
+            self.window.marked(event);
+            self.to_forget.push((key, event.event_id));
+        }
+        for (hold, events) in outcomes.holds {
+            self.schedule.want_retry(now + hold.retry_in);
+            for (key, event) in events {
+                self.window.held(&key, event);
+            }
+        }
+    }
+}

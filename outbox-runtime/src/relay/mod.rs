@@ -1,0 +1,64 @@
+//! The relay: pending rows to the broker, each key in order, marked only after a confirm.
+//!
+//! [`window`], [`schedule`] and [`outcomes`] decide, with no I/O. [`driver`] carries that out, while
+//! [`link`] keeps the broker connected and [`leases`] shares the work with other relays.
+
+mod builder;
+mod database;
+mod driver;
+mod leases;
+mod link;
+mod outcomes;
+mod reading;
+mod schedule;
+mod topics;
+mod window;
+
+use outbox_core::Outbox;
+use tokio::task::JoinHandle;
+use tokio_util::sync::DropGuard;
+
+use crate::health::Troubles;
+use crate::{Broker, Error, Health};
+pub use builder::RelayBuilder;
+
+/// A running relay. Any number can share a database, in one process or in many.
+///
+/// It waits out every outage by itself. Dropping it stops it, as [`shutdown`](Self::shutdown)
+/// does, but without waiting.
+///
+/// ```no_run
+/// # use outbox_runtime::{Broker, Relay};
+/// # async fn serve(outbox: outbox_core::Outbox) -> Result<(), outbox_runtime::Error> {
+/// let broker = Broker::connect("amqp://localhost").await?;
+/// let relay = Relay::builder(&outbox, &broker).allow_unrouted("audit.*").start().await?;
+/// // ... until the service stops ...
+/// relay.shutdown().await
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "a relay stops when it is dropped"]
+pub struct Relay {
+    troubles: Troubles,
+    task: JoinHandle<()>,
+    stop: DropGuard,
+}
+
+impl Relay {
+    /// Starts on a relay from this database to this broker.
+    pub fn builder(outbox: &Outbox, broker: &Broker) -> RelayBuilder {
+        RelayBuilder::new(outbox, broker)
+    }
+
+    /// The outages that it is waiting out.
+    pub fn health(&self) -> Health {
+        self.troubles.health()
+    }
+
+    /// Stops sending, marks what the broker confirms within the grace period, and hands its keys to
+    /// the other relays. Whatever is unmarked stays pending. It ends during an outage too.
+    pub async fn shutdown(self) -> Result<(), Error> {
+        drop(self.stop);
+        self.task.await.map_err(|error| Error::Stopped(error.to_string()))
+    }
+}

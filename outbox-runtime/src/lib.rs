@@ -4,7 +4,9 @@ mod backoff;
 mod broker;
 mod error;
 mod health;
+mod relay;
 
 pub use broker::{Broker, BrokerBuilder, BrokerError, Queue};
 pub use error::Error;
 pub use health::{Health, Part, Problem};
+pub use relay::{Relay, RelayBuilder};

@@ -18,6 +18,7 @@
 //! ```
 
 mod address;
+mod backlog;
 mod certificates;
 mod database;
 mod logs;
@@ -30,10 +31,11 @@ mod server;
 mod wait;
 
 pub use address::{password_of, with_host, with_password};
+pub use backlog::{Backlog, EXCHANGE, assert_each_key_in_order};
 pub use certificates::Certificates;
 pub use database::{Engine, TestDb, connect};
 pub use logs::Logs;
-pub use process::Process;
+pub use process::{Process, program};
 pub use proxy::Proxy;
 pub use rabbit::{Received, TestRabbit};
 pub use runner::{DEADLINE, run};

@@ -178,3 +178,17 @@ pub(crate) async fn unblock(command: Command) -> String {
         .expect("the command is awaited")
         .unwrap_or_else(|error| panic!("{error}"))
 }
+
+/// A command for one of the workspace's programs, with none of this shell's settings for it.
+pub fn program(name: &str) -> Command {
+    let test = std::env::current_exe().expect("the test's own path");
+    let path = test
+        .ancestors()
+        .nth(2)
+        .expect("the build folder")
+        .join(name);
+    assert!(path.exists(), "{path:?} is missing: tests/run builds it");
+    let mut command = Command::new(path);
+    command.env_remove("DATABASE_URL").env_remove("BROKER_URL");
+    command
+}

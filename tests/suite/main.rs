@@ -2,4 +2,5 @@
 
 mod harness;
 mod macros;
+mod relaying;
 mod writing;

@@ -49,7 +49,15 @@ pub struct DueHold {
 impl Store {
     /// Holds the keys of these events, no two of one key.
     pub async fn hold(&self, events: &[EventRef], hold: &Hold) -> Result<(), Error> {
-        const UPDATED: [&str; 7] = ["event_row", "event_id", "topic", "cause", "attempts", "last_error", "retry_at"];
+        const UPDATED: [&str; 7] = [
+            "event_row",
+            "event_id",
+            "topic",
+            "cause",
+            "attempts",
+            "last_error",
+            "retry_at",
+        ];
         let write = |sql: &Sql| {
             format!(
                 "{}INSERT INTO outbox_held_keys (aggregate_type, aggregate_id, held_at, {}) \
@@ -105,14 +113,22 @@ impl Store {
         if events.is_empty() {
             return Ok(());
         }
-        let write = |_: &Sql| format!("DELETE FROM outbox_held_keys WHERE {}", among("event_row", events));
+        let write = |_: &Sql| {
+            format!(
+                "DELETE FROM outbox_held_keys WHERE {}",
+                among("event_row", events)
+            )
+        };
         self.execute(write).await.map(drop)
     }
 
     /// Frees keys that waited for a queue to take this topic.
     pub async fn release_topic(&self, topic: &str, partitions: Partitions) -> Result<(), Error> {
         let write = |sql: &Sql| {
-            let oldest = format!("AND topic = {} ORDER BY event_row LIMIT {RELEASE_ROWS}", sql.text(topic));
+            let oldest = format!(
+                "AND topic = {} ORDER BY event_row LIMIT {RELEASE_ROWS}",
+                sql.text(topic)
+            );
             let rows = unroutable(sql, partitions, "event_row", &oldest);
             format!("DELETE FROM outbox_held_keys WHERE event_row IN ({rows})")
         };

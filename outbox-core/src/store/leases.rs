@@ -46,7 +46,13 @@ impl Leases {
 
 impl Store {
     /// Enters a relay, or renews all of its leases.
-    pub async fn announce(&self, relay: RelayId, route: &Route, ready: bool, lasts: Duration) -> Result<(), Error> {
+    pub async fn announce(
+        &self,
+        relay: RelayId,
+        route: &Route,
+        ready: bool,
+        lasts: Duration,
+    ) -> Result<(), Error> {
         let write = |sql: &Sql| {
             format!(
                 "INSERT INTO outbox_relays (id, mode, destination, ready, started_at, expires_at) \
@@ -74,7 +80,10 @@ impl Store {
                 sql.as_int("NULL"),
                 sql.as_text("id"),
                 sql.micros("started_at"),
-                sql.as_int(&format!("CASE WHEN expires_at > {} THEN 1 ELSE 0 END", sql.now())),
+                sql.as_int(&format!(
+                    "CASE WHEN expires_at > {} THEN 1 ELSE 0 END",
+                    sql.now()
+                )),
                 sql.as_text("relay_id"),
             )
         };

@@ -30,16 +30,16 @@ use sea_orm::{DatabaseConnection, DatabaseConnectionType, DbBackend, DbErr, Runt
 use uuid::Uuid;
 
 use dialect::Dialect;
-pub(crate) use insert::NewEvent;
 pub use holds::{DueHold, Hold, HoldCause};
+pub(crate) use insert::NewEvent;
 pub use leases::{Leases, RelayId, RelayRow, Route};
 pub use partition::{Partition, Partitions};
 pub use pending::{Glance, KeyScan, PendingEvent, Scan};
 pub use pool::within;
-pub use stored::StoredEvent;
 use row::Row;
 pub(crate) use schema::migration_sql;
 use sql::Sql;
+pub use stored::StoredEvent;
 
 use crate::Error;
 

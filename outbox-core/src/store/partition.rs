@@ -32,7 +32,9 @@ impl Partitions {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Partition> {
-        (0..32).map(Partition).filter(move |&one| self.contains(one))
+        (0..32)
+            .map(Partition)
+            .filter(move |&one| self.contains(one))
     }
 
     pub(super) fn numbers(self) -> String {

@@ -92,7 +92,11 @@ impl Store {
             };
             Ok((version, glance))
         };
-        let (version, glance) = self.query_within(deadline, write, read).await?.pop().unzip();
+        let (version, glance) = self
+            .query_within(deadline, write, read)
+            .await?
+            .pop()
+            .unzip();
         schema::check(version)?;
         glance.ok_or(Error::SchemaMissing)
     }
@@ -130,14 +134,21 @@ impl Store {
         let found = self.each_key(scans, |sql, scan| {
             let (id, limit) = (sql.key_order("p"), scan.limit);
             let from = pending_of(sql, &has_key(sql, "p", &scan.key));
-            format!("{from} AND {id} > {} ORDER BY {id} LIMIT {limit}", scan.after.0)
+            format!(
+                "{from} AND {id} > {} ORDER BY {id} LIMIT {limit}",
+                scan.after.0
+            )
         });
         let ids = |events: Vec<EventRef>| events.iter().map(|event| event.row).collect();
         Ok(found.await?.into_iter().map(ids).collect())
     }
 
     /// Those of these rows that are still pending, held or not, in the order of their ids.
-    pub async fn pending_rows(&self, rows: &[RowId], source: &str) -> Result<Vec<PendingEvent>, Error> {
+    pub async fn pending_rows(
+        &self,
+        rows: &[RowId],
+        source: &str,
+    ) -> Result<Vec<PendingEvent>, Error> {
         if rows.is_empty() {
             return Ok(Vec::new());
         }
@@ -172,7 +183,10 @@ impl Store {
         let asked: Vec<_> = unlinked.iter().map(|row| &row.event).collect();
         let found = self.each_key(&asked, |sql, event| {
             let from = pending_of(sql, &has_key(sql, "p", &event.key));
-            format!("{from} AND p.id < {} ORDER BY p.id DESC LIMIT 1", event.at.row.0)
+            format!(
+                "{from} AND p.id < {} ORDER BY p.id DESC LIMIT 1",
+                event.at.row.0
+            )
         });
         let found = found.await?;
         for (row, previous) in unlinked.into_iter().zip(found) {
@@ -191,13 +205,19 @@ impl Store {
         for (items, found) in items.chunks(UNION_TERMS).zip(found.chunks_mut(UNION_TERMS)) {
             let write = |sql: &Sql| {
                 let terms = items.iter().enumerate().map(|(number, item)| {
-                    let (number, event_id) = (sql.as_int(&number.to_string()), sql.as_text("k.event_id"));
+                    let (number, event_id) =
+                        (sql.as_int(&number.to_string()), sql.as_text("k.event_id"));
                     let from = from(sql, item);
-                    format!("SELECT {number}, k.id, {event_id} FROM (SELECT p.id, p.event_id {from}) k")
+                    format!(
+                        "SELECT {number}, k.id, {event_id} FROM (SELECT p.id, p.event_id {from}) k"
+                    )
                 });
                 sql.prefer_indexes().to_owned() + &terms.collect::<Vec<_>>().join(" UNION ALL ")
             };
-            for (number, event) in self.query(write, |row| Ok((row.count()?, row.event_ref()?))).await? {
+            for (number, event) in self
+                .query(write, |row| Ok((row.count()?, row.event_ref()?)))
+                .await?
+            {
                 if let Some(found) = found.get_mut(number as usize) {
                     found.push(event);
                 }
@@ -207,9 +227,15 @@ impl Store {
     }
 
     /// Fetches the payloads that were too large to come with their rows.
-    pub async fn load_payloads(&self, rows: &mut [PendingEvent], deadline: Duration) -> Result<(), Error> {
+    pub async fn load_payloads(
+        &self,
+        rows: &mut [PendingEvent],
+        deadline: Duration,
+    ) -> Result<(), Error> {
         let missing = rows.iter_mut().filter(|row| row.payload.is_none());
-        let mut missing: HashMap<_, _> = missing.map(|row| (row.event.at, &mut row.payload)).collect();
+        let mut missing: HashMap<_, _> = missing
+            .map(|row| (row.event.at, &mut row.payload))
+            .collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -251,12 +277,19 @@ impl Store {
 /// Ends with the table `e`, so that an index hint can follow.
 fn select(sql: &Sql) -> String {
     let (size, id) = (sql.size_of("e.payload"), sql.key_order("p"));
-    let direction = if sql.seeks_in_subqueries() { "DESC" } else { "ASC" };
+    let direction = if sql.seeks_in_subqueries() {
+        "DESC"
+    } else {
+        "ASC"
+    };
     // Going up, the walk would not stop at this row, so the first row is compared afterwards.
     let (event_id, below) = if sql.seeks_in_subqueries() {
         (sql.as_text("p.event_id"), format!("AND {id} < e.id"))
     } else {
-        ("CASE WHEN p.id < e.id THEN p.event_id END".into(), String::new())
+        (
+            "CASE WHEN p.id < e.id THEN p.event_id END".into(),
+            String::new(),
+        )
     };
     format!(
         "{}SELECT {}, {}, (SELECT {event_id} {} {below} ORDER BY {id} {direction} LIMIT 1), \
@@ -275,7 +308,9 @@ fn read(row: &mut Row, source: &str) -> Result<PendingEvent, DbErr> {
     let mut size = usize::try_from(row.count()?).unwrap_or(usize::MAX);
     let mut payload = row.opt_text_bytes()?;
     if size > LARGEST_PAYLOAD {
-        event.flaw = Some(format!("its payload is {size} bytes, over the relay's limit of {LARGEST_PAYLOAD}"));
+        event.flaw = Some(format!(
+            "its payload is {size} bytes, over the relay's limit of {LARGEST_PAYLOAD}"
+        ));
     }
     if event.flaw.is_some() {
         (size, payload) = (0, Some(Vec::new()));

@@ -24,7 +24,12 @@ pub struct StoredEvent {
 pub(super) fn columns(sql: &Sql) -> String {
     // One character more than fits, so that what is cut is over the limit. JSON's escapes take six.
     let cut = |column: &str, times| format!("substr({column}, 1, {})", HEADERS_LIMIT * times + 1);
-    let context = ["correlation_id", "causation_id", "traceparent", "tracestate"];
+    let context = [
+        "correlation_id",
+        "causation_id",
+        "traceparent",
+        "tracestate",
+    ];
     format!(
         "e.id, {}, e.aggregate_type, e.aggregate_id, e.event_type, substr(e.topic, 1, 256), \
          e.event_version, e.aggregate_version, {}, {}, {}",
@@ -53,11 +58,16 @@ pub(super) fn read(row: &mut Row, source: &str) -> Result<StoredEvent, DbErr> {
         .map(|headers| context.headers = headers)
         .err();
     if context.size() > HEADERS_LIMIT {
-        flaw = Some(format!("its headers are over the limit of {HEADERS_LIMIT} bytes"));
+        flaw = Some(format!(
+            "its headers are over the limit of {HEADERS_LIMIT} bytes"
+        ));
     }
     let event_version = u32::try_from(version).ok().filter(|&version| version > 0);
     if event_version.is_none() {
-        flaw = Some(format!("its event_version is {version}, and must be from 1 to {}", u32::MAX));
+        flaw = Some(format!(
+            "its event_version is {version}, and must be from 1 to {}",
+            u32::MAX
+        ));
     }
     let meta = Metadata {
         event_id: at.event_id,
@@ -70,7 +80,13 @@ pub(super) fn read(row: &mut Row, source: &str) -> Result<StoredEvent, DbErr> {
         time,
         context,
     };
-    Ok(StoredEvent { at, key, topic, meta, flaw })
+    Ok(StoredEvent {
+        at,
+        key,
+        topic,
+        meta,
+        flaw,
+    })
 }
 
 fn headers(json: Option<String>) -> Result<BTreeMap<String, String>, String> {

@@ -98,24 +98,45 @@ impl RelayBuilder {
         let allowed = self.check()?;
         let (store, transport) = (self.outbox.store().clone(), self.broker.transport());
         let (troubles, backoff) = (Troubles::new("the relay"), self.backoff);
-        let database = Database { store: store.clone(), troubles: troubles.clone(), backoff };
+        let database = Database {
+            store: store.clone(),
+            troubles: troubles.clone(),
+            backoff,
+        };
         let link = Link::new(transport.clone(), troubles.clone(), backoff);
         let destination = transport.destination();
-        let route = Route { mode: "poll".into(), destination: destination.clone() };
+        let route = Route {
+            mode: "poll".into(),
+            destination: destination.clone(),
+        };
         let (grants, granted) = mpsc::channel(1);
-        let mut leases = Leaseholder::new(route, self.lease, database.clone(), link.current(), grants);
+        let mut leases =
+            Leaseholder::new(route, self.lease, database.clone(), link.current(), grants);
 
-        let can_wait = |error: Error| match &error {
-            Error::Broker(cause) if cause.is_outage() => Ok(troubles.begin(Part::Broker, "connecting", &error)),
-            Error::Outbox(cause) if matches!(store.trouble_in(cause), Trouble::Outage | Trouble::Contention) => {
-                Ok(troubles.begin(Part::Database, "leasing", &error))
+        let can_wait = |error: Error| {
+            let passes = |cause| {
+                matches!(
+                    store.trouble_in(cause),
+                    Trouble::Outage | Trouble::Contention
+                )
+            };
+            match &error {
+                Error::Broker(cause) if cause.is_outage() => {
+                    troubles.begin(Part::Broker, "connecting", cause)
+                }
+                Error::Outbox(cause) if passes(cause) => {
+                    troubles.begin(Part::Database, "leasing", cause)
+                }
+                _ => return Err(error),
             }
-            _ => Err(error),
+            Ok(())
         };
         let schema = store.service().await;
         let has_database = schema.is_ok();
         schema.map(drop).or_else(|error| can_wait(error.into()))?;
-        link.connect().await.or_else(|error| can_wait(error.into()))?;
+        link.connect()
+            .await
+            .or_else(|error| can_wait(error.into()))?;
         if has_database {
             leases.enter().await.map(drop).or_else(can_wait)?;
         }
@@ -146,18 +167,28 @@ impl RelayBuilder {
             }
             link.close().await;
         });
-        Ok(Relay { troubles, task, stop: stop.drop_guard() })
+        Ok(Relay {
+            troubles,
+            task,
+            stop: stop.drop_guard(),
+        })
     }
 
     fn check(&self) -> Result<Vec<Pattern>, Error> {
         check_duration("the poll interval", self.poll_interval)?;
-        check_duration("the shutdown grace", self.shutdown_grace.max(Duration::from_millis(1)))?;
+        check_duration(
+            "the shutdown grace",
+            self.shutdown_grace.max(Duration::from_millis(1)),
+        )?;
         check_duration("the lease", self.lease)?;
         if self.lease < SHORTEST_LEASE {
             return Err(Error::setting("the lease", "it is shorter than 1 s"));
         }
         self.backoff.check("the relay's back-off")?;
-        self.allow_unrouted.iter().map(|text| Pattern::parse(text)).collect()
+        self.allow_unrouted
+            .iter()
+            .map(|text| Pattern::parse(text))
+            .collect()
     }
 }
 

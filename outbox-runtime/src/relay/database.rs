@@ -25,7 +25,11 @@ pub(super) struct Database {
 impl Database {
     /// Gives the result, and how long the successful attempt took. `work` gets the deadline for
     /// statements whose cost grows with the table.
-    pub async fn persist<T, F>(&self, activity: &'static str, work: impl Fn(Duration) -> F) -> (T, Duration)
+    pub async fn persist<T, F>(
+        &self,
+        activity: &'static str,
+        work: impl Fn(Duration) -> F,
+    ) -> (T, Duration)
     where
         F: Future<Output = Result<T, Error>>,
     {
@@ -40,7 +44,8 @@ impl Database {
                 Err(error) => error,
             };
             failures = failures.saturating_add(1);
-            if failures >= QUIET_CONTENTION || self.store.trouble_in(&error) != Trouble::Contention {
+            if failures >= QUIET_CONTENTION || self.store.trouble_in(&error) != Trouble::Contention
+            {
                 self.troubles.begin(Part::Database, activity, &error);
             }
             // If the database answers something small, the statement was only slow.

@@ -21,7 +21,10 @@ use super::window::{Admission, Item, Limits, Line, Size, Window};
 use crate::broker::transport::Verdict;
 
 /// The most in one read. Scans start small and double, in case the payloads are large.
-const READ: Size = Size { rows: 2048, bytes: 8 << 20 };
+const READ: Size = Size {
+    rows: 2048,
+    bytes: 8 << 20,
+};
 const FIRST_SCAN: usize = 128;
 
 /// The bytes that end a batch. The broker's client copies each batch.
@@ -62,7 +65,12 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(database: Database, signals: Signals, judge: Judge, poll_interval: Duration) -> Self {
+    pub fn new(
+        database: Database,
+        signals: Signals,
+        judge: Judge,
+        poll_interval: Duration,
+    ) -> Self {
         Self {
             database,
             signals,
@@ -98,7 +106,9 @@ impl Driver {
                 }
             }
             if stop_by.is_some_and(|deadline| now >= deadline) {
-                return tracing::warn!("the relay stopped with events on their way; they stay pending");
+                return tracing::warn!(
+                    "the relay stopped with events on their way; they stay pending"
+                );
             }
 
             self.send();
@@ -129,9 +139,16 @@ impl Driver {
     }
 
     fn send(&mut self) {
-        let Some(session) = self.signals.link.borrow().clone() else { return };
-        let Some(capacity) = session.capacity() else { return };
-        for (line, most) in [(Line::Retries, capacity.batches / 8), (Line::Fresh, capacity.batches)] {
+        let Some(session) = self.signals.link.borrow().clone() else {
+            return;
+        };
+        let Some(capacity) = session.capacity() else {
+            return;
+        };
+        for (line, most) in [
+            (Line::Retries, capacity.batches / 8),
+            (Line::Fresh, capacity.batches),
+        ] {
             while self.window.in_line(line) > 0 && self.sending[line as usize] < most.max(1) {
                 let (mut batch, mut bytes) = (Vec::new(), 0);
                 while batch.len() < capacity.batch
@@ -149,7 +166,8 @@ impl Driver {
                 self.sending[line as usize] += 1;
                 let session = session.clone();
                 self.tasks.spawn(async move {
-                    let messages: Vec<_> = batch.iter().map(|item| item.body.message.clone()).collect();
+                    let messages: Vec<_> =
+                        batch.iter().map(|item| item.body.message.clone()).collect();
                     let verdicts = session.publish(&messages).await;
                     Done::Sent(line, batch, verdicts)
                 });
@@ -173,7 +191,10 @@ impl Driver {
             Err(later) => return Some(later),
             Ok(Step::Glance { sweep }) => Query::Glance { sweep },
             Ok(Step::Refill) => Query::Refill(window.refills().collect()),
-            Ok(Step::Retry) => Query::Retry { partitions, skip_rows: window.rows_after(RowId(i64::MIN)) },
+            Ok(Step::Retry) => Query::Retry {
+                partitions,
+                skip_rows: window.rows_after(RowId(i64::MIN)),
+            },
             Ok(Step::Scan { after }) => Query::Scan(Scan {
                 after,
                 partitions,
@@ -182,11 +203,17 @@ impl Driver {
                 limit: self.scan_rows.min(room.rows),
             }),
         };
-        let read = Read { query, source: self.source.clone(), bytes: READ.bytes.min(room.bytes) };
+        let read = Read {
+            query,
+            source: self.source.clone(),
+            bytes: READ.bytes.min(room.bytes),
+        };
         let database = self.database.clone();
         self.reading = true;
         self.tasks.spawn(async move {
-            let (found, took) = database.persist("reading", |deadline| read.run(&database.store, deadline)).await;
+            let (found, took) = database
+                .persist("reading", |deadline| read.run(&database.store, deadline))
+                .await;
             Done::Read(found, took)
         });
         None
@@ -202,7 +229,9 @@ impl Driver {
         let database = self.database.clone();
         self.storing = true;
         self.tasks.spawn(async move {
-            database.persist("marking", |_| outcomes.store(&database.store, partitions)).await;
+            database
+                .persist("marking", |_| outcomes.store(&database.store, partitions))
+                .await;
             Done::Stored(outcomes)
         });
         None
@@ -245,9 +274,14 @@ impl Driver {
                 self.schedule.scanned(resume, took, now);
                 let bytes: usize = found.events.iter().map(|(item, _)| item.size).sum();
                 let fitting = READ.bytes / (bytes / found.events.len().max(1)).max(1);
-                self.scan_rows = (found.events.len() * 2).max(FIRST_SCAN).min(fitting).clamp(1, READ.rows);
+                self.scan_rows = (found.events.len() * 2)
+                    .max(FIRST_SCAN)
+                    .min(fitting)
+                    .clamp(1, READ.rows);
             }
-            News::Refill { caught_up } => caught_up.iter().for_each(|key| self.window.caught_up(key)),
+            News::Refill { caught_up } => {
+                caught_up.iter().for_each(|key| self.window.caught_up(key))
+            }
             News::Retry { more, released } => {
                 self.schedule.retried(more, took, now);
                 if released {

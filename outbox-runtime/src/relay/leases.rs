@@ -40,9 +40,24 @@ pub(super) struct Leaseholder {
 }
 
 impl Leaseholder {
-    pub fn new(route: Route, lasts: Duration, database: Database, link: Current, grants: mpsc::Sender<Grant>) -> Self {
+    pub fn new(
+        route: Route,
+        lasts: Duration,
+        database: Database,
+        link: Current,
+        grants: mpsc::Sender<Grant>,
+    ) -> Self {
         let id = RelayId(Uuid::now_v7());
-        Self { id, route, lasts, database, link, broker_seen: None, announced: None, grants }
+        Self {
+            id,
+            route,
+            lasts,
+            database,
+            link,
+            broker_seen: None,
+            announced: None,
+            grants,
+        }
     }
 
     /// A third of the lease, so that it survives one lost renewal.
@@ -90,8 +105,13 @@ impl Leaseholder {
             self.refuse_rivals(&store.leases().await?)?;
         }
         let (now, ready) = (Instant::now(), self.is_ready());
-        if self.announced.is_none_or(|(at, was)| was != ready || now >= at + self.renewal()) {
-            store.announce(self.id, &self.route, ready, self.lasts).await?;
+        if self
+            .announced
+            .is_none_or(|(at, was)| was != ready || now >= at + self.renewal())
+        {
+            store
+                .announce(self.id, &self.route, ready, self.lasts)
+                .await?;
             self.announced = Some((now, ready));
         }
         let leases = store.leases().await?;
@@ -107,7 +127,8 @@ impl Leaseholder {
         if self.link.borrow().is_some() {
             self.broker_seen = Some(Instant::now());
         }
-        self.broker_seen.is_some_and(|seen| seen.elapsed() < WITHOUT_BROKER)
+        self.broker_seen
+            .is_some_and(|seen| seen.elapsed() < WITHOUT_BROKER)
     }
 
     /// Of two relays with different routes, the one that entered first stays.
@@ -116,8 +137,12 @@ impl Leaseholder {
         let live = || leases.relays.iter().filter(|relay| relay.live);
         let own = live().find(|relay| relay.id == self.id).map(rank);
         let senior = |relay: &&RelayRow| own.is_none_or(|own| rank(relay) < own);
-        let describe = |route: &Route| format!("mode {} and sends to {}", route.mode, route.destination);
-        match live().filter(senior).find(|relay| relay.route != self.route) {
+        let describe =
+            |route: &Route| format!("mode {} and sends to {}", route.mode, route.destination);
+        match live()
+            .filter(senior)
+            .find(|relay| relay.route != self.route)
+        {
             Some(rival) => Err(Error::OtherRelay {
                 theirs: outbox_core::text::reason(&describe(&rival.route)),
                 ours: describe(&self.route),
@@ -130,7 +155,12 @@ impl Leaseholder {
     async fn step(&mut self) -> Result<Duration, Error> {
         let leases = self.enter().await?;
         let (store, me) = (&self.database.store, Some(self.id));
-        let is_live = |id: RelayId| leases.relays.iter().any(|relay| relay.id == id && relay.live);
+        let is_live = |id: RelayId| {
+            leases
+                .relays
+                .iter()
+                .any(|relay| relay.id == id && relay.live)
+        };
         let Some((announced, ready)) = self.announced.filter(|_| is_live(self.id)) else {
             // It was paused, or taken for dead.
             self.announced = None;
@@ -147,7 +177,11 @@ impl Leaseholder {
 
         let (share, owned) = (self.share(&leases), leases.owned_by(me));
         let (drained, on_drained) = oneshot::channel();
-        let grant = Grant { partitions: owned & share, until: announced + self.lasts, drained };
+        let grant = Grant {
+            partitions: owned & share,
+            until: announced + self.lasts,
+            drained,
+        };
         // It fails only when the relay has stopped, which ends this loop too.
         let _ = self.grants.send(grant).await;
         let surplus = owned - share;
@@ -169,10 +203,16 @@ impl Leaseholder {
 
     /// The partitions are dealt in turn to the ready relays, so each computes the same shares.
     fn share(&self, leases: &Leases) -> Partitions {
-        let peers = leases.relays.iter().filter(|relay| relay.ready && relay.route == self.route);
+        let peers = leases
+            .relays
+            .iter()
+            .filter(|relay| relay.ready && relay.route == self.route);
         let mut peers: Vec<_> = peers.map(|relay| relay.id).collect();
         peers.sort();
         let dealt = Partitions::ALL.iter().zip(peers.iter().cycle());
-        dealt.filter(|(_, relay)| **relay == self.id).map(|(partition, _)| partition).collect()
+        dealt
+            .filter(|(_, relay)| **relay == self.id)
+            .map(|(partition, _)| partition)
+            .collect()
     }
 }

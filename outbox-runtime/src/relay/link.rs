@@ -41,7 +41,10 @@ impl Session {
     /// `None` if the link failed, and the messages may or may not have arrived.
     pub async fn publish(&self, batch: &[Arc<Message>]) -> Option<Vec<Verdict>> {
         self.calls.fetch_add(1, Ordering::Relaxed);
-        let answer = self.failed.run_until_cancelled(self.publisher.publish(batch)).await;
+        let answer = self
+            .failed
+            .run_until_cancelled(self.publisher.publish(batch))
+            .await;
         self.calls.fetch_sub(1, Ordering::Relaxed);
         match answer? {
             Ok(verdicts) => {
@@ -90,7 +93,12 @@ pub(super) struct Link {
 
 impl Link {
     pub fn new(transport: Arc<dyn Transport>, troubles: Troubles, backoff: Backoff) -> Self {
-        Self { transport, troubles, backoff, current: watch::Sender::new(None) }
+        Self {
+            transport,
+            troubles,
+            backoff,
+            current: watch::Sender::new(None),
+        }
     }
 
     pub fn current(&self) -> Current {
@@ -122,7 +130,8 @@ impl Link {
             }
             failures = failures.saturating_add(1);
             sleep(self.backoff.after(failures)).await;
-            self.troubles.note(Part::Broker, "connecting", &self.connect().await);
+            self.troubles
+                .note(Part::Broker, "connecting", &self.connect().await);
         }
     }
 

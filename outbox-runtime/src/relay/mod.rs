@@ -59,6 +59,8 @@ impl Relay {
     /// the other relays. Whatever is unmarked stays pending. It ends during an outage too.
     pub async fn shutdown(self) -> Result<(), Error> {
         drop(self.stop);
-        self.task.await.map_err(|error| Error::Stopped(error.to_string()))
+        self.task
+            .await
+            .map_err(|error| Error::Stopped(error.to_string()))
     }
 }

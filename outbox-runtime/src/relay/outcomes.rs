@@ -56,7 +56,9 @@ impl Outcomes {
     pub fn log(&self) {
         let refused = |hold: &Hold| hold.cause == HoldCause::Refused && hold.attempts == 1;
         for (hold, events) in self.holds.iter().filter(|(hold, _)| refused(hold)) {
-            let Some((key, event)) = events.first() else { continue };
+            let Some((key, event)) = events.first() else {
+                continue;
+            };
             tracing::warn!(
                 keys = events.len(),
                 "event {} holds its key {} {:?}, and will be retried: {}",
@@ -68,7 +70,11 @@ impl Outcomes {
         }
         if let Some(event) = self.released.first() {
             let keys = self.released.len();
-            tracing::info!(keys, "event {} is published, and its key goes on", event.event_id);
+            tracing::info!(
+                keys,
+                "event {} is published, and its key goes on",
+                event.event_id
+            );
         }
     }
 }
@@ -86,11 +92,22 @@ pub(super) struct Judge {
 
 impl Judge {
     pub fn new(topics: Topics, backoff: Backoff, destination: String) -> Self {
-        Self { topics, backoff, destination, open: Outcomes::default(), count: 0, oldest: None }
+        Self {
+            topics,
+            backoff,
+            destination,
+            open: Outcomes::default(),
+            count: 0,
+            oldest: None,
+        }
     }
 
     /// Holds an event whose verdict is known without sending it, and gives any other back.
-    pub fn screen(&mut self, item: Item<Outgoing>, window: &mut Window<Outgoing>) -> Option<Item<Outgoing>> {
+    pub fn screen(
+        &mut self,
+        item: Item<Outgoing>,
+        window: &mut Window<Outgoing>,
+    ) -> Option<Item<Outgoing>> {
         if let Some(flaw) = item.body.flaw.clone() {
             self.settle(item, Verdict::Refused(flaw), window);
         } else if item.attempts.is_none() && self.topics.is_waiting(&item.body.message.topic) {
@@ -101,7 +118,12 @@ impl Judge {
         None
     }
 
-    pub fn settle(&mut self, item: Item<Outgoing>, verdict: Verdict, window: &mut Window<Outgoing>) {
+    pub fn settle(
+        &mut self,
+        item: Item<Outgoing>,
+        verdict: Verdict,
+        window: &mut Window<Outgoing>,
+    ) {
         let attempts = item.attempts.unwrap_or(0).saturating_add(1);
         let topic = &item.body.message.topic;
         match verdict {
@@ -138,7 +160,14 @@ impl Judge {
         self.count();
     }
 
-    fn hold(&mut self, item: Item<Outgoing>, cause: HoldCause, attempts: u32, why: &str, window: &mut Window<Outgoing>) {
+    fn hold(
+        &mut self,
+        item: Item<Outgoing>,
+        cause: HoldCause,
+        attempts: u32,
+        why: &str,
+        window: &mut Window<Outgoing>,
+    ) {
         let hold = Hold {
             topic: item.body.message.topic.clone(),
             cause,
@@ -147,7 +176,11 @@ impl Judge {
             retry_in: self.backoff.after(attempts),
         };
         window.failed(&item);
-        self.open.holds.entry(hold).or_default().push((item.key, item.event));
+        self.open
+            .holds
+            .entry(hold)
+            .or_default()
+            .push((item.key, item.event));
         self.count();
     }
 
@@ -158,7 +191,11 @@ impl Judge {
 
     /// When the open outcomes should be stored, if there are any.
     pub fn due(&self) -> Option<Instant> {
-        let wait = if self.count >= BATCH { Duration::ZERO } else { PATIENCE };
+        let wait = if self.count >= BATCH {
+            Duration::ZERO
+        } else {
+            PATIENCE
+        };
         self.oldest.map(|oldest| oldest + wait)
     }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_core::Error;
-use outbox_core::store::{EventRef, Glance, Key, KeyScan, Partitions, PendingEvent, RowId, Scan, Store};
+use outbox_core::store::{
+    EventRef, Glance, Key, KeyScan, Partitions, PendingEvent, RowId, Scan, Store,
+};
 use uuid::Uuid;
 
 use super::window::Item;
@@ -23,10 +25,15 @@ pub(super) struct Read {
 }
 
 pub(super) enum Query {
-    Glance { sweep: bool },
+    Glance {
+        sweep: bool,
+    },
     Scan(Scan),
     Refill(Vec<KeyScan>),
-    Retry { partitions: Partitions, skip_rows: Vec<RowId> },
+    Retry {
+        partitions: Partitions,
+        skip_rows: Vec<RowId>,
+    },
 }
 
 /// The events that a read found, each with the one before it, and what else it learnt.
@@ -67,12 +74,20 @@ impl Read {
                 let ids = store.scan_keys(scans).await?;
                 let mut rows = store.pending_rows(&ids.concat(), &self.source).await?;
                 let whole = !self.cut(&mut rows);
-                let ended = scans.iter().zip(&ids).filter(|(scan, ids)| whole && ids.len() < scan.limit);
+                let ended = scans
+                    .iter()
+                    .zip(&ids)
+                    .filter(|(scan, ids)| whole && ids.len() < scan.limit);
                 let caught_up = ended.map(|(scan, _)| scan.key.clone()).collect();
                 (rows, News::Refill { caught_up })
             }
-            Query::Retry { partitions, skip_rows } => {
-                let due = store.due_holds(*partitions, skip_rows, RETRY_ROWS, deadline).await?;
+            Query::Retry {
+                partitions,
+                skip_rows,
+            } => {
+                let due = store
+                    .due_holds(*partitions, skip_rows, RETRY_ROWS, deadline)
+                    .await?;
                 attempts.extend(due.iter().map(|hold| (hold.event, hold.attempts)));
                 let (mut rows, released) = self.held_events(store, &attempts).await?;
                 let more = (due.len() == RETRY_ROWS || released) | self.cut(&mut rows);
@@ -80,7 +95,10 @@ impl Read {
             }
         };
         store.load_payloads(&mut rows, deadline).await?;
-        let events = rows.into_iter().filter_map(|row| item(row, &attempts)).collect();
+        let events = rows
+            .into_iter()
+            .filter_map(|row| item(row, &attempts))
+            .collect();
         Ok(Found { events, news })
     }
 
@@ -112,7 +130,10 @@ impl Read {
     }
 }
 
-fn item(row: PendingEvent, attempts: &HashMap<EventRef, u32>) -> Option<(Item<Outgoing>, Option<Uuid>)> {
+fn item(
+    row: PendingEvent,
+    attempts: &HashMap<EventRef, u32>,
+) -> Option<(Item<Outgoing>, Option<Uuid>)> {
     let event = row.event;
     let message = Message {
         topic: event.topic,

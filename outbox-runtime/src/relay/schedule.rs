@@ -44,7 +44,10 @@ impl Cost {
     }
 
     fn times(self, factor: u32) -> Duration {
-        self.0[0].min(self.0[1]).saturating_mul(factor).min(LONGEST_REST)
+        self.0[0]
+            .min(self.0[1])
+            .saturating_mul(factor)
+            .min(LONGEST_REST)
     }
 }
 
@@ -112,11 +115,19 @@ impl Schedule {
 
     /// The read to start now, or else when to ask again.
     pub fn next(&mut self, now: Instant, wants: Wants) -> Result<Step, Instant> {
-        let rest = if self.sweep_wanted { URGENT_REST } else { ROUTINE_REST };
+        let rest = if self.sweep_wanted {
+            URGENT_REST
+        } else {
+            ROUTINE_REST
+        };
         let sweep_at = self.swept_at + self.sweep_cost.times(rest);
         // An urgent sweep lets the one before it scan first, and waits for room.
         let urgent = self.sweep_wanted && wants.scan && self.sweep_began.is_none();
-        let glance_at = if urgent { sweep_at.min(self.poll_at) } else { self.poll_at };
+        let glance_at = if urgent {
+            sweep_at.min(self.poll_at)
+        } else {
+            self.poll_at
+        };
         if now >= glance_at {
             let sweep = now >= sweep_at;
             self.sweep_wanted &= !sweep;
@@ -124,7 +135,10 @@ impl Schedule {
         }
 
         let rested = self.retried_at + self.retry_cost.times(URGENT_REST);
-        let retry_at = self.retry_at.filter(|_| wants.retry).map(|at| at.max(rested));
+        let retry_at = self
+            .retry_at
+            .filter(|_| wants.retry)
+            .map(|at| at.max(rested));
         if retry_at.is_some_and(|at| now >= at) {
             self.retry_at = None;
             return Ok(Step::Retry);
@@ -148,7 +162,10 @@ impl Schedule {
             });
             return Ok(Step::Scan { after });
         }
-        Err([retry_at, scan_at].into_iter().flatten().fold(glance_at, Instant::min))
+        Err([retry_at, scan_at]
+            .into_iter()
+            .flatten()
+            .fold(glance_at, Instant::min))
     }
 
     pub fn glanced(&mut self, glance: &Glance, sweep: bool, took: Duration, now: Instant) {
@@ -159,7 +176,9 @@ impl Schedule {
         }
         if sweep {
             self.swept_at = now;
-            self.cursor = glance.first_pending.map(|first| RowId(first.0.saturating_sub(1)));
+            self.cursor = glance
+                .first_pending
+                .map(|first| RowId(first.0.saturating_sub(1)));
             self.sweep_began = self.cursor.map(|_| took);
             if self.cursor.is_none() {
                 self.sweep_cost.note(took);

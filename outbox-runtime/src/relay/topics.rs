@@ -18,14 +18,19 @@ impl Pattern {
     pub fn parse(text: &str) -> Result<Self, Error> {
         let words: Vec<_> = text.trim().split('.').map(str::to_owned).collect();
         let is_wrong = |word: &String| {
-            word.is_empty() || word.contains([' ', ',']) || (word.len() > 1 && word.contains(['*', '#']))
+            word.is_empty()
+                || word.contains([' ', ','])
+                || (word.len() > 1 && word.contains(['*', '#']))
         };
         if text.len() > 255 || words.iter().any(is_wrong) {
             let shown = &text[..text.floor_char_boundary(255)];
             let reason = format!(
                 "{shown:?} is not words with dots between them, where `*` is one whole word and `#` any number"
             );
-            return Err(Error::setting("the pattern of allowed unrouted topics", reason));
+            return Err(Error::setting(
+                "the pattern of allowed unrouted topics",
+                reason,
+            ));
         }
         Ok(Self(words))
     }
@@ -61,7 +66,11 @@ pub(super) struct Topics {
 
 impl Topics {
     pub fn new(allowed: Vec<Pattern>, memory: Duration) -> Self {
-        Self { allowed, waiting: HashMap::new(), memory }
+        Self {
+            allowed,
+            waiting: HashMap::new(),
+            memory,
+        }
     }
 
     pub fn may_go_unrouted(&self, topic: &str) -> bool {
@@ -70,7 +79,9 @@ impl Topics {
 
     /// Whether an event of this topic can be held without trying it.
     pub fn is_waiting(&self, topic: &str) -> bool {
-        self.waiting.get(topic).is_some_and(|last| last.elapsed() < self.memory)
+        self.waiting
+            .get(topic)
+            .is_some_and(|last| last.elapsed() < self.memory)
     }
 
     /// Says whether this is news.
@@ -78,7 +89,9 @@ impl Topics {
         if self.waiting.len() >= REMEMBERED && !self.waiting.contains_key(topic) {
             self.waiting.clear();
         }
-        self.waiting.insert(topic.to_owned(), Instant::now()).is_none()
+        self.waiting
+            .insert(topic.to_owned(), Instant::now())
+            .is_none()
     }
 
     /// Says whether this is news.
@@ -105,7 +118,11 @@ mod tests {
             (" order.paid ", "order.paid", true),
         ];
         for (pattern, topic, expected) in cases {
-            assert_eq!(Pattern::parse(pattern).unwrap().matches(topic), expected, "{pattern} on {topic}");
+            assert_eq!(
+                Pattern::parse(pattern).unwrap().matches(topic),
+                expected,
+                "{pattern} on {topic}"
+            );
         }
     }
 

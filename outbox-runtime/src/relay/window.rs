@@ -27,8 +27,14 @@ pub(super) struct Limits {
 
 impl Limits {
     pub const DEFAULT: Self = Self {
-        window: Size { rows: 8192, bytes: 32 << 20 },
-        lane: Size { rows: 64, bytes: 1 << 20 },
+        window: Size {
+            rows: 8192,
+            bytes: 32 << 20,
+        },
+        lane: Size {
+            rows: 64,
+            bytes: 1 << 20,
+        },
         busy_keys: 64,
     };
 }
@@ -119,7 +125,10 @@ impl<T> Window<T> {
         if lost.is_empty() {
             return;
         }
-        let lanes = self.lanes.iter().filter(|(_, lane)| lost.contains(lane.partition));
+        let lanes = self
+            .lanes
+            .iter()
+            .filter(|(_, lane)| lost.contains(lane.partition));
         for key in lanes.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.empty_lane(&key);
         }
@@ -127,7 +136,9 @@ impl<T> Window<T> {
 
     /// Whether nothing is left of partitions that are no longer owned.
     pub fn is_drained(&self) -> bool {
-        self.rows.values().all(|&partition| self.owned.contains(partition))
+        self.rows
+            .values()
+            .all(|&partition| self.owned.contains(partition))
     }
 
     pub fn room(&self) -> Size {
@@ -178,7 +189,10 @@ impl<T> Window<T> {
                     .clamp(1, most.rows - lane.waiting.len()),
             })
         };
-        self.busy.iter().filter_map(refill).take(self.limits.busy_keys)
+        self.busy
+            .iter()
+            .filter_map(refill)
+            .take(self.limits.busy_keys)
     }
 
     /// A refill found the end of this key's pending events.
@@ -201,7 +215,8 @@ impl<T> Window<T> {
             self.busy.insert(key);
             return Admission::Left;
         }
-        let is_known = |id| lane.is_some_and(|lane| lane.known.iter().rev().any(|known| *known == id));
+        let is_known =
+            |id| lane.is_some_and(|lane| lane.known.iter().rev().any(|known| *known == id));
         if !previous.is_none_or(is_known) {
             self.caught_up(&key);
             return Admission::Gap;
@@ -319,7 +334,8 @@ impl<T> Window<T> {
     fn empty_lane(&mut self, key: &Key) {
         if let Some(lane) = self.lanes.get_mut(key) {
             // The waiting events are the latest that were admitted.
-            lane.known.truncate(lane.known.len().saturating_sub(lane.waiting.len()));
+            lane.known
+                .truncate(lane.known.len().saturating_sub(lane.waiting.len()));
             for item in lane.waiting.drain(..) {
                 self.rows.remove(&item.event.row);
             }

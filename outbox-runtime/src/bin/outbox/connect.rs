@@ -1,0 +1,140 @@
+//! The flags that name the database and the broker.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::Args;
+use outbox_core::Outbox;
+use outbox_runtime::Broker;
+use sea_orm::{ConnAcquireErr, ConnectOptions, Database, DbBackend, DbErr};
+use url::Url;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+pub struct DatabaseFlags {
+    /// The service's database: postgres://USER:PASSWORD@HOST/NAME, mysql://... or sqlite://FILE
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: String,
+}
+
+impl DatabaseFlags {
+    pub fn backend(&self) -> anyhow::Result<DbBackend> {
+        let (scheme, _) = self.database_url.trim().split_once(':').unwrap_or_default();
+        let (backend, feature, built_in) = match scheme {
+            "postgres" | "postgresql" => {
+                (DbBackend::Postgres, "postgres", cfg!(feature = "postgres"))
+            }
+            "mysql" | "mariadb" => (DbBackend::MySql, "mysql", cfg!(feature = "mysql")),
+            "sqlite" => (DbBackend::Sqlite, "sqlite", cfg!(feature = "sqlite")),
+            _ => bail!(
+                "the database URL must start with postgres://, mysql:// or sqlite:, with no quotes around it"
+            ),
+        };
+        if !built_in {
+            bail!(
+                "this program was built without the feature `{feature}`: install it with --features cli,{feature}"
+            );
+        }
+        Ok(backend)
+    }
+
+    /// Connects, and fails if the database is out of reach.
+    pub async fn open(&self) -> anyhow::Result<Outbox> {
+        self.open_with(|_| {}).await
+    }
+
+    pub async fn open_with(
+        &self,
+        adjust: impl FnOnce(&mut ConnectOptions),
+    ) -> anyhow::Result<Outbox> {
+        let (url, place) = self.checked_url()?;
+        let mut options = ConnectOptions::new(url);
+        options
+            .max_connections(6)
+            .acquire_timeout(CONNECT_DEADLINE)
+            .sqlx_logging(false);
+        adjust(&mut options);
+        match Database::connect(options).await {
+            Ok(db) => Ok(Outbox::new(db)),
+            Err(error) if timed_out(&error) => {
+                bail!(
+                    "the database at {place} refuses connections, or did not answer within {CONNECT_DEADLINE:?}"
+                )
+            }
+            Err(error) => {
+                Err(error).with_context(|| format!("cannot open the database at {place}"))
+            }
+        }
+    }
+
+    /// The URL, and its part without the password. SeaORM would quote a bad one whole.
+    fn checked_url(&self) -> anyhow::Result<(String, String)> {
+        let (backend, text) = (self.backend()?, self.database_url.trim());
+        if backend == DbBackend::Sqlite {
+            Url::parse(text).context("the database URL is not valid")?;
+            return Ok((
+                text.into(),
+                text.split('?').next().unwrap_or_default().into(),
+            ));
+        }
+        const ENCODE: &str = "percent-encode `/`, `?` and `#` in a password (%2F, %3F, %23), and `@` after the host (%40)";
+        let mut url = Url::parse(text)
+            .with_context(|| format!("the database URL is not valid ({ENCODE})"))?;
+        // Otherwise a piece of the password would be taken for the host, and shown in errors.
+        if url[url::Position::BeforePath..].contains('@') {
+            bail!("the database URL is not valid: {ENCODE}");
+        }
+        if backend == DbBackend::MySql {
+            let _ = url.set_scheme("mysql");
+        }
+        let place = url[url::Position::BeforeHost..url::Position::AfterPath].to_owned();
+        Ok((url.into(), place))
+    }
+}
+
+fn timed_out(error: &DbErr) -> bool {
+    match error {
+        DbErr::ConnectionAcquire(cause) => *cause == ConnAcquireErr::Timeout,
+        DbErr::Conn(sea_orm::RuntimeErr::SqlxError(cause)) => {
+            matches!(**cause, sqlx::Error::PoolTimedOut)
+        }
+        _ => false,
+    }
+}
+
+#[derive(Args)]
+pub struct BrokerFlags {
+    /// The broker: amqp://USER:PASSWORD@HOST/VHOST, or amqps://... with an optional
+    /// ?cacertfile=FILE&certfile=FILE&keyfile=FILE
+    #[arg(long, env = "BROKER_URL", hide_env_values = true, value_name = "URL")]
+    broker_url: String,
+
+    /// RabbitMQ's topic exchange
+    #[arg(
+        long,
+        env = "OUTBOX_EXCHANGE",
+        default_value = "outbox.events",
+        value_name = "NAME"
+    )]
+    exchange: String,
+}
+
+impl BrokerFlags {
+    pub async fn open(&self) -> anyhow::Result<Broker> {
+        if self
+            .broker_url
+            .trim()
+            .to_ascii_lowercase()
+            .starts_with("local:")
+        {
+            bail!(
+                "`local:` lives inside one service's process, where this program cannot reach it"
+            );
+        }
+        Ok(Broker::builder(&self.broker_url)
+            .exchange(self.exchange.trim())
+            .connect()
+            .await?)
+    }
+}

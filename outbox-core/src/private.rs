@@ -11,6 +11,8 @@ pub use serde::Serialize;
 #[cfg(feature = "orm")]
 pub use crate::{
     context::is_reserved_header,
+    handler::inbox::{Applied, Inbox, NotApplied},
+    handler::routes::Routes,
     handler::{Handler, Prepared},
     metadata::Envelope,
 };

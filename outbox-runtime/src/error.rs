@@ -38,6 +38,10 @@ pub enum Error {
         ours: String,
     },
 
+    /// A parked message cannot be discarded while a handler runs for its key.
+    #[error("a handler is running for this message's key: try again when it has ended")]
+    KeyBusy,
+
     /// The background task ended by a panic, or with its runtime.
     #[error("the background task ended early: {0}")]
     Stopped(String),

@@ -1,5 +1,6 @@
 //! The one test binary. Each module holds the tests of one subject; see `docs/testing.md`.
 
+mod consuming;
 mod harness;
 mod macros;
 mod relaying;

@@ -2,7 +2,9 @@
 
 pub(crate) mod derived;
 mod error;
+pub(crate) mod inbox;
 pub(crate) mod registry;
+pub(crate) mod routes;
 mod set;
 mod state;
 

@@ -72,6 +72,9 @@ impl Handlers {
             let name = handler.name();
             crate::text::check_name("the handler name", name)?;
             let refuse = |reason: String| Err(Error::invalid(format!("handler {name}"), reason));
+            if name == crate::store::EVERY_HANDLER {
+                return refuse("in the inbox, this name marks a discarded event".into());
+            }
             if self.sorted.get(index + 1).map(Handler::name) == Some(name) {
                 return refuse("two handlers have this name; give each its own `name = ..`".into());
             }

@@ -12,7 +12,7 @@ use crate::Error;
 
 /// What differs between databases. Methods that return a `String` return a piece of SQL.
 #[async_trait]
-pub(super) trait Dialect: Sync {
+pub(super) trait Dialect: super::locking::Locking + Sync {
     fn backend(&self) -> DbBackend;
 
     /// Tells databases apart, without the password.

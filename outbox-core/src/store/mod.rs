@@ -5,17 +5,22 @@
 //! pool, each is a single unprepared message with escaped literals: it needs no session, so it
 //! works behind any pooler, and it is planned afresh as the tables grow and shrink.
 
+mod attempts;
 mod dialect;
 mod holds;
+mod inbox;
 mod insert;
 mod leases;
+mod locking;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod parked;
 mod partition;
 mod pending;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod repair;
 mod row;
 mod schema;
 mod sql;
@@ -29,13 +34,18 @@ use std::time::Duration;
 use sea_orm::{DatabaseConnection, DatabaseConnectionType, DbBackend, DbErr, RuntimeErr};
 use uuid::Uuid;
 
+pub use attempts::{Claimed, Due};
 use dialect::Dialect;
 pub use holds::{DueHold, Hold, HoldCause};
+pub(crate) use inbox::{EVERY_HANDLER, Entry, Turn};
 pub(crate) use insert::NewEvent;
 pub use leases::{Leases, RelayId, RelayRow, Route};
+pub(crate) use locking::Patience;
+pub use parked::{NewParked, Setback, Stage};
 pub use partition::{Partition, Partitions};
 pub use pending::{Glance, KeyScan, PendingEvent, Scan};
 pub use pool::within;
+pub use repair::{ParkedQuery, ParkedRow};
 use row::Row;
 pub(crate) use schema::migration_sql;
 use sql::Sql;

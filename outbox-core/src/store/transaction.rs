@@ -64,6 +64,22 @@ fn answer_in(error: &DbErr) -> Option<&dyn DatabaseError> {
     }
 }
 
+/// `reset` goes in one message with the COMMIT, so that the session's time-outs last as long as
+/// its locks do.
+pub(crate) async fn commit(db: DatabaseTransaction, reset: Option<&str>) -> Result<(), DbErr> {
+    if let Some(reset) = reset {
+        db.execute_unprepared(&format!("COMMIT; {reset}")).await?;
+    }
+    db.commit().await
+}
+
+pub(crate) async fn rollback(db: DatabaseTransaction, reset: Option<&str>) -> Result<(), DbErr> {
+    if let Some(reset) = reset {
+        db.execute_unprepared(&format!("ROLLBACK; {reset}")).await?;
+    }
+    db.rollback().await
+}
+
 pub(crate) async fn savepoint(db: &DatabaseTransaction, number: u64) -> Result<(), DbErr> {
     db.execute_unprepared(&format!("SAVEPOINT outbox_{number}"))
         .await

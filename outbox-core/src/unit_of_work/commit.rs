@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{UnitOfWork, savepoint, within};
 use crate::context::HEADERS_LIMIT;
-use crate::store::EventRef;
+use crate::store::{EventRef, transaction};
 use crate::{Error, Limited};
 
 /// A commit whose answer was lost. Pass it to [`Outbox::settle`](crate::Outbox::settle).
@@ -33,6 +33,11 @@ impl UnitOfWork {
     /// Inserts the events and commits. After any error but [`Error::CommitUnknown`], nothing was
     /// committed. If this future is dropped half way, as by a time-out, it may still commit.
     pub async fn commit(self) -> Result<(), Error> {
+        self.commit_and(None).await
+    }
+
+    /// Commits, and runs `reset` on the connection before the pool gets it back.
+    pub(crate) async fn commit_and(self, reset: Option<&str>) -> Result<(), Error> {
         if let Some(tick) = self.savepoint_tick() {
             return self.release(tick).await;
         }
@@ -59,7 +64,7 @@ impl UnitOfWork {
                 .insert_events(&transaction, events, &context)
                 .await?;
         }
-        let result = transaction.commit().await;
+        let result = transaction::commit(transaction, reset).await;
         if witness.is_some() {
             outbox.wake_relays();
         }
@@ -76,14 +81,19 @@ impl UnitOfWork {
     }
 
     /// Undoes the writes and forgets the events. Dropping does the same, without waiting for it.
-    pub async fn rollback(mut self) -> Result<(), Error> {
+    pub async fn rollback(self) -> Result<(), Error> {
+        self.rollback_and(None).await
+    }
+
+    /// Rolls back, and runs `reset` on the connection before the pool gets it back.
+    pub(crate) async fn rollback_and(mut self, reset: Option<&str>) -> Result<(), Error> {
         if self.savepoint.take().is_some() {
             drop(self.catch_up().await);
             return self.check_poison();
         }
         // A savepoint that is still open keeps the transaction, which rolls back when that is dropped.
         match Arc::into_inner(self.session) {
-            Some(session) => Ok(session.transaction.rollback().await?),
+            Some(session) => Ok(transaction::rollback(session.transaction, reset).await?),
             None => Ok(()),
         }
     }

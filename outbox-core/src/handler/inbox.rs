@@ -1,0 +1,198 @@
+//! Applying one handler to one event in one transaction, with its inbox row.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use sea_orm::DbErr;
+use tokio::time::{Instant, timeout};
+
+use super::{Handler, HandlerError, Prepared, States};
+use crate::store::{DEADLINE, Entry, Key, Patience, RowId, Trouble, Turn, within};
+use crate::{DecodeError, Error, Metadata, Outbox, UnitOfWork};
+
+/// The longest wait of a handler's statement for a lock.
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+/// How long after the handler's time-out the server takes the transaction away.
+const EVICTION_MARGIN: Duration = Duration::from_secs(2);
+
+/// How long a rollback is awaited. It queues behind a statement that was given up.
+const ROLLBACK_WAIT: Duration = Duration::from_secs(1);
+
+/// A group's way into its database.
+#[derive(Clone, Debug)]
+pub struct Inbox {
+    /// Where the handlers write.
+    pub outbox: Outbox,
+    /// The group's name.
+    pub group: String,
+    /// What the handlers can ask for.
+    pub states: States,
+    /// How long one handler may run.
+    pub handler_timeout: Duration,
+}
+
+/// How a call ended in which nothing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Applied {
+    /// The handler ran, and its transaction is committed.
+    Now,
+    /// The inbox has it already, or the handler does not take this event.
+    Needless,
+    /// A parked message of its key goes first, so nothing ran.
+    Held,
+}
+
+/// Why a handler's effect was not committed, or may not have been.
+#[derive(Debug, thiserror::Error)]
+pub enum NotApplied {
+    /// The payload is not what the handler takes.
+    #[error(transparent)]
+    Undecodable(DecodeError),
+    /// The handler failed, or what it wrote could not be committed.
+    #[error("{0}")]
+    Failed(HandlerError),
+    /// The handler, or the decoding of its event, panicked.
+    #[error("the handler panicked: {0}")]
+    Panicked(String),
+    /// The handler ran out of time.
+    #[error("the handler did not finish within {0:?}")]
+    TimedOut(Duration),
+    /// Another transaction is running a handler for this key.
+    #[error("another transaction has this key locked")]
+    KeyBusy,
+    /// A deadlock, a lock wait or a conflict.
+    #[error("{0}")]
+    Contention(HandlerError),
+    /// The database is out of order. After a lost COMMIT, the next call finds out from the inbox.
+    #[error(transparent)]
+    Outage(Error),
+}
+
+impl Inbox {
+    /// Runs the handler, unless it has had the event or the key is held. `parked` is the message's
+    /// row if it comes from the parked messages. Dropping the future rolls back.
+    pub async fn apply(
+        &self,
+        handler: &Handler,
+        meta: &Metadata,
+        payload: &[u8],
+        parked: Option<RowId>,
+    ) -> Result<Applied, NotApplied> {
+        let decoded = catch_unwind(AssertUnwindSafe(|| handler.prepare(meta, payload)));
+        let Some(prepared) = decoded.map_err(panicked)? else {
+            return Ok(Applied::Needless);
+        };
+        let prepared = prepared.map_err(NotApplied::Undecodable)?;
+        let (mut uow, entry) = self.enter(handler, meta, parked).await?;
+        let result = match entry {
+            Entry::Granted => self.run(prepared, &mut uow, meta).await,
+            Entry::Done => Ok(Applied::Needless),
+            Entry::Held => Ok(Applied::Held),
+            Entry::Busy => Err(NotApplied::KeyBusy),
+        };
+        let reset = self.outbox.store().session_reset();
+        if matches!(result, Ok(Applied::Now)) {
+            let committed = within(DEADLINE, uow.commit_and(reset)).await;
+            committed.map_err(|error| self.judge(Some(error), None))?;
+        } else {
+            // If this fails, dropping the transaction or losing the connection rolls back too.
+            let _ = timeout(ROLLBACK_WAIT, uow.rollback_and(reset)).await;
+        }
+        result
+    }
+
+    async fn enter(
+        &self,
+        handler: &Handler,
+        meta: &Metadata,
+        parked: Option<RowId>,
+    ) -> Result<(UnitOfWork, Entry), NotApplied> {
+        let turn = Turn {
+            group: &self.group,
+            handler: handler.name(),
+            event_id: meta.event_id(),
+            key: &Key {
+                aggregate_type: meta.aggregate_type().to_owned(),
+                aggregate_id: meta.aggregate_id().to_owned(),
+            },
+            parked,
+        };
+        let patience = Patience {
+            // Below the time-out, so that a lock wait is not mistaken for a slow handler.
+            lock_wait: LOCK_WAIT.min(self.handler_timeout / 2),
+            eviction: self.handler_timeout + EVICTION_MARGIN,
+        };
+        let store = self.outbox.store();
+        match within(DEADLINE, store.enter(&turn, patience)).await {
+            Ok((transaction, entry)) => {
+                Ok((UnitOfWork::new(self.outbox.clone(), transaction), entry))
+            }
+            Err(error) => Err(match store.trouble_in(&error) {
+                Trouble::Contention | Trouble::Duplicate => NotApplied::Contention(error.into()),
+                // Whatever keeps us out of our own tables is not the message's fault.
+                _ => NotApplied::Outage(error),
+            }),
+        }
+    }
+
+    async fn run(
+        &self,
+        prepared: Prepared,
+        uow: &mut UnitOfWork,
+        meta: &Metadata,
+    ) -> Result<Applied, NotApplied> {
+        uow.follow(meta);
+        let deadline = Instant::now() + self.handler_timeout;
+        let handling = AssertUnwindSafe(prepared(uow, meta, &self.states)).catch_unwind();
+        let ended = tokio::time::timeout_at(deadline, handling).await;
+        // A handler that blocks its thread gets past the timer, and may have been evicted since.
+        let (Ok(ended), true) = (ended, Instant::now() <= deadline) else {
+            return Err(NotApplied::TimedOut(self.handler_timeout));
+        };
+        let poison = uow.poison().map(Error::Database);
+        match (ended, poison) {
+            (Ok(Ok(())), _) => Ok(Applied::Now),
+            (Ok(Err(error)), poison) => Err(self.judge(poison, Some(error))),
+            // An `unwrap` on a statement that met an outage is still an outage.
+            (Err(panic), poison) => Err(match self.judge(poison, None) {
+                NotApplied::Failed(_) => panicked(panic),
+                excused => excused,
+            }),
+        }
+    }
+
+    /// Decides whose fault a failure is. Only an error from the unit of work itself can be an
+    /// outage: another database that a handler uses may stay down while this one works.
+    fn judge(&self, own: Option<Error>, returned: Option<HandlerError>) -> NotApplied {
+        let trouble = own.as_ref().map(|own| self.outbox.store().trouble_in(own));
+        match (own, trouble, returned) {
+            (Some(own), Some(Trouble::Outage), _) => NotApplied::Outage(own),
+            (Some(own), Some(Trouble::Contention), _) => NotApplied::Contention(own.into()),
+            (_, _, Some(error)) if self.is_contention(&error) => NotApplied::Contention(error),
+            (_, _, Some(error)) => NotApplied::Failed(error),
+            (Some(own), _, None) => NotApplied::Failed(own.into()),
+            (None, _, None) => NotApplied::Failed("the handler failed".into()),
+        }
+    }
+
+    fn is_contention(&self, error: &HandlerError) -> bool {
+        let store = self.outbox.store();
+        let first: &(dyn StdError + 'static) = error.cause();
+        let causes = std::iter::successors(Some(first), |&cause| cause.source());
+        let mut troubles = causes.take(16).filter_map(|cause| {
+            let ours = cause.downcast_ref::<Error>().map(|e| store.trouble_in(e));
+            ours.or_else(|| cause.downcast_ref::<DbErr>().map(|e| store.trouble(e)))
+        });
+        !error.is_permanent() && troubles.any(|trouble| trouble == Trouble::Contention)
+    }
+}
+
+fn panicked(panic: Box<dyn Any + Send>) -> NotApplied {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
+    NotApplied::Panicked(text.unwrap_or("with a value that is not text").to_owned())
+}

@@ -1,0 +1,162 @@
+//! The inbox: opening the transaction in which one handler applies one event.
+
+use sea_orm::{ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, IsolationLevel};
+use uuid::Uuid;
+
+use super::locking::{KeyHash, Patience};
+use super::parked::{head_of, is_event};
+use super::{Key, Row, RowId, Sql, Store};
+use crate::Error;
+
+/// In the inbox, the name that stands for every handler. A discard leaves it.
+pub(crate) const EVERY_HANDLER: &str = "*";
+
+/// One handler's wish to apply one event.
+pub(crate) struct Turn<'a> {
+    pub group: &'a str,
+    pub handler: &'a str,
+    pub event_id: Uuid,
+    pub key: &'a Key,
+    /// The message's row, if it comes from the parked messages and not from the broker.
+    pub parked: Option<RowId>,
+}
+
+/// Whether the handler may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Entry {
+    /// The transaction holds the key's lock and the inbox row.
+    Granted,
+    /// It has applied the event before, or the event was discarded.
+    Done,
+    /// A parked message goes first.
+    Held,
+    /// Another transaction holds the key's lock.
+    Busy,
+}
+
+impl Store {
+    /// Begins a handler's transaction. Whatever the entry, end it with
+    /// [`session_reset`](Self::session_reset).
+    pub(crate) async fn enter(
+        &self,
+        turn: &Turn<'_>,
+        patience: Patience,
+    ) -> Result<(DatabaseTransaction, Entry), Error> {
+        let dialect = self.dialect()?;
+        let at_once = dialect.enter_at_once(&Sql::literal(dialect), turn, patience);
+        let isolation = at_once.is_none().then_some(IsolationLevel::ReadCommitted);
+        let transaction = self.begin(isolation).await?;
+        let entry = match at_once {
+            Some(call) => enter_at_once(dialect, &transaction, turn, &call).await,
+            None => enter_in_steps(dialect, &transaction, turn, patience).await,
+        };
+        Ok((transaction, entry.map_err(|error| self.explain(error))?))
+    }
+
+    /// What must follow the COMMIT or ROLLBACK of a handler's transaction on its connection.
+    pub(crate) fn session_reset(&self) -> Option<&'static str> {
+        self.dialect?.restore_session()
+    }
+
+    /// Whether the database takes one writer at a time.
+    pub fn has_one_writer(&self) -> bool {
+        self.dialect
+            .is_some_and(|dialect| dialect.backend() == DbBackend::Sqlite)
+    }
+
+    /// Fails unless the database answers.
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.execute(|_| "SELECT 1".into()).await.map(drop)
+    }
+
+    /// Counts a run of the group as unfinished, and gives the count with it.
+    pub async fn begin_run(&self, group: &str) -> Result<u64, Error> {
+        let count = |sql: &Sql| {
+            let group = sql.text(group);
+            format!(
+                "INSERT INTO outbox_consumer_runs (consumer_group, unfinished) VALUES ({group}, 1) \
+                 {} unfinished = outbox_consumer_runs.unfinished + 1; \
+                 SELECT unfinished FROM outbox_consumer_runs WHERE consumer_group = {group}",
+                sql.on_conflict("consumer_group")
+            )
+        };
+        Ok(self.query(count, Row::count).await?.pop().unwrap_or(1))
+    }
+
+    pub async fn set_unfinished_runs(&self, group: &str, count: u32) -> Result<(), Error> {
+        let set = |sql: &Sql| {
+            format!(
+                "UPDATE outbox_consumer_runs SET unfinished = {count} WHERE consumer_group = {}",
+                sql.text(group)
+            )
+        };
+        self.execute(set).await.map(drop)
+    }
+}
+
+type Dialect = &'static dyn super::Dialect;
+
+async fn enter_at_once(
+    dialect: Dialect,
+    transaction: &DatabaseTransaction,
+    turn: &Turn<'_>,
+    call: &str,
+) -> Result<Entry, DbErr> {
+    if transaction.execute_unprepared(call).await?.rows_affected() == 1 {
+        return Ok(Entry::Granted);
+    }
+    let obstacle = obstacle(dialect, transaction, turn).await?;
+    Ok(obstacle.unwrap_or(Entry::Busy))
+}
+
+async fn enter_in_steps(
+    dialect: Dialect,
+    transaction: &DatabaseTransaction,
+    turn: &Turn<'_>,
+    patience: Patience,
+) -> Result<Entry, DbErr> {
+    if let Some(limits) = dialect.limit_session(patience) {
+        transaction.execute_unprepared(&limits).await?;
+    }
+    let lock = dialect.try_handler_lock(KeyHash::of(turn.group, turn.key));
+    let lock = Sql::bound(dialect).statement(lock);
+    let locked = transaction.query_one_raw(lock).await?.is_some();
+    match obstacle(dialect, transaction, turn).await? {
+        Some(obstacle) => return Ok(obstacle),
+        None if !locked => return Ok(Entry::Busy),
+        None => {}
+    }
+    let sql = Sql::bound(dialect);
+    let insert = format!(
+        "INSERT INTO processed_events (consumer_group, handler, event_id) VALUES ({}, {}, {})",
+        sql.text(turn.group),
+        sql.text(turn.handler),
+        sql.uuid(turn.event_id)
+    );
+    transaction.execute_raw(sql.statement(insert)).await?;
+    Ok(Entry::Granted)
+}
+
+/// Why the handler must not run, if anything in the tables says so.
+async fn obstacle(
+    dialect: Dialect,
+    transaction: &DatabaseTransaction,
+    turn: &Turn<'_>,
+) -> Result<Option<Entry>, DbErr> {
+    let sql = Sql::bound(dialect);
+    let event = is_event(&sql, turn.group, turn.event_id);
+    let read = format!(
+        "SELECT (SELECT COUNT(*) FROM processed_events WHERE {event} AND handler IN ({}, '{EVERY_HANDLER}')), \
+         ({}), (SELECT id FROM outbox_parked_messages WHERE {event})",
+        sql.text(turn.handler),
+        head_of(&sql, turn.group, turn.key),
+    );
+    let row = transaction.query_one_raw(sql.statement(read)).await?;
+    let row = row.ok_or_else(|| DbErr::RecordNotFound("the state of a key".into()))?;
+    let mut row = Row::new(row, dialect.backend());
+    let (done, head, own) = (row.count()? > 0, row.opt_int()?, row.opt_int()?);
+    let parked = turn.parked.map(|row| row.0);
+    let held = head != parked || own != parked;
+    // Done comes first, so that a duplicate is not parked behind a later event.
+    Ok(done.then_some(Entry::Done).or(held.then_some(Entry::Held)))
+}

@@ -1,0 +1,209 @@
+//! A consumer's settings, and the checks made at its start.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use outbox_core::__private::{Inbox, Routes};
+use outbox_core::store::Trouble;
+use outbox_core::{Handlers, Outbox, States, text};
+use tokio_util::sync::CancellationToken;
+
+use super::group::{Group, STARTING};
+use super::intake::{Intake, SUBSCRIBING};
+use super::lanes::Limits;
+use super::policy::Policy;
+use super::{Consumer, driver};
+use crate::backoff::{Backoff, check_duration};
+use crate::broker::transport::{PREFETCH, Subscription};
+use crate::health::Troubles;
+use crate::{Broker, Error, Part};
+
+/// The settings of a [`Consumer`]. Only [`handlers`](Self::handlers) is required.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConsumerBuilder {
+    inbox: Inbox,
+    broker: Broker,
+    handlers: Handlers,
+    concurrency: Option<usize>,
+    policy: Policy,
+    shutdown_grace: Duration,
+}
+
+impl ConsumerBuilder {
+    pub(super) fn new(group: String, outbox: &Outbox, broker: &Broker) -> Self {
+        Self {
+            inbox: Inbox {
+                outbox: outbox.clone(),
+                group,
+                states: States::default(),
+                handler_timeout: Duration::from_secs(30),
+            },
+            broker: broker.clone(),
+            handlers: Handlers::new(),
+            concurrency: None,
+            policy: Policy::default(),
+            shutdown_grace: Duration::from_secs(20),
+        }
+    }
+
+    /// Adds handlers, usually `handlers_in!(crate)`.
+    pub fn handlers(mut self, handlers: Handlers) -> Self {
+        self.handlers = self.handlers.and(handlers);
+        self
+    }
+
+    /// Lends a value to the handlers that take `State<T>`. There is one value of each type.
+    pub fn state<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.inbox.states.insert(value);
+        self
+    }
+
+    /// Sets how many keys run at once. Each takes a connection, so the default is half the pool.
+    ///
+    /// A higher number is lowered to what the database can serve: the pool's size less one, which
+    /// parking needs, and 1 on SQLite.
+    pub fn concurrency(mut self, keys: usize) -> Self {
+        self.concurrency = Some(keys);
+        self
+    }
+
+    /// Sets how long one handler may run before it is rolled back and has used an attempt. The
+    /// default is 30 s. About 2 s later, the server evicts a process that froze inside a handler.
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        self.inbox.handler_timeout = timeout;
+        self
+    }
+
+    /// Sets the number of failed attempts after which a message is dead. The default is 20, which
+    /// the default back-off spreads over about an hour.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.policy.max_attempts = attempts;
+        self
+    }
+
+    /// Sets the wait after a message's first failure, and the longest that it doubles to. The
+    /// defaults are 1 s and 5 min.
+    pub fn retry_backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.policy.backoff = Backoff { first, longest };
+        self
+    }
+
+    /// Lets a key's later events run once a message is dead. **This gives up their order.** The
+    /// dead message stays parked for an operator. By default it holds its key.
+    pub fn continue_past_dead(mut self, go_on: bool) -> Self {
+        self.policy.continue_past_dead = go_on;
+        self
+    }
+
+    /// Sets how long a shutdown waits for running handlers before it rolls them back. The default
+    /// is 20 s.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.shutdown_grace = grace;
+        self
+    }
+
+    /// Makes the group's queue for these handlers and starts nothing, so that the group gets
+    /// events from now on. It needs the broker, and neither the database nor any state.
+    pub async fn declare(&self) -> Result<(), Error> {
+        let subscription = self.subscription()?;
+        Ok(self.broker.transport().declare(&subscription).await?)
+    }
+
+    /// Checks the settings, the handlers and the schema, and joins the group.
+    ///
+    /// A server that is merely out of reach is no error: the consumer waits for it, and its
+    /// [`health`](Consumer::health) says so. A server that refuses, as for a wrong password, is one.
+    pub async fn start(self) -> Result<Consumer, Error> {
+        self.handlers.check(&self.inbox.states)?;
+        let subscription = self.subscription()?;
+        let limits = self.limits()?;
+        self.policy.check()?;
+        check_duration("the handler time-out", self.inbox.handler_timeout)?;
+        if !self.shutdown_grace.is_zero() {
+            check_duration("the shutdown grace", self.shutdown_grace)?;
+        }
+
+        let name = self.inbox.group.clone();
+        let (troubles, stop) = (
+            Troubles::new(format!("group {name}")),
+            CancellationToken::new(),
+        );
+        let store = self.inbox.outbox.store();
+        match store.service().await {
+            Err(error)
+                if matches!(
+                    store.trouble_in(&error),
+                    Trouble::Outage | Trouble::Contention
+                ) =>
+            {
+                troubles.begin(Part::Database, STARTING, &error);
+            }
+            checked => drop(checked?),
+        }
+        let transport = self.broker.transport().clone();
+        let deliveries = match transport.subscribe(&subscription).await {
+            Err(error) if error.is_outage() => {
+                troubles.begin(Part::Broker, SUBSCRIBING, &error);
+                None
+            }
+            joined => Some(joined?),
+        };
+
+        let group = Arc::new(Group {
+            routes: Routes::new(&self.handlers),
+            inbox: self.inbox,
+            policy: self.policy,
+            troubles: troubles.clone(),
+            stop: stop.clone(),
+        });
+        let intake = Intake::new(group.clone(), transport, subscription, deliveries);
+        let task = tokio::spawn(driver::run(group, intake, limits, self.shutdown_grace));
+        Ok(Consumer {
+            group: name,
+            troubles,
+            stop: stop.drop_guard(),
+            task,
+        })
+    }
+
+    fn subscription(&self) -> Result<Subscription, Error> {
+        text::check_name("the group name", &self.inbox.group)?;
+        let events = self.handlers.iter().flat_map(|handler| handler.accepts());
+        let first_word = |topic: String| Some(topic.split_once('.')?.0.to_owned());
+        let subscription = Subscription {
+            group: self.inbox.group.clone(),
+            aggregates: events
+                .filter_map(|event| first_word(event.topic()))
+                .collect(),
+        };
+        if subscription.aggregates.is_empty() {
+            let reason = "it takes no event; pass handlers to `.handlers(..)`";
+            return Err(Error::setting("the group", reason));
+        }
+        Ok(subscription)
+    }
+
+    fn limits(&self) -> Result<Limits, Error> {
+        if self.concurrency == Some(0) {
+            return Err(Error::setting("the concurrency", "it must be at least 1"));
+        }
+        let store = self.inbox.outbox.store();
+        let pool = match store.has_one_writer() {
+            true => 1,
+            false => store.pool_size() as usize,
+        };
+        let most = pool.saturating_sub(1).clamp(1, PREFETCH.into());
+        let running = self.concurrency.unwrap_or(pool / 2).clamp(1, most);
+        if let Some(wanted) = self.concurrency.filter(|wanted| *wanted > running) {
+            tracing::warn!(
+                "group {} runs {running} keys at once and not {wanted}: its database pool or its prefetch allows no more",
+                self.inbox.group
+            );
+        }
+        Ok(Limits {
+            running,
+            parking: (pool.saturating_sub(running) / 2).clamp(1, 4),
+        })
+    }
+}

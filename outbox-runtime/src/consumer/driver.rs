@@ -1,0 +1,206 @@
+//! The consumer's loop: tells the lanes what happened, and starts the jobs that they ask for.
+
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use outbox_core::store::Due;
+use tokio::sync::mpsc;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::group::{Group, READING, STARTING, Stopping};
+use super::intake::{Arrival, Intake};
+use super::jobs::{Kind, Report};
+use super::lanes::{Lanes, Limits};
+use super::message::Message;
+use crate::broker::transport::PREFETCH;
+
+/// The longest time between two looks for due messages, which bounds how late an operator's retry
+/// or a dead member's message is seen.
+const POLL: Duration = Duration::from_secs(1);
+
+/// The shortest time between two such looks.
+const PACE: Duration = Duration::from_millis(20);
+
+/// How many due messages one look fetches, beyond those that may be running.
+const PAGE: usize = 128;
+
+/// How often it looks for slow keys.
+const TICK: Duration = Duration::from_millis(250);
+
+/// How long each step of a shutdown may take after the grace period.
+const CLOSING: Duration = Duration::from_secs(5);
+
+struct Driver {
+    group: Arc<Group>,
+    limits: Limits,
+    lanes: Lanes<Arc<Message>>,
+    jobs: JoinSet<Result<Report, Stopping>>,
+    acks: JoinSet<()>,
+    /// At most one.
+    polls: JoinSet<Result<Vec<Due>, Stopping>>,
+    next_poll: Instant,
+}
+
+/// Runs until the group's shutdown has begun and ended.
+pub(super) async fn run(group: Arc<Group>, intake: Intake, limits: Limits, grace: Duration) {
+    let prepare = group.persist(STARTING, || async {
+        group.store().service().await?;
+        group.store().wake_too_new(group.name()).await
+    });
+    let (arriving, arrivals) = mpsc::channel(PREFETCH.into());
+    // It stays subscribed meanwhile, and the broker keeps what is not acknowledged.
+    group.stop.run_until_cancelled(prepare).await;
+    let intake = AbortOnDropHandle::new(tokio::spawn(intake.take(arriving)));
+    let mut driver = Driver {
+        group,
+        limits,
+        lanes: Lanes::new(limits),
+        jobs: JoinSet::new(),
+        acks: JoinSet::new(),
+        polls: JoinSet::new(),
+        next_poll: Instant::now(),
+    };
+    driver.serve(arrivals).await;
+    driver.finish(grace).await;
+    if let Some(intake) = joined(intake.await) {
+        let _ = timeout(CLOSING, intake.leave()).await;
+    }
+}
+
+impl Driver {
+    async fn serve(&mut self, mut arrivals: mpsc::Receiver<Arrival>) {
+        let stop = self.group.stop.clone();
+        let timer = sleep_until(Instant::now());
+        tokio::pin!(timer);
+        while !stop.is_cancelled() {
+            while let Some(job) = self.lanes.next_job() {
+                let group = self.group.clone();
+                self.jobs.spawn(async move { group.work(job).await });
+            }
+            if self.polls.is_empty() && self.next_poll < timer.deadline() {
+                timer.as_mut().reset(self.next_poll);
+            }
+            tokio::select! {
+                () = stop.cancelled() => {}
+                Some(ended) = self.jobs.join_next() => self.job_ended(ended),
+                Some(polled) = self.polls.join_next() => {
+                    let found = joined(polled).and_then(Result::ok);
+                    self.polled(found.unwrap_or_default());
+                }
+                arrival = arrivals.recv() => match arrival {
+                    Some(arrival) => self.arrived(arrival),
+                    // The intake ends with the shutdown, or by a panic that joining it passes on.
+                    None => stop.cancel(),
+                },
+                () = &mut timer => {
+                    let now = Instant::now();
+                    self.tick(now);
+                    timer.as_mut().reset(now + TICK);
+                }
+            }
+        }
+    }
+
+    fn arrived(&mut self, arrival: Arrival) {
+        match arrival {
+            Arrival::Message(message) => {
+                let (must_park, now) = (message.setback.is_some(), Instant::now().into_std());
+                self.lanes
+                    .deliver(&message.key, message.clone(), must_park, now);
+            }
+            Arrival::LinkLost => self.lanes.forget_deliveries(),
+        }
+    }
+
+    fn job_ended(&mut self, ended: Result<Result<Report, Stopping>, JoinError>) {
+        // A job that gave up keeps its lane shut, so nothing can pass its message.
+        let Some(Ok(report)) = joined(ended) else {
+            return;
+        };
+        match report.kind {
+            Kind::Ran { held } => self.lanes.ran(&report.key, held),
+            Kind::Parked => self.lanes.parked(&report.key),
+        }
+        if let Some(next) = report.next {
+            self.found(next);
+        }
+        while self.acks.try_join_next().is_some() {}
+        self.acks.spawn(async move {
+            for message in report.settled {
+                message.ack().await;
+            }
+        });
+    }
+
+    fn tick(&mut self, now: Instant) {
+        self.lanes.overflow(now.into_std());
+        if now < self.next_poll || !self.polls.is_empty() {
+            return;
+        }
+        if self.lanes.due_count() > PAGE / 2 {
+            self.next_poll = now + PACE;
+            return;
+        }
+        self.next_poll = now + POLL;
+        let (group, page) = (self.group.clone(), self.page());
+        self.polls.spawn(async move {
+            let look = || group.store().due(group.name(), POLL, page);
+            group.persist(READING, look).await
+        });
+    }
+
+    fn polled(&mut self, found: Vec<Due>) {
+        if found.len() == self.page() {
+            self.poll_within(Duration::ZERO);
+        }
+        found.into_iter().for_each(|due| self.found(due));
+    }
+
+    fn found(&mut self, due: Due) {
+        match due.wait {
+            Duration::ZERO => self.lanes.due(due),
+            wait => self.poll_within(wait),
+        }
+    }
+
+    fn poll_within(&mut self, wait: Duration) {
+        self.next_poll = self.next_poll.min(Instant::now() + wait.clamp(PACE, POLL));
+    }
+
+    fn page(&self) -> usize {
+        PAGE + self.limits.running
+    }
+
+    async fn finish(mut self, grace: Duration) {
+        self.polls.abort_all();
+        if timeout(grace, self.drain()).await.is_err() {
+            tracing::warn!(
+                "group {} rolls back {} messages that did not finish within its shutdown grace of {grace:?}",
+                self.group.name(),
+                self.jobs.len()
+            );
+            self.jobs.abort_all();
+            // A handler that blocks its thread cannot be stopped.
+            let _ = timeout(CLOSING, self.drain()).await;
+        }
+        let _ = timeout(CLOSING, self.acks.join_all()).await;
+    }
+
+    async fn drain(&mut self) {
+        while let Some(ended) = self.jobs.join_next().await {
+            self.job_ended(ended);
+        }
+    }
+}
+
+/// A task's result, unless it was aborted. Handlers' panics are caught earlier, so one here is ours.
+fn joined<T>(ended: Result<T, JoinError>) -> Option<T> {
+    match ended.map_err(JoinError::try_into_panic) {
+        Ok(value) => Some(value),
+        Err(Ok(panic)) => resume_unwind(panic),
+        Err(Err(_aborted)) => None,
+    }
+}

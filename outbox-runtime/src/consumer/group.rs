@@ -1,0 +1,65 @@
+//! What a consumer's tasks share, and how they wait out a database outage.
+
+use outbox_core::__private::{Inbox, Routes};
+use outbox_core::store::{Store, Trouble};
+
+use super::policy::Policy;
+use crate::Part;
+use crate::backoff::Backoff;
+use crate::health::Troubles;
+
+// The activities that can fail on the database.
+pub(super) const STARTING: &str = "starting";
+pub(super) const APPLYING: &str = "applying";
+pub(super) const PARKING: &str = "parking";
+pub(super) const READING: &str = "reading";
+
+/// Contention this many times in a row is worth a line in the log.
+const QUIET_CONTENTION: u32 = 3;
+
+pub(super) struct Group {
+    pub inbox: Inbox,
+    pub routes: Routes,
+    pub policy: Policy,
+    pub troubles: Troubles,
+    /// Cancelled when the shutdown begins.
+    pub stop: tokio_util::sync::CancellationToken,
+}
+
+/// The shutdown began while something waited for the database.
+pub(super) struct Stopping;
+
+impl Group {
+    pub fn name(&self) -> &str {
+        &self.inbox.group
+    }
+
+    pub fn store(&self) -> &Store {
+        self.inbox.outbox.store()
+    }
+
+    /// Repeats database work until it succeeds.
+    pub async fn persist<T, F: Future<Output = Result<T, outbox_core::Error>>>(
+        &self,
+        activity: &'static str,
+        mut work: impl FnMut() -> F,
+    ) -> Result<T, Stopping> {
+        let mut failures = 0u32;
+        loop {
+            let error = match work().await {
+                Ok(value) => {
+                    self.troubles.end(Part::Database, activity);
+                    return Ok(value);
+                }
+                Err(error) => error,
+            };
+            failures = failures.saturating_add(1);
+            let contention = self.store().trouble_in(&error) == Trouble::Contention;
+            if !contention || failures > QUIET_CONTENTION {
+                self.troubles.begin(Part::Database, activity, &error);
+            }
+            let pause = tokio::time::sleep(Backoff::RECONNECT.after(failures));
+            self.stop.run_until_cancelled(pause).await.ok_or(Stopping)?;
+        }
+    }
+}

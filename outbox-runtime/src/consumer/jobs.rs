@@ -1,0 +1,275 @@
+//! The work that the lanes ask for: running handlers, and parking.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use outbox_core::__private::{Applied, Handler, NotApplied};
+use outbox_core::store::{Claimed, Due, Key, RowId, Setback, Stage};
+use outbox_core::{Metadata, text};
+use tracing::Instrument;
+use uuid::Uuid;
+
+use super::group::{APPLYING, Group, PARKING, READING, Stopping};
+use super::lanes::Job;
+use super::message::{Message, has_key};
+use super::policy::{Blame, Failure};
+use crate::Part;
+
+/// The pauses before a handler that met contention or an outage is run again from memory.
+const QUICK_RETRIES: [Duration; 3] = [
+    Duration::from_millis(5),
+    Duration::from_millis(25),
+    Duration::from_millis(100),
+];
+
+/// How a job ended.
+pub(super) struct Report {
+    pub key: Key,
+    pub kind: Kind,
+    /// Deliveries that are applied or parked, and so can be acknowledged.
+    pub settled: Vec<Arc<Message>>,
+    /// The key's oldest parked message, if the job saw one that will be tried.
+    pub next: Option<Due>,
+}
+
+pub(super) enum Kind {
+    Ran { held: bool },
+    Parked,
+}
+
+/// What came of running an event's handlers.
+enum Ending {
+    Applied,
+    Held,
+    Failed(Failure),
+}
+
+impl Group {
+    pub async fn work(&self, job: Job<Arc<Message>>) -> Result<Report, Stopping> {
+        let (key, kind, settled) = match job {
+            Job::Apply(key, message) => match self.apply(&message).await? {
+                Some(kind) => (key, kind, vec![message]),
+                None => {
+                    return Ok(Report {
+                        key,
+                        kind: Kind::Ran { held: false },
+                        settled: vec![message],
+                        next: None,
+                    });
+                }
+            },
+            Job::Retry(due) => {
+                self.retry(&due).await?;
+                (due.key, Kind::Ran { held: false }, Vec::new())
+            }
+            Job::Park(key, messages) => {
+                let all = messages
+                    .iter()
+                    .map(|message| (&**message, message.setback.as_ref()));
+                self.park(&key, &all.collect::<Vec<_>>()).await?;
+                (key, Kind::Parked, messages)
+            }
+        };
+        // This only saves the wait for the next poll, which also reports an outage.
+        let next = self.store().next_due(self.name(), &key).await;
+        Ok(Report {
+            key,
+            kind,
+            settled,
+            next: next.ok().flatten(),
+        })
+    }
+
+    /// Gives `None` if the message was applied, and so never parked.
+    async fn apply(&self, message: &Message) -> Result<Option<Kind>, Stopping> {
+        let ending = match &message.meta {
+            Some(meta) => {
+                self.run(&message.handlers, meta, &message.payload, None)
+                    .await?
+            }
+            None => Ending::Held,
+        };
+        let setback = match ending {
+            Ending::Applied => return Ok(None),
+            Ending::Held => message.setback.clone(),
+            Ending::Failed(failure) => Some(self.policy.judge(failure, 0, Duration::ZERO)),
+        };
+        self.park(&message.key, &[(message, setback.as_ref())])
+            .await?;
+        let held = !setback.is_some_and(|setback| setback.set_aside);
+        Ok(Some(Kind::Ran { held }))
+    }
+
+    async fn park(
+        &self,
+        key: &Key,
+        messages: &[(&Message, Option<&Setback>)],
+    ) -> Result<(), Stopping> {
+        let rows = messages
+            .iter()
+            .map(|(message, setback)| message.to_park(*setback));
+        let rows: Vec<_> = rows.collect();
+        self.write(|| self.store().park(self.name(), key, &rows))
+            .await?;
+        for (message, setback) in messages {
+            if let Some(setback) = setback {
+                self.log(key, message.event_id, setback);
+            }
+        }
+        Ok(())
+    }
+
+    async fn retry(&self, due: &Due) -> Result<(), Stopping> {
+        let (store, group, key) = (self.store(), self.name(), &due.key);
+        let (attempt, lease) = (Uuid::new_v4(), self.policy.lease(due.attempts));
+        let Some(claimed) = self
+            .write(|| store.claim(group, due, attempt, lease))
+            .await?
+        else {
+            return Ok(());
+        };
+        let failure = match self.run_claimed(due.row, &claimed).await? {
+            Ending::Applied => {
+                return self
+                    .write(|| store.unpark(group, key, claimed.event_id))
+                    .await;
+            }
+            Ending::Held => Failure::new(
+                Blame::Circumstance,
+                "an older message of its key was retried",
+            ),
+            Ending::Failed(failure) => failure,
+        };
+        let earlier = claimed.attempts.saturating_sub(1);
+        let mut setback = self.policy.judge(failure, earlier, claimed.age);
+        setback.set_aside |= setback.stage == Stage::Dead && !has_key(&claimed.envelope);
+        self.write(|| store.set_back(group, key, (claimed.event_id, attempt), &setback))
+            .await?;
+        self.log(key, claimed.event_id, &setback);
+        Ok(())
+    }
+
+    async fn run_claimed(&self, row: RowId, claimed: &Claimed) -> Result<Ending, Stopping> {
+        let fail = |blame, reason: &str| Ok(Ending::Failed(Failure::new(blame, reason)));
+        if claimed.suspect && claimed.attempts > self.policy.max_attempts {
+            let reason = "the process ended during its last attempt, in which it ran alone";
+            return fail(Blame::Hopeless, reason);
+        }
+        let meta = match claimed.envelope.read() {
+            Ok(meta) => meta,
+            Err(error) => return fail(Blame::Hopeless, &error.to_string()),
+        };
+        // During a deploy, an old member must not finish a message that a new one has parked.
+        let handlers = self.routes.takers(&meta);
+        let is_here = |name: &&String| handlers.iter().any(|handler| handler.name() == *name);
+        if let Some(missing) = claimed.handler.as_ref().filter(|name| !is_here(name)) {
+            let reason = "this program lacks the handler that failed: deploy it, or retry the message to go on without it";
+            return Ok(Ending::Failed(Failure {
+                handler: Some(missing.clone()),
+                ..Failure::new(Blame::Program, reason)
+            }));
+        }
+        if handlers.is_empty() {
+            let reason = "this program has no handler for it: deploy one, or discard the message";
+            return fail(Blame::Program, reason);
+        }
+        self.run(handlers, &meta, &claimed.payload, Some(row)).await
+    }
+
+    async fn run(
+        &self,
+        handlers: &[Handler],
+        meta: &Metadata,
+        payload: &[u8],
+        parked: Option<RowId>,
+    ) -> Result<Ending, Stopping> {
+        for handler in handlers {
+            match self.run_one(handler, meta, payload, parked).await? {
+                Ending::Applied => {}
+                other => return Ok(other),
+            }
+        }
+        Ok(Ending::Applied)
+    }
+
+    async fn run_one(
+        &self,
+        handler: &Handler,
+        meta: &Metadata,
+        payload: &[u8],
+        parked: Option<RowId>,
+    ) -> Result<Ending, Stopping> {
+        let span = tracing::info_span!(
+            "handle",
+            group = self.name(),
+            handler = handler.name(),
+            event_id = %meta.event_id(),
+        );
+        let mut pauses = QUICK_RETRIES.into_iter();
+        loop {
+            let applying = self.inbox.apply(handler, meta, payload, parked);
+            let error = match applying.instrument(span.clone()).await {
+                Ok(Applied::Held) => return Ok(Ending::Held),
+                Ok(Applied::Now | Applied::Needless) => {
+                    self.troubles.end(Part::Database, APPLYING);
+                    return Ok(Ending::Applied);
+                }
+                Err(error) => self.excuse(error).await,
+            };
+            if let NotApplied::Outage(cause) = &error {
+                self.troubles.begin(Part::Database, APPLYING, cause);
+                // However long the outage, it takes one of the quick retries. So a message that
+                // breaks its connection each time is parked in the end, and frees its place.
+                self.persist(READING, || self.store().ping()).await?;
+            }
+            let failure = Failure::of(handler.name(), &error);
+            match pauses.next() {
+                Some(pause) if failure.blame == Blame::Circumstance => {
+                    tokio::time::sleep(pause).await
+                }
+                _ => return Ok(Ending::Failed(failure)),
+            }
+        }
+    }
+
+    /// A handler that timed out while the database does not answer was only waiting for it.
+    async fn excuse(&self, error: NotApplied) -> NotApplied {
+        // SQLite has no link to lose, and the handler's statement may still have its connection.
+        if matches!(error, NotApplied::TimedOut(_))
+            && !self.store().has_one_writer()
+            && let Err(outage) = self.store().ping().await
+        {
+            return NotApplied::Outage(outage);
+        }
+        error
+    }
+
+    async fn write<T, F: Future<Output = Result<T, outbox_core::Error>>>(
+        &self,
+        work: impl FnMut() -> F,
+    ) -> Result<T, Stopping> {
+        let written = self.persist(PARKING, work).await?;
+        // What still keeps a handler from the database is now its message's stored reason.
+        self.troubles.end(Part::Database, APPLYING);
+        Ok(written)
+    }
+
+    fn log(&self, key: &Key, event_id: Uuid, setback: &Setback) {
+        let (group, handler) = (self.name(), setback.handler.as_deref());
+        let (attempts, reason) = (setback.attempts, &setback.reason);
+        let key = text::printable(&format!("{} {}", key.aggregate_type, key.aggregate_id));
+        match setback.stage {
+            Stage::Dead => tracing::error!(
+                group, handler, %event_id, key, attempts,
+                "a message is dead until it is retried or discarded: {reason}"
+            ),
+            Stage::Suspect => {
+                tracing::info!(group, %event_id, key, "a message is parked: {reason}")
+            }
+            _ => tracing::warn!(
+                group, handler, %event_id, key, attempts,
+                "a message is parked, and is tried again in {:.1?}: {reason}", setback.wait
+            ),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The consumer: applies a group's events once each, keys side by side and each key in order.
+//!
+//! `intake` takes deliveries from the broker, `lanes` decides what happens next, `driver` starts
+//! that as jobs, and `jobs` does it. `policy` says what becomes of a message that failed.
+
+mod builder;
+mod driver;
+mod group;
+mod intake;
+mod jobs;
+mod lanes;
+mod message;
+mod policy;
+
+use std::fmt;
+
+use outbox_core::Outbox;
+use tokio::task::JoinHandle;
+use tokio_util::sync::DropGuard;
+
+use crate::health::Troubles;
+use crate::{Broker, Error, Health};
+pub use builder::ConsumerBuilder;
+
+/// A running member of a group: it applies the group's events to this service's database.
+///
+/// Each handler's writes commit together with a row in the inbox, so they happen once. A message
+/// that fails is parked in the database and retried from there, and later events of its key wait
+/// behind it. Dropping the consumer begins a [`shutdown`](Self::shutdown) and does not wait for it.
+///
+/// ```no_run
+/// # use outbox_core::{Handlers, Outbox};
+/// use outbox_runtime::{Broker, Consumer};
+///
+/// # async fn run(outbox: Outbox, handlers: Handlers) -> Result<(), outbox_runtime::Error> {
+/// let broker = Broker::connect("amqp://localhost").await?;
+/// let consumer = Consumer::builder("inventory", &outbox, &broker)
+///     .handlers(handlers)
+///     .start()
+///     .await?;
+/// // ...
+/// consumer.shutdown().await
+/// # }
+/// ```
+#[must_use = "dropping a consumer stops it"]
+pub struct Consumer {
+    group: String,
+    troubles: Troubles,
+    stop: DropGuard,
+    task: JoinHandle<()>,
+}
+
+impl Consumer {
+    /// Starts on a member of `group`, which is usually the service's name. Each group gets every
+    /// event that it has a handler for. Of its members, one gets deliveries and the others stand by.
+    pub fn builder(group: impl Into<String>, outbox: &Outbox, broker: &Broker) -> ConsumerBuilder {
+        ConsumerBuilder::new(group.into(), outbox, broker)
+    }
+
+    /// The outages that it is waiting out.
+    pub fn health(&self) -> Health {
+        self.troubles.health()
+    }
+
+    /// Starts nothing more, lets running handlers finish within the
+    /// [grace period](ConsumerBuilder::shutdown_grace), rolls back the rest, and leaves the group.
+    pub async fn shutdown(self) -> Result<(), Error> {
+        drop(self.stop);
+        let ended = self.task.await;
+        ended.map_err(|error| Error::Stopped(error.to_string()))
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("group", &self.group)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,6 +1,7 @@
 //! The one test binary. Each module holds the tests of one subject; see `docs/testing.md`.
 
 mod consuming;
+mod contracts;
 mod harness;
 mod macros;
 mod relaying;

@@ -16,8 +16,8 @@ use crate::{DomainEvent, Error, EventInfo, event::check_names};
 pub struct Catalog {
     /// Each event, and how to point it out in an error.
     events: Vec<(EventInfo, String)>,
-    /// Paths in which `events_in!` found nothing.
-    empty_paths: Vec<&'static str>,
+    /// The macro calls that found nothing.
+    empty_places: Vec<String>,
 }
 
 impl Catalog {
@@ -38,7 +38,7 @@ impl Catalog {
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
         self.events.extend(other.events);
-        self.empty_paths.extend(other.empty_paths);
+        self.empty_places.extend(other.empty_places);
         self
     }
 
@@ -66,7 +66,7 @@ impl Catalog {
         Ok(())
     }
 
-    pub(super) fn found(events: Vec<&RegisteredEvent>, empty_paths: Vec<&'static str>) -> Self {
+    pub(super) fn found(events: Vec<&RegisteredEvent>, empty_paths: &[&str]) -> Self {
         let described = |event: &RegisteredEvent| {
             let origin = format!("{} in `{}`", event.info.event_type(), event.module);
             (event.info, origin)
@@ -75,14 +75,16 @@ impl Catalog {
         events.sort_by(|a, b| a.1.cmp(&b.1));
         Self {
             events,
-            empty_paths,
+            empty_places: empty_paths
+                .iter()
+                .map(|path| format!("`events_in!({path})`"))
+                .collect(),
         }
     }
 
     /// The events in order, unless there are none, or two that a consumer could not tell apart.
     pub(super) fn checked(&self) -> Result<BTreeMap<SchemaId, EventInfo>, ContractError> {
-        if let Some(path) = self.empty_paths.first() {
-            let place = format!("`events_in!({path})`");
+        if let Some(place) = self.empty_places.first().cloned() {
             return Err(ContractError::NoEvents { place });
         }
         if self.events.is_empty() {
@@ -113,6 +115,35 @@ impl Catalog {
             events.insert(id, *event);
         }
         Ok(events)
+    }
+}
+
+/// The events that the handlers take.
+#[cfg(feature = "orm")]
+impl From<&crate::Handlers> for Catalog {
+    fn from(handlers: &crate::Handlers) -> Self {
+        // Several handlers may take one event, each with a type of its own. The first stands for all.
+        let mut events = BTreeMap::new();
+        for handler in handlers.iter() {
+            for event in handler.accepts() {
+                let origin = format!("{} of handler {}", event.event_type(), handler.name());
+                events
+                    .entry(SchemaId::of(&event))
+                    .or_insert((event, origin));
+            }
+        }
+        let empty_path = handlers.empty_paths().first();
+        Self {
+            events: events.into_values().collect(),
+            empty_places: Vec::from_iter(empty_path.map(|path| format!("`handlers_in!({path})`"))),
+        }
+    }
+}
+
+#[cfg(feature = "orm")]
+impl From<crate::Handlers> for Catalog {
+    fn from(handlers: crate::Handlers) -> Self {
+        Self::from(&handlers)
     }
 }
 

@@ -10,7 +10,9 @@ use crate::text::printable;
 #[non_exhaustive]
 pub enum ContractError {
     /// There are no events where some were expected.
-    #[error("{place} holds no event: derive `DomainEvent` there, or name the crate that does")]
+    #[error(
+        "{place} holds no event: name the crate or module that defines them, not one that re-exports them"
+    )]
     #[non_exhaustive]
     NoEvents {
         /// Where they were looked for.
@@ -76,6 +78,13 @@ pub enum ContractError {
 }
 
 impl ContractError {
+    pub(super) fn not_a_schema(path: &Path, reason: impl Into<String>) -> Self {
+        Self::NotASchema {
+            path: path.to_owned(),
+            reason: reason.into(),
+        }
+    }
+
     pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io {
             action,

@@ -79,5 +79,5 @@ pub fn find_events(caller: &str, paths: &[&'static str]) -> Catalog {
         }
     }
     let found = all().filter(|event| roots.iter().any(|root| is_under(event, root)));
-    Catalog::found(found.collect(), empty_paths)
+    Catalog::found(found.collect(), &empty_paths)
 }

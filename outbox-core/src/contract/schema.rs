@@ -3,10 +3,10 @@
 //! schemars describes writing or reading, and the check needs both. The two are laid over each other
 //! so that a validator sees what is written, and either can be recovered.
 
+use percent_encoding::percent_decode_str;
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
-use schemars::transform::Transform;
+use schemars::transform::{RecursiveTransform, Transform};
 use serde_json::{Map, Value, json};
 
 use crate::EventInfo;
@@ -32,6 +32,12 @@ pub(super) fn of(event: &EventInfo) -> Value {
     // Any crate in the build can turn on serde_json's `preserve_order`.
     schema.sort_all_objects();
     schema
+}
+
+/// The name in `$defs` that a `$ref` points to.
+pub(super) fn definition_name(reference: &str) -> Option<String> {
+    let name = percent_decode_str(reference.strip_prefix("#/$defs/")?).decode_utf8_lossy();
+    Some(name.replace("~1", "/").replace("~0", "~"))
 }
 
 fn generate(event: &EventInfo, settings: SchemaSettings) -> Value {

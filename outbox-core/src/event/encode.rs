@@ -1,7 +1,11 @@
 //! From a typed event to the text that is stored, refusing what could not be delivered or read.
 
+use std::collections::BTreeSet;
+use std::io;
+
 use heck::ToSnakeCase;
 
+use super::nulls::{self, Cause, FalseNull};
 use super::{AggregateId, DomainEvent, EventInfo, Events};
 use crate::{Error, Limited};
 
@@ -46,18 +50,64 @@ impl Encoded {
         check_names(&info)?;
         let payload = to_json(event).map_err(|reason| Error::Unserializable {
             event: E::EVENT_TYPE,
-            reason,
+            reason: crate::text::reason(&reason),
         })?;
         let key = event.key().transpose()?;
         Ok(Self { info, key, payload })
     }
 }
 
+/// Refuses what a consumer would fail on, or would read as another value.
 fn to_json<E: DomainEvent>(event: &E) -> Result<String, String> {
-    let payload = serde_json::to_string(event).map_err(|error| error.to_string())?;
-    serde_json::from_str::<E>(&payload)
-        .map_err(|error| format!("its JSON would not read back: {error}"))?;
+    // Keeping track of the path costs time, so it is done only to explain a failure.
+    let payload = serde_json::to_string(event).map_err(|error| {
+        let mut nowhere = serde_json::Serializer::new(io::sink());
+        let located = serde_path_to_error::serialize(event, &mut nowhere).err();
+        located.map_or_else(|| error.to_string(), |error| error.to_string())
+    })?;
+
+    let false_nulls = if payload.contains("null") {
+        nulls::find(event)
+    } else {
+        Vec::new()
+    };
+    for null in &false_nulls {
+        if let Cause::NotFinite(number) = null.cause {
+            return Err(format!(
+                "{} is {number}, which JSON cannot hold",
+                field(null)
+            ));
+        }
+    }
+
+    let read_back = serde_json::from_str::<E>(&payload).map_err(|error| {
+        let mut json = serde_json::Deserializer::from_str(&payload);
+        let located = serde_path_to_error::deserialize::<_, E>(&mut json).err();
+        let error = located.map_or_else(|| error.to_string(), |error| error.to_string());
+        format!("its JSON would not read back: {error}")
+    })?;
+
+    if !false_nulls.is_empty() {
+        // A field with a `deserialize_with` may well tell `null` from absent.
+        let kept = nulls::find(&read_back);
+        if kept.len() < false_nulls.len() {
+            let kept: BTreeSet<_> = kept.iter().map(FalseNull::path).collect();
+            if let Some(lost) = false_nulls.iter().find(|null| !kept.contains(&null.path())) {
+                let field = field(lost);
+                return Err(format!(
+                    "{field} is a `Some` that is written as null, and would read back as `None`"
+                ));
+            }
+        }
+    }
     Ok(payload)
+}
+
+fn field(null: &FalseNull) -> String {
+    match null.path().as_str() {
+        "" => "its value".to_owned(),
+        path => format!("the field `{path}`"),
+    }
 }
 
 /// The derive checks these at compile time, but the trait can be implemented by hand.

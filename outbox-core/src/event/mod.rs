@@ -6,6 +6,7 @@ mod encode;
 mod id;
 mod info;
 mod many;
+mod nulls;
 mod topic;
 
 use schemars::JsonSchema;
@@ -17,6 +18,7 @@ pub(crate) use encode::{Encoded, NAME_LIMIT, check_names};
 pub use id::AggregateId;
 pub use info::EventInfo;
 pub use many::{Events, Owner};
+pub(crate) use topic::same_name;
 pub use topic::topic_for;
 
 use crate::Error;

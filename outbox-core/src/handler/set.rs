@@ -57,6 +57,10 @@ impl Handlers {
         self.sorted.iter()
     }
 
+    pub(crate) fn empty_paths(&self) -> &[&'static str] {
+        &self.empty_paths
+    }
+
     /// Refuses an empty set, a bad or duplicate name, and missing state.
     #[doc(hidden)]
     pub fn check(&self, states: &States) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 mod asyncapi;
 mod changes;
 mod files;
+mod program;
 mod properties;
 mod recording;
 mod samples;

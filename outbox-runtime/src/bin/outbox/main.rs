@@ -4,6 +4,7 @@ mod connect;
 mod logging;
 mod migrate;
 mod relay;
+mod schema;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -29,6 +30,7 @@ struct Program {
 enum Command {
     Migrate(migrate::Flags),
     Relay(relay::Flags),
+    Schema(schema::Flags),
 }
 
 const ERROR: u8 = 2;
@@ -54,6 +56,7 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
     match program.command {
         Command::Migrate(flags) => flags.run().await,
         Command::Relay(flags) => flags.run().await,
+        Command::Schema(flags) => flags.run(),
     }
 }
 

@@ -1,0 +1,50 @@
+//! The shop's services in one process, and some things to watch them do. See `README.md`.
+
+mod crash;
+mod servers;
+mod services;
+mod tour;
+
+use std::io::IsTerminal;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use servers::{ServerFlags, Servers};
+
+/// An example shop: services with a database each, joined by a transactional outbox.
+///
+/// With no command, it places three orders, shows each one's way through the services, and ends.
+#[derive(Parser)]
+struct Cli {
+    #[command(flatten)]
+    servers: ServerFlags,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Kill processes that place orders with and without an outbox, and count the damage
+    Crash,
+    /// A process that `crash` starts and kills
+    #[command(hide = true)]
+    Victim(crash::Round),
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn".into()))
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+
+    let servers = Servers::new(cli.servers)?;
+    match cli.command {
+        None => tour::run(&servers).await,
+        Some(Command::Crash) => crash::run(&servers).await,
+        Some(Command::Victim(round)) => round.play(&servers).await,
+    }
+}

@@ -2,6 +2,7 @@
 
 mod consuming;
 mod contracts;
+mod fault_run;
 mod harness;
 mod macros;
 mod relaying;

@@ -1,0 +1,100 @@
+//! A consumer process, with handlers that sometimes fail after they have written.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use outbox_core::{HandlerError, Outbox, State, UnitOfWork, event_handler, handlers_in};
+use outbox_runtime::{Broker, Consumer, ConsumerBuilder};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
+
+use crate::account::{AccountCredited, AccountDebited, Line};
+use crate::tables;
+
+pub const GROUP: &str = "bookkeeping";
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Flags {
+    database_url: String,
+    broker_url: String,
+    seed: u64,
+    member: i64,
+}
+
+#[derive(Clone)]
+struct Clerk {
+    member: i64,
+    luck: Arc<Mutex<StdRng>>,
+}
+
+impl Clerk {
+    async fn enter(
+        &self,
+        uow: &UnitOfWork,
+        table: &'static str,
+        line: Line,
+    ) -> Result<(), HandlerError> {
+        tables::add_effect(uow, table, line, self.member).await?;
+        let luck = self.luck.lock().unwrap().random_range(0..10_000);
+        match luck {
+            0 => sleep(TIMEOUT * 2).await,
+            1..4 => sleep(TIMEOUT / 2).await,
+            4..10 => panic!("a planned panic"),
+            10..60 => return Err("a planned failure".into()),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[event_handler]
+async fn credit(
+    event: AccountCredited,
+    uow: &UnitOfWork,
+    State(clerk): State<Clerk>,
+) -> Result<(), HandlerError> {
+    clerk.enter(uow, "effects", event.0).await
+}
+
+#[event_handler]
+async fn debit(
+    event: AccountDebited,
+    uow: &UnitOfWork,
+    State(clerk): State<Clerk>,
+) -> Result<(), HandlerError> {
+    clerk.enter(uow, "effects", event.0).await
+}
+
+#[event_handler]
+async fn audit(
+    event: AccountDebited,
+    uow: &UnitOfWork,
+    State(clerk): State<Clerk>,
+) -> Result<(), HandlerError> {
+    clerk.enter(uow, "audits", event.0).await
+}
+
+pub async fn builder(database_url: &str, broker_url: &str) -> anyhow::Result<ConsumerBuilder> {
+    let outbox = Outbox::new(tables::pool(database_url, 16).await?);
+    let broker = Broker::connect(broker_url).await?;
+    Ok(Consumer::builder(GROUP, &outbox, &broker)
+        .handlers(handlers_in!(crate))
+        .handler_timeout(TIMEOUT)
+        .retry_backoff(Duration::from_millis(100), Duration::from_secs(2))
+        .shutdown_grace(Duration::from_secs(1)))
+}
+
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
+    let mut stop = signal(SignalKind::terminate())?;
+    let clerk = Clerk {
+        member: flags.member,
+        luck: Arc::new(Mutex::new(StdRng::seed_from_u64(flags.seed))),
+    };
+    let builder = builder(&flags.database_url, &flags.broker_url).await?;
+    let consumer = builder.state(clerk).start().await?;
+    stop.recv().await;
+    Ok(consumer.shutdown().await?)
+}

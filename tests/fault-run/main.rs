@@ -1,0 +1,108 @@
+//! The fault run. See `docs/promises.md`.
+//!
+//! [`run`] does the faults of a [`schedule`] to a [`stage`] of servers and processes, and [`checker`]
+//! judges the [`tables`] afterwards. The writers and consumers are this program, started again.
+
+mod account;
+mod broker;
+mod checker;
+mod consumer;
+mod run;
+mod schedule;
+mod stage;
+mod tables;
+mod textbook;
+mod writer;
+
+use anyhow::bail;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Runs writers, three relays and two consumers on private servers, harms them all, and compares
+/// what was committed with what was applied
+///
+/// The faults and the counts go to standard output, and the processes' logs to standard error.
+/// It exits with 1 if a count is above 0, a process ends by itself or the events stop flowing.
+#[derive(Parser)]
+#[command(name = "fault-run", disable_help_subcommand = true)]
+struct Arguments {
+    #[command(flatten)]
+    settings: Settings,
+    #[command(subcommand)]
+    child: Option<Child>,
+}
+
+#[derive(Args, Clone, Copy, Debug)]
+struct Settings {
+    /// The least number of events to commit. Writing goes on until the last fault is over
+    #[arg(long, default_value_t = 3000)]
+    events: u32,
+    /// The number of faults
+    #[arg(long, default_value_t = 10)]
+    faults: u32,
+    /// Decides the faults, their order and their lengths
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// The database
+    #[arg(long, default_value = "postgres")]
+    engine: Engine,
+    /// Takes a guard away, to show that the run notices
+    #[arg(long)]
+    without: Option<Guard>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Engine {
+    Postgres,
+    Mysql,
+}
+
+impl From<Engine> for outbox_tests::Engine {
+    fn from(engine: Engine) -> Self {
+        match engine {
+            Engine::Postgres => Self::Postgres,
+            Engine::Mysql => Self::Mysql,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Guard {
+    /// The relays are textbook `SKIP LOCKED` pollers
+    Ordering,
+    /// A trigger makes the consumers' inbox forget every event
+    Inbox,
+}
+
+#[derive(Subcommand)]
+enum Child {
+    #[command(hide = true)]
+    Writer(writer::Flags),
+    #[command(hide = true)]
+    Consumer(consumer::Flags),
+    #[command(hide = true)]
+    TextbookRelay(textbook::Flags),
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> anyhow::Result<()> {
+    let Arguments { settings, child } = Arguments::parse();
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(false);
+    log.with_env_filter("warn,lapin=off").init();
+    match child {
+        Some(Child::Writer(flags)) => writer::run(flags).await,
+        Some(Child::Consumer(flags)) => consumer::run(flags).await,
+        Some(Child::TextbookRelay(flags)) => textbook::run(flags).await,
+        None => {
+            // Dropping the run removes its processes and servers.
+            let mut terminate = signal(SignalKind::terminate())?;
+            tokio::select! {
+                ended = run::run(settings) => ended,
+                _ = terminate.recv() => bail!("terminated"),
+                _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Which faults happen, and when. The seed decides that; what they interrupt is up to the machine.
+
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Writer,
+    Relay,
+    Consumer,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    Kill,
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Harm {
+    Restart(Role, Ending),
+    Pause(Role),
+    RestartDatabase(Ending),
+    RestartBroker(Ending),
+    /// The broker refuses some events and takes others.
+    FillBroker,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    pub harm: Harm,
+    /// It is due when this many events have been applied, and `delay` has passed since.
+    pub after: i64,
+    pub delay: Duration,
+    pub lasts: Duration,
+    /// Chooses among the writers or the relays.
+    pub pick: usize,
+}
+
+/// Dealt from the top, so that a short run gets the harshest of each kind.
+const DECK: [Harm; 18] = [
+    Harm::Restart(Role::Consumer, Ending::Kill),
+    Harm::Restart(Role::Relay, Ending::Kill),
+    Harm::Pause(Role::Relay),
+    Harm::FillBroker,
+    Harm::Pause(Role::Consumer),
+    Harm::Restart(Role::Writer, Ending::Kill),
+    Harm::RestartDatabase(Ending::Kill),
+    Harm::RestartBroker(Ending::Kill),
+    Harm::Restart(Role::Consumer, Ending::Stop),
+    Harm::Restart(Role::Relay, Ending::Stop),
+    Harm::Pause(Role::Writer),
+    Harm::Restart(Role::Consumer, Ending::Kill),
+    Harm::RestartDatabase(Ending::Stop),
+    Harm::Pause(Role::Consumer),
+    Harm::Restart(Role::Relay, Ending::Kill),
+    Harm::FillBroker,
+    Harm::Pause(Role::Relay),
+    Harm::RestartBroker(Ending::Stop),
+];
+
+/// Spreads `faults` over `events`, in the order in which they are due.
+pub fn plan(seed: u64, events: u32, faults: u32) -> Vec<Fault> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let mut harms: Vec<_> = DECK.into_iter().cycle().take(faults as usize).collect();
+    harms.shuffle(&mut random);
+    let mut after = 1;
+    let timed = harms.into_iter().zip(1..).map(|(harm, place)| {
+        // The others strike together with the fault before them.
+        if random.random_ratio(3, 4) {
+            after = 1 + place * i64::from(events) / (i64::from(faults) + 1);
+        }
+        let millis = match harm {
+            // Mostly past the lease, or past the heartbeat and the handler's time-out.
+            Harm::Pause(Role::Relay) => 1000..6000,
+            Harm::Pause(Role::Consumer) => 4000..12_000,
+            Harm::FillBroker => 3000..6000,
+            _ => 0..3000,
+        };
+        Fault {
+            harm,
+            after,
+            delay: Duration::from_millis(random.random_range(0..1000)),
+            lasts: Duration::from_millis(random.random_range(millis)),
+            pick: random.random_range(0..6),
+        }
+    });
+    timed.collect()
+}

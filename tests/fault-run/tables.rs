@@ -1,0 +1,205 @@
+//! The run's own tables, in the writers' database and in the consumers'.
+//!
+//! A writer adds each event to `ledger` in the transaction that records it. Handlers add every
+//! event to `effects`, and each debit to `audits` too.
+
+use std::time::Duration;
+
+use outbox_tests::{Engine, TestDb};
+use sea_orm::sea_query::Query;
+use sea_orm::{ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DbErr, Statement};
+
+use crate::account::{DEBIT_EVERY, KEYS, Line};
+use crate::checker::{Counts, Entry, check};
+
+/// In a memo, makes the server wait between inserting the event and the commit.
+pub const LATE: &str = "LATE";
+/// In a memo, makes the server fail the commit after it has inserted the event.
+pub const DOOMED: &str = "DOOMED";
+
+const LINE: &str = "account BIGINT NOT NULL, number BIGINT NOT NULL, memo VARCHAR(255) NOT NULL";
+
+pub async fn create(writers: &TestDb, consumers: &TestDb) {
+    let accounts: Vec<_> = (0..KEYS).map(|id| format!("({id}, 0, 1)")).collect();
+    // A unit of work inserts its events just before COMMIT, so only the server can come between.
+    let (serial, trigger) = match writers.engine() {
+        Engine::Mysql => (
+            "BIGINT AUTO_INCREMENT",
+            format!(
+                "CREATE TRIGGER meddle AFTER INSERT ON outbox_events FOR EACH ROW BEGIN
+                     IF NEW.payload LIKE '%{LATE}%' THEN DO SLEEP(RAND() * 2); END IF;
+                     IF NEW.payload LIKE '%{DOOMED}%' THEN SIGNAL SQLSTATE '45000'; END IF;
+                 END"
+            ),
+        ),
+        _ => (
+            "BIGINT GENERATED ALWAYS AS IDENTITY",
+            format!(
+                "CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                     IF NEW.payload::text LIKE '%{LATE}%' THEN PERFORM pg_sleep(random() * 2); END IF;
+                     IF NEW.payload::text LIKE '%{DOOMED}%' THEN RAISE 'doomed'; END IF;
+                     RETURN NULL;
+                 END $$;
+                 CREATE CONSTRAINT TRIGGER meddle AFTER INSERT ON outbox_events
+                 INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION meddle()"
+            ),
+        ),
+    };
+    let tables = format!(
+        "CREATE TABLE accounts (id BIGINT PRIMARY KEY, entries BIGINT NOT NULL, version BIGINT NOT NULL);
+         INSERT INTO accounts VALUES {};
+         CREATE TABLE ledger ({LINE}, PRIMARY KEY (account, number))",
+        accounts.join(", ")
+    );
+    writers.execute(&tables).await;
+    writers.execute(&trigger).await;
+    for table in ["effects", "audits"] {
+        let create =
+            format!("CREATE TABLE {table} (id {serial} PRIMARY KEY, {LINE}, member BIGINT)");
+        consumers.execute(&create).await;
+    }
+}
+
+/// Makes the inbox forget each event as it records it.
+pub async fn break_inbox(consumers: &TestDb) {
+    let trigger = "CREATE TRIGGER forget BEFORE INSERT ON processed_events FOR EACH ROW";
+    let sql = match consumers.engine() {
+        Engine::Mysql => format!("{trigger} SET NEW.handler = UUID()"),
+        _ => format!(
+            "CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql AS
+                 'BEGIN NEW.handler = gen_random_uuid(); RETURN NEW; END';
+             {trigger} EXECUTE FUNCTION forget()"
+        ),
+    };
+    consumers.execute(&sql).await;
+}
+
+/// A pool that can be opened during an outage.
+pub async fn pool(url: &str, size: u32) -> Result<DatabaseConnection, DbErr> {
+    let mut options = ConnectOptions::new(url);
+    options
+        .max_connections(size)
+        .connect_lazy(true)
+        .acquire_timeout(Duration::from_secs(5))
+        .sqlx_logging(false);
+    Database::connect(options).await
+}
+
+pub async fn add_to_ledger(db: &impl ConnectionTrait, lines: &[Line]) -> Result<(), DbErr> {
+    let mut insert = Query::insert();
+    insert
+        .into_table("ledger")
+        .columns(["account", "number", "memo"]);
+    for line in lines {
+        insert.values_panic([
+            line.account.into(),
+            line.number.into(),
+            line.memo.as_str().into(),
+        ]);
+    }
+    db.execute(&insert).await.map(drop)
+}
+
+pub async fn add_effect(
+    db: &impl ConnectionTrait,
+    table: &'static str,
+    line: Line,
+    member: i64,
+) -> Result<(), DbErr> {
+    let mut insert = Query::insert();
+    insert
+        .into_table(table)
+        .columns(["account", "number", "memo", "member"])
+        .values_panic([
+            line.account.into(),
+            line.number.into(),
+            line.memo.into(),
+            member.into(),
+        ]);
+    db.execute(&insert).await.map(drop)
+}
+
+pub async fn is_in_ledger(db: &DatabaseConnection, line: &Line) -> Result<bool, DbErr> {
+    let place = format!(
+        "ledger WHERE account = {} AND number = {}",
+        line.account, line.number
+    );
+    Ok(entries(db, &place)
+        .await?
+        .iter()
+        .any(|entry| entry.memo == line.memo))
+}
+
+/// Both databases, for reading.
+#[derive(Clone)]
+pub struct Books {
+    pub writers: DatabaseConnection,
+    pub consumers: DatabaseConnection,
+}
+
+impl Books {
+    pub async fn open(writers: &str, consumers: &str) -> Result<Self, DbErr> {
+        Ok(Self {
+            writers: pool(writers, 2).await?,
+            consumers: pool(consumers, 2).await?,
+        })
+    }
+
+    pub async fn committed(&self) -> Result<i64, DbErr> {
+        let entries = numbers(&self.writers, "SELECT entries FROM accounts").await?;
+        Ok(entries.iter().sum())
+    }
+
+    /// Quick, and a little too high: attempts that were rolled back count too.
+    pub async fn applied(&self) -> Result<i64, DbErr> {
+        self.newest_effect("id").await
+    }
+
+    /// The consumer that applied an event last.
+    pub async fn active_member(&self) -> Result<i64, DbErr> {
+        self.newest_effect("member").await
+    }
+
+    async fn newest_effect(&self, column: &str) -> Result<i64, DbErr> {
+        let sql = format!("SELECT {column} FROM effects ORDER BY id DESC LIMIT 1");
+        Ok(numbers(&self.consumers, &sql).await?.pop().unwrap_or(0))
+    }
+
+    /// How many events are pending, and how many are parked.
+    pub async fn waiting(&self) -> Result<(i64, i64), DbErr> {
+        let pending = "SELECT COUNT(*) FROM outbox_events WHERE published_at IS NULL";
+        let parked = "SELECT COUNT(*) FROM outbox_parked_messages";
+        Ok((
+            numbers(&self.writers, pending).await?[0],
+            numbers(&self.consumers, parked).await?[0],
+        ))
+    }
+
+    pub async fn compare(&self) -> Result<Counts, DbErr> {
+        let effects = entries(&self.consumers, "effects ORDER BY id").await?;
+        let audits = entries(&self.consumers, "audits ORDER BY id").await?;
+        let mut ledger = entries(&self.writers, "ledger").await?;
+        let counts = check(&ledger, &effects);
+        ledger.retain(|entry| entry.number % DEBIT_EVERY == 0);
+        Ok(counts + check(&ledger, &audits))
+    }
+}
+
+async fn numbers(db: &DatabaseConnection, sql: &str) -> Result<Vec<i64>, DbErr> {
+    let rows = db
+        .query_all_raw(Statement::from_string(db.get_database_backend(), sql))
+        .await?;
+    rows.iter().map(|row| row.try_get_by_index(0)).collect()
+}
+
+async fn entries(db: &DatabaseConnection, from: &str) -> Result<Vec<Entry>, DbErr> {
+    let sql = format!("SELECT account, number, memo FROM {from}");
+    let rows = db
+        .query_all_raw(Statement::from_string(db.get_database_backend(), sql))
+        .await?;
+    let entries = rows.iter().map(|row| {
+        let (key, number, memo) = row.try_get_many_by_index()?;
+        Ok(Entry { key, number, memo })
+    });
+    entries.collect()
+}

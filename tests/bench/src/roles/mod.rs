@@ -1,0 +1,69 @@
+//! What this program does as a child of itself.
+
+mod bare;
+mod ours;
+
+use clap::Subcommand;
+
+use crate::event::Shape;
+pub use ours::insert_backlog;
+
+/// The keys that a consumer works on at once.
+const CONCURRENCY: usize = 8;
+
+#[derive(Subcommand)]
+pub enum Role {
+    /// Makes the tables, commits a backlog, and ends.
+    #[command(hide = true)]
+    Load(Shape),
+    /// Commits 200 events a second, one in each transaction, and ends.
+    #[command(hide = true)]
+    Write(Shape),
+    /// Writes with a relay in the same process, and goes on relaying.
+    #[command(hide = true)]
+    Both(Shape),
+    /// Applies the group's events.
+    #[command(hide = true)]
+    Consume,
+    /// lapin alone, with 2,000 in flight.
+    #[command(hide = true)]
+    Ceiling(Shape),
+    /// lapin alone, awaiting each confirm.
+    #[command(hide = true)]
+    OneByOne(Shape),
+    /// `FOR UPDATE SKIP LOCKED`, publish, await, update.
+    #[command(hide = true)]
+    Textbook,
+    /// lapin and two INSERTs, in no order.
+    #[command(hide = true)]
+    BareConsume,
+}
+
+impl Role {
+    pub async fn play(self) -> anyhow::Result<()> {
+        let mut options = sea_orm::ConnectOptions::new(std::env::var("DATABASE_URL")?);
+        options
+            .max_connections(2 * CONCURRENCY as u32)
+            .sqlx_logging(false);
+        let (db, broker) = (
+            sea_orm::Database::connect(options).await?,
+            std::env::var("BROKER_URL")?,
+        );
+        match self {
+            Self::Load(shape) => ours::load(db, shape).await,
+            Self::Write(shape) => ours::write(&outbox_core::Outbox::new(db), shape).await,
+            Self::Both(shape) => ours::both(db, &broker, shape).await,
+            Self::Consume => ours::consume(db, &broker).await,
+            Self::Ceiling(shape) => bare::publish(&broker, shape, 250, 8).await,
+            Self::OneByOne(shape) => bare::publish(&broker, shape, 1, 1).await,
+            Self::Textbook => bare::poll(db, &broker).await,
+            Self::BareConsume => bare::consume(db, &broker).await,
+        }
+    }
+}
+
+fn effect(event: &crate::event::OrderChanged) -> sea_orm::Statement {
+    let values = [i64::from(event.key).into(), i64::from(event.n).into()];
+    let insert = "INSERT INTO effects (key, n) VALUES ($1, $2)";
+    sea_orm::Statement::from_sql_and_values(sea_orm::DbBackend::Postgres, insert, values)
+}

@@ -1,0 +1,22 @@
+//! What a process has used, from Linux's `/proc`.
+
+use std::fs;
+
+use outbox_tests::Process;
+
+pub fn peak_megabytes(process: &Process) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).expect("it runs");
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let kibibytes = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<f64>().ok());
+    kibibytes.expect("a peak size") * 1024.0 / 1e6
+}
+
+/// Of the threads that are alive.
+pub fn cpu_seconds(process: &Process) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).expect("it runs");
+    let nanos = threads.filter_map(|thread| {
+        let times = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+        times.split(' ').next()?.parse::<f64>().ok()
+    });
+    nanos.sum::<f64>() / 1e9
+}

@@ -1,0 +1,174 @@
+//! Backlogs, from the table to a quorum queue.
+
+use std::time::Duration;
+
+use outbox_tests::{Engine, eventually_equals};
+use sea_orm::{ConnectionTrait, IsolationLevel, TransactionTrait};
+
+use super::RATE;
+use crate::contender::Contender;
+use crate::event::Shape;
+use crate::figures::Figures;
+use crate::roles::insert_backlog;
+use crate::stage::{Faults, GROUP, Stage};
+use crate::usage::peak_megabytes;
+
+pub const BACKLOG: Shape = Shape::new(50_000, 10_000);
+
+/// A slow rival is measured on what it sends in this time.
+const RIVALS_TIME: Duration = Duration::from_secs(8);
+
+struct Drained {
+    rate: f64,
+    megabytes: f64,
+    faults: Faults,
+}
+
+async fn drain(stage: &Stage, contender: Contender, shape: Shape, relays: usize) -> Drained {
+    let ours = contender == Contender::Outbox;
+    let relays: Vec<_> = (0..relays)
+        .map(|_| stage.start(&mut contender.command("relay")))
+        .collect();
+    let rate = stage
+        .fill_rate(shape.events, if ours { Duration::MAX } else { RIVALS_TIME })
+        .await;
+    if ours {
+        let pending = "outbox_events WHERE published_at IS NULL AND aggregate_type = 'Order'";
+        eventually_equals("all is marked", 0, async || stage.db.count(pending).await).await;
+    }
+    let megabytes = peak_megabytes(&relays[0]);
+    drop(relays);
+    let arrived = stage.rabbit.depth(GROUP).await as u32;
+    let faults = stage.consume(arrived, |_| {}).await;
+    assert!(
+        !ours || (arrived, faults) == (shape.events, Faults::default()),
+        "{arrived} arrived: {faults:?}"
+    );
+    Drained {
+        rate,
+        megabytes,
+        faults,
+    }
+}
+
+async fn fresh(engine: Engine, contender: Contender, shape: Shape, relays: usize) -> Drained {
+    let stage = Stage::new(engine).await;
+    stage.load(contender, shape).await;
+    drain(&stage, contender, shape, relays).await
+}
+
+/// `role` publishes with no database.
+async fn against(
+    name: &str,
+    role: &str,
+    contenders: Vec<Contender>,
+    shape: Shape,
+    figures: &mut Figures,
+) {
+    let stage = Stage::new(Engine::Postgres).await;
+    let mut lapin = stage.start(Contender::Outbox.command(role).args(shape.arguments()));
+    figures.add(
+        name,
+        stage.fill_rate(shape.events, Duration::MAX).await,
+        RATE,
+        None,
+    );
+    assert!(lapin.wait().await.success());
+    assert_eq!(stage.consume(shape.events, |_| {}).await, Faults::default());
+    drop(stage);
+
+    for contender in contenders {
+        let drained = fresh(Engine::Postgres, contender, shape, 1).await;
+        let base = if contender == Contender::Outbox {
+            name
+        } else {
+            "outbox"
+        };
+        figures.add(contender, drained.rate, RATE, Some(base));
+        if drained.faults != Faults::default() {
+            let early = drained.faults.early.into();
+            figures.add(format!("{contender}, out of order"), early, "events", None);
+        }
+    }
+}
+
+pub async fn side_by_side(peers: bool, figures: &mut Figures) {
+    let mut contenders = Contender::with_peers(peers);
+    contenders.push(Contender::Textbook);
+    against("lapin alone", "ceiling", contenders, BACKLOG, figures).await;
+}
+
+pub async fn hot_key(peers: bool, figures: &mut Figures) {
+    let (contenders, shape) = (Contender::with_peers(peers), Shape::new(5000, 1));
+    against(
+        "lapin, awaiting each",
+        "one-by-one",
+        contenders,
+        shape,
+        figures,
+    )
+    .await;
+}
+
+pub async fn obstructed(figures: &mut Figures) {
+    let shape = Shape::new(50_000, 200);
+    let clean = fresh(Engine::Postgres, Contender::Outbox, shape, 1).await;
+    figures.add("clean", clean.rate, RATE, None);
+
+    let stage = Stage::new(Engine::Postgres).await;
+    let db = stage.db.connect().await;
+    stage
+        .load(Contender::Outbox, Shape::new(300_000, 200))
+        .await;
+    let old = db
+        .begin_with_config(Some(IsolationLevel::RepeatableRead), None)
+        .await;
+    let old = old.expect("a transaction");
+    old.execute_unprepared("SELECT 1 FROM outbox_schema")
+        .await
+        .expect("a snapshot");
+    stage
+        .db
+        .execute("UPDATE outbox_events SET published_at = now()")
+        .await;
+    // No queue takes invoices.
+    insert_backlog(&db, "Invoice", Shape::new(100_000, 1))
+        .await
+        .expect("the held key");
+    stage.load(Contender::Outbox, shape).await;
+    let drained = drain(&stage, Contender::Outbox, shape, 1).await;
+    figures.add("obstructed", drained.rate, RATE, Some("clean"));
+    old.rollback().await.expect("the snapshot ends");
+}
+
+pub async fn million(figures: &mut Figures) {
+    for (name, events) in [("100,000", 100_000), ("1,000,000", 1_000_000)] {
+        let drained = fresh(
+            Engine::Postgres,
+            Contender::Outbox,
+            Shape::new(events, 10_000),
+            1,
+        )
+        .await;
+        figures.add(name, drained.rate, RATE, Some("100,000"));
+        figures.add(
+            format!("{name}, the relay's peak memory"),
+            drained.megabytes,
+            "MB",
+            None,
+        );
+    }
+}
+
+pub async fn setups(figures: &mut Figures) {
+    let setups = [
+        ("PostgreSQL", Engine::Postgres, 1),
+        ("PostgreSQL, three relays", Engine::Postgres, 3),
+        ("MySQL", Engine::Mysql, 1),
+        ("SQLite", Engine::Sqlite, 1),
+    ];
+    for (name, engine, relays) in setups {
+        let drained = fresh(engine, Contender::Outbox, BACKLOG, relays).await;
+        figures.add(name, drained.rate, RATE, Some("PostgreSQL"));
+    }
+}

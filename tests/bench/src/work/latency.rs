@@ -1,0 +1,54 @@
+//! How long one event takes under a light, steady load.
+
+use outbox_tests::Engine;
+
+use crate::contender::Contender;
+use crate::event::{Shape, now};
+use crate::figures::{Figures, percentile};
+use crate::stage::{Faults, Stage};
+
+const WRITES: Shape = Shape::new(1600, 100);
+
+/// The first two seconds, in which the relay starts and connections open.
+const WARM_UP: usize = 400;
+
+pub async fn round(peers: bool, figures: &mut Figures) {
+    for (place, roles) in [
+        ("same process", &["both"][..]),
+        ("another process", &["relay", "write"]),
+    ] {
+        for contender in Contender::with_peers(peers) {
+            let stage = Stage::new(Engine::Postgres).await;
+            stage.load(contender, Shape::new(0, 1)).await;
+            let start = |&role: &&str| {
+                let shape = WRITES.arguments().into_iter().filter(|_| role != "relay");
+                stage.start(contender.command(role).args(shape))
+            };
+            let _running: Vec<_> = roles.iter().map(start).collect();
+
+            let mut millis = Vec::new();
+            let faults = stage
+                .consume(WRITES.events, |event| {
+                    millis.push((now() - event.at) as f64 / 1e3)
+                })
+                .await;
+            assert!(
+                contender != Contender::Outbox || faults == Faults::default(),
+                "{faults:?}"
+            );
+            millis[WARM_UP..].sort_by(f64::total_cmp);
+            for (name, share) in [("p50", 0.5), ("p99", 0.99)] {
+                let (value, base) = (
+                    percentile(&millis[WARM_UP..], share),
+                    format!("outbox, {place}, {name}"),
+                );
+                figures.add(
+                    format!("{contender}, {place}, {name}"),
+                    value,
+                    "ms",
+                    Some(&base),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The kinds of work that are measured.
+
+mod commands;
+mod consuming;
+mod draining;
+mod latency;
+mod statements;
+
+use clap::ValueEnum;
+
+use crate::figures::Figures;
+
+pub const RATE: &str = "/s";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Work {
+    /// Drain 50,000 events over 10,000 keys
+    Drain,
+    /// Drain 50,000 events over 200 keys, behind 300,000 dead rows and a held key with 100,000
+    Obstructed,
+    /// Drain one key
+    HotKey,
+    /// From the start of the transaction to a consumer, at 200 events a second
+    Latency,
+    /// Load, change and commit an aggregate with one event
+    Commands,
+    /// Apply 20,000 events over 1,000 keys, 8 at a time
+    Consumer,
+    /// Drain 100,000 and 1,000,000 events over 10,000 keys
+    Million,
+    /// Relay and apply 1,000 payloads of 512 KiB
+    Large,
+    /// An idle relay, and the statements of a busy one
+    Statements,
+    /// Drain 50,000 events over 10,000 keys with three relays, and from other databases
+    Setups,
+}
+
+impl Work {
+    pub fn title(self) -> String {
+        let help = self
+            .to_possible_value()
+            .and_then(|value| value.get_help().cloned());
+        help.unwrap_or_default().to_string()
+    }
+
+    pub async fn round(self, peers: bool, figures: &mut Figures) {
+        match self {
+            Self::Drain => draining::side_by_side(peers, figures).await,
+            Self::Obstructed => draining::obstructed(figures).await,
+            Self::HotKey => draining::hot_key(peers, figures).await,
+            Self::Latency => latency::round(peers, figures).await,
+            Self::Commands => commands::round(figures).await,
+            Self::Consumer => consuming::side_by_side(figures).await,
+            Self::Million => draining::million(figures).await,
+            Self::Large => consuming::large_payloads(figures).await,
+            Self::Statements => statements::round(figures).await,
+            Self::Setups => draining::setups(figures).await,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What a relay asks of PostgreSQL, counted in the server's log.
+
+use std::time::Duration;
+
+use outbox_tests::{Engine, eventually_equals};
+use tokio::time::sleep;
+
+use super::draining::BACKLOG;
+use crate::contender::Contender::Outbox;
+use crate::figures::Figures;
+use crate::stage::Stage;
+use crate::usage::cpu_seconds;
+
+const IDLE: Duration = Duration::from_secs(30);
+
+/// The statements so far. A message with several is logged on one line, and no literal of ours has a `;`.
+fn logged() -> f64 {
+    let servers = std::env::var("OUTBOX_TEST_SERVERS").expect("tests/run sets it");
+    let log = std::fs::read_to_string(format!("{servers}/postgres/log")).expect("the server's log");
+    let messages = log
+        .lines()
+        .filter(|line| line.contains("LOG:  statement:") || line.contains("LOG:  execute"));
+    messages.map(|line| line.split("; ").count() as f64).sum()
+}
+
+pub async fn round(figures: &mut Figures) {
+    let stage = Stage::new(Engine::Postgres).await;
+    stage.load(Outbox, BACKLOG).await;
+    // It applies to new sessions only, and so not to this one's.
+    stage
+        .db
+        .execute(&format!(
+            "ALTER DATABASE {} SET log_statement = 'all'",
+            stage.db.name()
+        ))
+        .await;
+
+    let before = logged();
+    let relay = stage.start(&mut Outbox.command("relay"));
+    stage.fill_rate(BACKLOG.events, Duration::MAX).await;
+    let pending = async || {
+        stage
+            .db
+            .count("outbox_events WHERE published_at IS NULL")
+            .await
+    };
+    eventually_equals("all is marked", 0, pending).await;
+    let per_thousand = (logged() - before) * 1000.0 / f64::from(BACKLOG.events);
+    figures.add(
+        "draining",
+        per_thousand,
+        "statements per 1,000 events",
+        None,
+    );
+
+    sleep(Duration::from_secs(2)).await;
+    let (before, cpu) = (logged(), cpu_seconds(&relay));
+    sleep(IDLE).await;
+    let seconds = IDLE.as_secs_f64();
+    figures.add(
+        "idle",
+        (logged() - before) / seconds,
+        "statements a second",
+        None,
+    );
+    figures.add(
+        "idle, CPU",
+        (cpu_seconds(&relay) - cpu) * 100.0 / seconds,
+        "% of a core",
+        None,
+    );
+}

@@ -7,8 +7,6 @@ use outbox_core::DomainEvent;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub const TOPIC: &str = "order.changed";
-
 /// A key's events come this many in a row, so that reordering shows.
 const BURST: u32 = 5;
 

@@ -1,6 +1,7 @@
 //! The benchmarks. Contenders take turns, each as a process with a fresh database and virtual
 //! host, and every run is checked for loss and order.
 
+mod amqp;
 mod chart;
 mod contender;
 mod event;

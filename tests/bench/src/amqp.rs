@@ -1,0 +1,53 @@
+//! Publishing with lapin alone, for the ceiling, the textbook poller and the peers.
+
+use lapin::options::BasicPublishOptions;
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{BasicProperties, Channel, Connection, PublisherConfirm};
+use uuid::Uuid;
+
+pub async fn confirming(connection: &Connection) -> lapin::Result<Channel> {
+    let channel = connection.create_channel().await?;
+    channel.confirm_select(Default::default()).await?;
+    Ok(channel)
+}
+
+/// With the properties and headers that the relay sets.
+pub async fn send(channel: &Channel, key: String, payload: String) -> lapin::Result<PublisherConfirm> {
+    let (id, now) = (Uuid::now_v7().to_string(), chrono::Utc::now());
+    let attributes = [
+        ("cloudEvents_id", id.clone()),
+        ("cloudEvents_source", "a_database_with_a_name".into()),
+        ("cloudEvents_specversion", "1.0".into()),
+        ("cloudEvents_type", "OrderChanged".into()),
+        ("cloudEvents_subject", key),
+        (
+            "cloudEvents_time",
+            now.to_rfc3339_opts(chrono::SecondsFormat::Micros, true),
+        ),
+        ("cloudEvents_aggregatetype", "Order".into()),
+    ];
+    let mut headers = FieldTable::default();
+    for (name, value) in attributes {
+        headers.insert(name.into(), AMQPValue::LongString(value.into()));
+    }
+    let properties = BasicProperties::default()
+        .with_delivery_mode(2)
+        .with_message_id(id.into())
+        .with_type("OrderChanged".into())
+        .with_content_type("application/json".into())
+        .with_timestamp(now.timestamp().unsigned_abs())
+        .with_headers(headers);
+    let mandatory = BasicPublishOptions {
+        mandatory: true,
+        immediate: false,
+    };
+    channel
+        .basic_publish(
+            "outbox.events".into(),
+            "order.changed".into(),
+            mandatory,
+            payload.as_bytes(),
+            properties,
+        )
+        .await
+}

@@ -171,7 +171,8 @@ impl Outbox {
         &self.waker
     }
 
-    pub(crate) fn wake_relays(&self) {
+    #[doc(hidden)]
+    pub fn wake_relays(&self) {
         self.waker.wake(&self.store);
     }
 

@@ -42,6 +42,10 @@ pub enum Error {
     #[error("a handler is running for this message's key: try again when it has ended")]
     KeyBusy,
 
+    /// An export could not be written, or a replay's input read.
+    #[error("cannot read or write the stream of events: {0}")]
+    Io(std::io::Error),
+
     /// The background task ended by a panic, or with its runtime.
     #[error("the background task ended early: {0}")]
     Stopped(String),

@@ -8,7 +8,9 @@ mod error;
 mod health;
 mod relay;
 
-pub use admin::{Admin, ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedState};
+pub use admin::{Admin, EventFilter, EventPage, EventRecord, Export, ExportProgress, GroupStatus};
+pub use admin::{HeldFilter, HeldKey, HoldCause, LiveRelay, Position, Status};
+pub use admin::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedState};
 pub use broker::{Broker, BrokerBuilder, BrokerError, Queue};
 pub use consumer::{Consumer, ConsumerBuilder};
 pub use error::Error;

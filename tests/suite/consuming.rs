@@ -1,7 +1,11 @@
 //! The consumer, from a producer's rows to effects in the group's database.
 
 mod brokers;
-mod handlers;
+mod failing;
+pub(crate) mod handlers;
+mod outages;
+mod processes;
+mod starting;
 
 use std::time::Duration;
 

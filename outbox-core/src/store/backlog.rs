@@ -60,7 +60,8 @@ impl Store {
             oldest.end = oldest.last;
             let edge = |number| from + i128::from(width) * number / STRETCHES;
             let rest = |sql: &Sql| {
-                let terms = (0..STRETCHES).map(|n| sample(sql, Some((edge(n), edge(n + 1))), SAMPLED));
+                let terms =
+                    (0..STRETCHES).map(|n| sample(sql, Some((edge(n), edge(n + 1))), SAMPLED));
                 sql.prefer_indexes().to_owned() + &terms.collect::<Vec<_>>().join(" UNION ALL ")
             };
             samples.extend(self.query(rest, read).await?);
@@ -73,7 +74,8 @@ impl Store {
             pending: pending.round() as u64,
             estimated: samples.iter().any(|sample| sample.end > sample.last),
             max_lag,
-            avg_lag: Duration::from_micros((lags.sum::<f64>() / pending.max(1.0)) as u64).min(max_lag),
+            avg_lag: Duration::from_micros((lags.sum::<f64>() / pending.max(1.0)) as u64)
+                .min(max_lag),
         })
     }
 
@@ -109,7 +111,8 @@ impl Store {
 /// A stretch begins after its first number, and includes its second.
 fn sample(sql: &Sql, stretch: Option<(i128, i128)>, rows: u64) -> String {
     let (index, order) = (sql.use_index("outbox_events_pending"), sql.scan_order("e"));
-    let within = stretch.map(|(after, last)| format!("AND {order} > {after} AND {order} <= {last}"));
+    let within =
+        stretch.map(|(after, last)| format!("AND {order} > {after} AND {order} <= {last}"));
     let pending = format!(
         "FROM outbox_events e {index} WHERE e.published_at IS NULL {} ORDER BY {order}",
         within.unwrap_or_default()

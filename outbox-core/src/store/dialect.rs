@@ -70,6 +70,14 @@ pub(super) trait Dialect: super::locking::Locking + Sync {
         column.to_owned()
     }
 
+    /// The bytes of a text or JSON column.
+    fn as_bytes(&self, column: &str) -> String;
+
+    /// Ends a query that locks its rows.
+    fn for_update(&self) -> &'static str {
+        "FOR UPDATE"
+    }
+
     /// A number as a 64-bit integer.
     fn as_int(&self, number: &str) -> String;
 

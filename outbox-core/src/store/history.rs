@@ -133,7 +133,9 @@ impl History {
         };
         let select = |sql: &Sql| {
             let size = |column| format!("COALESCE({}, 0)", sql.size_of(column));
-            let size = ["e.payload", "e.headers", "e.tracestate"].map(size).join(" + ");
+            let size = ["e.payload", "e.headers", "e.tracestate"]
+                .map(size)
+                .join(" + ");
             self.in_each_table(sql, |table| {
                 format!(
                     "SELECT * FROM (SELECT e.id, {size} AS bytes FROM {table} e \

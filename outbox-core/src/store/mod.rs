@@ -6,7 +6,10 @@
 //! works behind any pooler, and it is planned afresh as the tables grow and shrink.
 
 mod attempts;
+mod backlog;
 mod dialect;
+mod held;
+mod history;
 mod holds;
 mod inbox;
 mod insert;
@@ -36,6 +39,8 @@ use uuid::Uuid;
 
 pub use attempts::{Claimed, Due};
 use dialect::Dialect;
+pub use held::{HeldQuery, HeldRow};
+pub use history::{History, HistoryQuery, HistoryRow};
 pub use holds::{DueHold, Hold, HoldCause};
 pub(crate) use inbox::{EVERY_HANDLER, Entry, Turn};
 pub(crate) use insert::NewEvent;

@@ -108,6 +108,10 @@ impl Dialect for Mysql {
         format!("_utf8mb4 X'{}'", hex(text.as_bytes()))
     }
 
+    fn as_bytes(&self, column: &str) -> String {
+        format!("CAST({column} AS BINARY)")
+    }
+
     fn as_int(&self, number: &str) -> String {
         format!("CAST({number} AS SIGNED)")
     }

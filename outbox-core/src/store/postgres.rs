@@ -138,6 +138,10 @@ impl Dialect for Postgres {
         format!("{column}::text")
     }
 
+    fn as_bytes(&self, column: &str) -> String {
+        format!("convert_to({column}::text, 'UTF8')")
+    }
+
     fn as_int(&self, number: &str) -> String {
         format!("({number})::int8")
     }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::inbox::EVERY_HANDLER;
 use super::locking::KeyHash;
 use super::parked::{is_event, read_attempts, read_envelope, schedule_head};
-use super::sql::list;
+use super::sql::{all, list};
 use super::{Key, Row, RowId, Sql, Stage, Store};
 use crate::Error;
 use crate::metadata::Envelope;
@@ -45,16 +45,13 @@ impl Store {
     /// In the order in which they were parked.
     pub async fn parked(&self, query: &ParkedQuery, limit: u32) -> Result<Vec<ParkedRow>, Error> {
         let select = |sql: &Sql| {
-            let is = |column: &str, text: &Option<String>| {
-                Some(format!("{column} = {}", sql.text(text.as_deref()?)))
-            };
             let stages = list(query.stages.iter().map(|stage| sql.text(stage.name())));
             let conditions = [
                 Some(format!("id > {}", query.after.unwrap_or_default().0)),
                 query.row.map(|row| format!("id = {}", row.0)),
-                is("consumer_group", &query.group),
-                is("aggregate_type", &query.aggregate_type),
-                is("aggregate_id", &query.aggregate_id),
+                sql.is_text("consumer_group", &query.group),
+                sql.is_text("aggregate_type", &query.aggregate_type),
+                sql.is_text("aggregate_id", &query.aggregate_id),
                 query
                     .event_id
                     .map(|id| format!("event_id = {}", sql.uuid(id))),
@@ -66,11 +63,7 @@ impl Store {
                 sql.as_text("event_id"),
                 sql.micros("parked_at"),
                 sql.micros("retry_at"),
-                conditions
-                    .into_iter()
-                    .flatten()
-                    .collect::<Vec<_>>()
-                    .join(" AND ")
+                all(conditions)
             )
         };
         self.query(select, read_parked).await

@@ -42,6 +42,11 @@ impl Sql {
         self.value(text, |text| self.dialect.text_literal(text))
     }
 
+    /// A condition for [`all`], if there is a text to compare the column with.
+    pub fn is_text(&self, column: &str, text: &Option<String>) -> Option<String> {
+        Some(format!("{column} = {}", self.text(text.as_deref()?)))
+    }
+
     pub fn int(&self, number: impl Into<Option<i64>>) -> String {
         self.value(number.into(), |number| format!("({number})"))
     }
@@ -126,4 +131,10 @@ pub(super) fn list(pieces: impl IntoIterator<Item = impl ToString>) -> String {
         .map(|piece| piece.to_string())
         .collect::<Vec<_>>()
         .join(", ")
+}
+
+/// A condition that holds if all of those that are given do.
+pub(super) fn all(conditions: impl IntoIterator<Item = Option<String>>) -> String {
+    let given = conditions.into_iter().flatten();
+    given.fold("1 = 1".into(), |all, next| format!("{all} AND {next}"))
 }

@@ -79,6 +79,14 @@ impl Dialect for Sqlite {
         format!("'{}'", text.replace('\'', "''"))
     }
 
+    fn as_bytes(&self, column: &str) -> String {
+        format!("CAST({column} AS BLOB)")
+    }
+
+    fn for_update(&self) -> &'static str {
+        ""
+    }
+
     fn as_int(&self, number: &str) -> String {
         format!("CAST({number} AS INTEGER)")
     }

@@ -1,10 +1,21 @@
 //! What an operator can look up and repair.
 
+mod events;
+mod export;
+mod held;
 mod parked;
+mod record;
+mod status;
 
-use outbox_core::Outbox;
+use outbox_core::{Outbox, text};
 
+use crate::Error;
+pub use events::{EventFilter, EventPage};
+pub use export::{Export, ExportProgress};
+pub use held::{HeldFilter, HeldKey, HoldCause};
 pub use parked::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedState};
+pub use record::{EventRecord, Position};
+pub use status::{GroupStatus, LiveRelay, Status};
 
 /// An operator's view of one service's database. It needs no broker, and works beside running
 /// relays and consumers.
@@ -31,5 +42,22 @@ impl Admin {
         Self {
             outbox: outbox.clone(),
         }
+    }
+}
+
+fn page_size(wanted: Option<u32>) -> Result<u32, Error> {
+    match wanted.unwrap_or(100) {
+        size @ 1..=1000 => Ok(size),
+        size => Err(Error::setting(
+            "the size of a page",
+            format!("{size} is not between 1 and 1000"),
+        )),
+    }
+}
+
+fn discard_reason(reason: &str) -> Result<String, Error> {
+    match reason.trim() {
+        "" => Err(Error::setting("the reason for a discard", "it is empty")),
+        reason => Ok(text::reason(reason)),
     }
 }

@@ -9,15 +9,11 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use chrono::{DateTime, Utc};
 use outbox_core::store::{ParkedQuery, ParkedRow, RowId, Stage, Trouble};
-use outbox_core::text;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Admin;
+use super::{Admin, discard_reason, page_size};
 use crate::Error;
-
-/// The most messages in one page.
-const PAGE_LIMIT: u32 = 1000;
 
 /// The number of a parked message in its database. Later messages have higher ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -190,11 +186,7 @@ impl ParkedFilter {
 impl Admin {
     /// One page of parked messages, in the order in which they were parked.
     pub async fn parked(&self, filter: &ParkedFilter) -> Result<Vec<ParkedMessage>, Error> {
-        let limit = filter.limit.unwrap_or(100);
-        if !(1..=PAGE_LIMIT).contains(&limit) {
-            let reason = format!("{limit} is not between 1 and {PAGE_LIMIT}");
-            return Err(Error::setting("the size of a page", reason));
-        }
+        let limit = page_size(filter.limit)?;
         let rows = self.outbox.store().parked(&filter.query, limit).await?;
         Ok(rows.into_iter().map(describe).collect())
     }
@@ -224,13 +216,11 @@ impl Admin {
     ///
     /// While a handler is running for its key, this waits for some seconds and then fails.
     pub async fn discard_parked(&self, id: ParkedId, reason: &str) -> Result<bool, Error> {
-        if reason.trim().is_empty() {
-            return Err(Error::setting("the reason for a discard", "it is empty"));
-        }
+        let reason = discard_reason(reason)?;
         let Some(row) = self.parked_row(id).await? else {
             return Ok(false);
         };
-        let (store, reason) = (self.outbox.store(), text::reason(reason.trim()));
+        let store = self.outbox.store();
         let is_busy = |error: &outbox_core::Error| store.trouble_in(error) == Trouble::Contention;
         let pauses = ConstantBuilder::new()
             .with_delay(Duration::from_millis(300))

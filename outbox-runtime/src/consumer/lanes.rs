@@ -258,3 +258,6 @@ impl<M: Clone> Lane<M> {
         Some(Job::Apply(key.clone(), message))
     }
 }
+
+#[cfg(test)]
+mod model;

@@ -12,7 +12,11 @@ pub async fn confirming(connection: &Connection) -> lapin::Result<Channel> {
 }
 
 /// With the properties and headers that the relay sets.
-pub async fn send(channel: &Channel, key: String, payload: String) -> lapin::Result<PublisherConfirm> {
+pub async fn send(
+    channel: &Channel,
+    key: String,
+    payload: String,
+) -> lapin::Result<PublisherConfirm> {
     let (id, now) = (Uuid::now_v7().to_string(), chrono::Utc::now());
     let attributes = [
         ("cloudEvents_id", id.clone()),

@@ -96,7 +96,7 @@ impl Stage {
 /// How fast `count` rises, from when it first does, so that starting up is left out.
 pub async fn rate(goal: u32, limit: Duration, mut count: impl AsyncFnMut() -> u32) -> f64 {
     let began = Instant::now();
-    let mut first = None;
+    let mut first: Option<(u32, Instant)> = None;
     loop {
         let (now, at) = (count().await, Instant::now());
         match first {

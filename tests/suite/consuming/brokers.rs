@@ -1,10 +1,10 @@
 //! What every broker must do for a group. Each test runs on `local:` and on RabbitMQ.
 
-use outbox_runtime::ParkedState::{Dead, Waiting};
-use outbox_tests::{Backlog, Engine};
+use outbox_runtime::ParkedState::{Dead, TooNew, Waiting};
+use outbox_tests::{Backlog, Engine, eventually};
 
-use super::Bench;
-use super::handlers::Act;
+use super::handlers::{self, Act};
+use super::{Bench, GROUP, Sent, changed};
 
 /// Makes the tests `name::local` and `name::rabbitmq` of each `async fn name(bench: Bench)`.
 macro_rules! broker_tests {
@@ -12,8 +12,8 @@ macro_rules! broker_tests {
         $(mod $name {
             use super::{Bench, Engine};
 
-            outbox_tests::__test!([] local, async { super::$name(Bench::local(Engine::Sqlite).await).await });
-            outbox_tests::__test!([server] rabbitmq, async { super::$name(Bench::rabbitmq(Engine::Postgres).await).await });
+            outbox_tests::__test!([] local, super::$name(Bench::local(Engine::Sqlite).await));
+            outbox_tests::__test!([server] rabbitmq, super::$name(Bench::rabbitmq(Engine::Postgres).await));
         })+
     };
 }
@@ -21,6 +21,12 @@ macro_rules! broker_tests {
 broker_tests!(
     a_backlog_takes_effect_once_with_each_key_in_order,
     a_parked_message_is_acknowledged_and_retried_from_the_database,
+    two_handlers_take_effect_once_each_on_an_event_delivered_twice,
+    an_event_with_no_handler_is_acknowledged,
+    a_follow_up_event_carries_correlation_and_causation,
+    a_successor_goes_on_in_order_after_a_shutdown,
+    an_old_version_is_upgraded_and_only_the_malformed_message_is_parked,
+    a_version_that_is_too_new_flows_after_the_deploy_that_knows_it,
 );
 
 async fn a_backlog_takes_effect_once_with_each_key_in_order(bench: Bench) {
@@ -48,5 +54,124 @@ async fn a_parked_message_is_acknowledged_and_retried_from_the_database(bench: B
     let _successor = bench.consumer().await;
     assert!(bench.admin().retry_parked(parked[0].id).await.unwrap());
     bench.script.wait_for_calls("a2", 1).await;
+    bench.expect("a", &["a1", "a2"]).await;
+}
+
+async fn two_handlers_take_effect_once_each_on_an_event_delivered_twice(bench: Bench) {
+    let both = bench.builder().handlers(handlers::auditing());
+    let _consumer = both.start().await.unwrap();
+    let first = changed("a1");
+    for event in [&first, &first, &changed("a2")] {
+        bench.send(event).await;
+    }
+    bench.expect("a", &["audit1", "a1", "audit2", "a2"]).await;
+    assert_eq!(bench.db.count("processed_events").await, 4);
+}
+
+async fn an_event_with_no_handler_is_acknowledged(bench: Bench) {
+    let consumer = bench.consumer().await;
+    bench
+        .send(&Sent {
+            event_type: "Painted",
+            ..changed("a1")
+        })
+        .await;
+    bench.send_all(&["a2"]).await;
+    bench.expect("a", &["a2"]).await;
+    bench.wait_until_published().await;
+    consumer.shutdown().await.unwrap();
+    assert_eq!(bench.broker.queue(GROUP).await.unwrap().unwrap().depth, 0);
+    assert_eq!(bench.parked().await, []);
+}
+
+async fn a_follow_up_event_carries_correlation_and_causation(bench: Bench) {
+    let _consumer = bench.consumer().await;
+    let insert = r#"INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, correlation_id, headers)
+        VALUES ('Order', 'a', 'Changed', '{"n":1}', 'request-7', '{"tenant":"north"}')"#;
+    bench.producer.execute(insert).await;
+    bench.expect("a", &["a1"]).await;
+
+    let meta = &bench.script.calls("a1")[0];
+    assert_eq!(
+        (meta.source(), meta.header("tenant")),
+        ("orders", Some("north"))
+    );
+    let follow_up = format!(
+        "outbox_events WHERE correlation_id = 'request-7' AND causation_id = '{}'",
+        meta.event_id()
+    );
+    assert_eq!(bench.db.count(&follow_up).await, 1);
+}
+
+async fn a_successor_goes_on_in_order_after_a_shutdown(bench: Bench) {
+    let mut active = bench.consumer().await;
+    Backlog::new(10, 30).insert(&bench.producer).await;
+    for effects in [20, 100, 180] {
+        let successor = bench.consumer().await;
+        eventually("effects grow", async || {
+            bench.db.count("effects").await >= effects
+        })
+        .await;
+        std::mem::replace(&mut active, successor)
+            .shutdown()
+            .await
+            .unwrap();
+    }
+    bench.expect_backlog(10, 30).await;
+}
+
+async fn an_old_version_is_upgraded_and_only_the_malformed_message_is_parked(bench: Bench) {
+    let with = |name, version, payload: &str| Sent {
+        version,
+        payload: payload.into(),
+        ..changed(name)
+    };
+    bench.send(&changed("a1")).await;
+    bench.send(&with("b1", 1, r#"{"n":"one"}"#)).await;
+    bench.send(&with("a2", 2, r#"{"number":2}"#)).await;
+    let _consumer = bench
+        .member()
+        .handlers(handlers::upgraded())
+        .start()
+        .await
+        .unwrap();
+
+    bench.expect("a", &["a1", "a2"]).await;
+    let parked = &bench.wait_for_parked(&[Dead]).await[0];
+    let reason = parked.last_error.as_deref().unwrap();
+    assert!(
+        parked.aggregate_id == "b" && reason.contains("invalid type"),
+        "{parked:?}"
+    );
+}
+
+async fn a_version_that_is_too_new_flows_after_the_deploy_that_knows_it(bench: Bench) {
+    let hour = std::time::Duration::from_secs(3600);
+    let old = bench
+        .builder()
+        .retry_backoff(hour, hour)
+        .start()
+        .await
+        .unwrap();
+    bench
+        .send(&Sent {
+            version: 2,
+            payload: r#"{"number":1}"#.into(),
+            ..changed("a1")
+        })
+        .await;
+    bench.send_all(&["a2"]).await;
+    assert_eq!(
+        bench.wait_for_parked(&[TooNew, Waiting]).await[0].attempts,
+        0
+    );
+    old.shutdown().await.unwrap();
+
+    let _new = bench
+        .member()
+        .handlers(handlers::upgraded())
+        .start()
+        .await
+        .unwrap();
     bench.expect("a", &["a1", "a2"]).await;
 }

@@ -153,3 +153,59 @@ mod usual {
         script.play(name, uow, meta).await
     }
 }
+
+/// A second handler of `Changed`, which runs first and names its effect as `audit1`.
+pub fn auditing() -> Handlers {
+    handlers_in!(self::auditing)
+}
+
+mod auditing {
+    use super::*;
+
+    #[event_handler]
+    async fn audit(
+        event: Changed,
+        uow: &mut UnitOfWork,
+        meta: &Metadata,
+        State(script): State<Script>,
+    ) -> Result<(), HandlerError> {
+        script.play(format!("audit{}", event.n), uow, meta).await
+    }
+}
+
+/// `move_stock` after a deploy that knows version 2.
+pub fn upgraded() -> Handlers {
+    handlers_in!(self::upgraded)
+}
+
+mod upgraded {
+    use super::*;
+
+    #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+    #[event(aggregate = "Order", name = "Changed", version = 2, upgrades = Changed)]
+    struct ChangedV2 {
+        number: u32,
+    }
+
+    impl From<Changed> for ChangedV2 {
+        fn from(old: Changed) -> Self {
+            Self { number: old.n }
+        }
+    }
+
+    #[event_handler]
+    async fn move_stock(
+        event: ChangedV2,
+        uow: &mut UnitOfWork,
+        meta: &Metadata,
+        State(script): State<Script>,
+    ) -> Result<(), HandlerError> {
+        script
+            .play(
+                format!("{}{}", meta.aggregate_id(), event.number),
+                uow,
+                meta,
+            )
+            .await
+    }
+}

@@ -1,0 +1,301 @@
+//! Drives the lanes of several members against a plain model of a queue and a database.
+//!
+//! A member that was handed over goes on with what it had prefetched, as a paused process does.
+
+use std::collections::BTreeSet;
+
+use outbox_core::store::RowId;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const KEYS: usize = 3;
+
+/// A key and a number within it, from 0.
+type Event = (usize, usize);
+
+/// An event, and the place in the queue of this copy of it.
+type Copy = (Event, usize);
+
+#[derive(Clone, Debug)]
+enum Step {
+    Publish { key: usize, burst: usize },
+    Resend(usize),
+    Deliver { count: usize, suspect: bool },
+    Advance { job: usize, fails: bool },
+    Poll,
+    Wait,
+    LoseLink,
+    HandOver,
+    Crash,
+}
+
+enum Phase {
+    Begun,
+    /// Its handler failed or found the key held, and it has yet to be parked.
+    ToPark,
+    Ended {
+        held: bool,
+    },
+}
+
+struct Work {
+    member: usize,
+    job: Job<Copy>,
+    phase: Phase,
+}
+
+struct World {
+    now: Instant,
+    published: [usize; KEYS],
+    queue: Vec<Event>,
+    acknowledged: BTreeSet<usize>,
+    /// The first place that the active member has not been given.
+    delivered: usize,
+    applied: [usize; KEYS],
+    parked: [VecDeque<usize>; KEYS],
+    /// The last is the active one.
+    members: Vec<Lanes<Copy>>,
+    work: Vec<Work>,
+}
+
+const LIMITS: Limits = Limits {
+    running: 2,
+    parking: 1,
+};
+
+fn key_of(index: usize) -> Key {
+    Key {
+        aggregate_type: "Order".into(),
+        aggregate_id: index.to_string(),
+    }
+}
+
+fn index_of(key: &Key) -> usize {
+    key.aggregate_id.parse().unwrap()
+}
+
+impl World {
+    fn new() -> Self {
+        Self {
+            now: Instant::now(),
+            published: [0; KEYS],
+            queue: Vec::new(),
+            acknowledged: BTreeSet::new(),
+            delivered: 0,
+            applied: [0; KEYS],
+            parked: Default::default(),
+            members: vec![Lanes::new(LIMITS)],
+            work: Vec::new(),
+        }
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Publish { key, burst } => {
+                let first = self.published[key];
+                self.queue.extend((first..first + burst).map(|n| (key, n)));
+                self.published[key] += burst;
+            }
+            Step::Resend(which) if !self.queue.is_empty() => {
+                self.queue.push(self.queue[which % self.queue.len()]);
+            }
+            Step::Deliver { count, suspect } => self.deliver(count, suspect),
+            Step::Advance { job, fails } if !self.work.is_empty() => {
+                self.advance(job % self.work.len(), fails);
+            }
+            Step::Resend(_) | Step::Advance { .. } => {}
+            Step::Poll => self.poll(),
+            Step::Wait => {
+                self.now += SLOW;
+                self.members
+                    .iter_mut()
+                    .for_each(|lanes| lanes.overflow(self.now));
+            }
+            Step::LoseLink => {
+                self.members.last_mut().unwrap().forget_deliveries();
+                self.delivered = 0;
+            }
+            Step::HandOver | Step::Crash => {
+                if matches!(step, Step::Crash) {
+                    self.members.clear();
+                    self.work.clear();
+                }
+                self.members.push(Lanes::new(LIMITS));
+                self.delivered = 0;
+            }
+        }
+        self.start_jobs();
+    }
+
+    fn deliver(&mut self, count: usize, suspect: bool) {
+        let places =
+            (self.delivered..self.queue.len()).filter(|place| !self.acknowledged.contains(place));
+        for place in places.take(count) {
+            let (event, active) = (self.queue[place], self.members.last_mut().unwrap());
+            active.deliver(&key_of(event.0), (event, place), suspect, self.now);
+            self.delivered = place + 1;
+        }
+    }
+
+    fn poll(&mut self) {
+        for lanes in &mut self.members {
+            for (key, parked) in self.parked.iter().enumerate() {
+                if let Some(&head) = parked.front() {
+                    lanes.due(Due {
+                        row: RowId(head as i64),
+                        key: key_of(key),
+                        attempts: 0,
+                        alone: head % 5 == 0,
+                        wait: Duration::ZERO,
+                    });
+                }
+            }
+        }
+    }
+
+    fn start_jobs(&mut self) {
+        for (member, lanes) in self.members.iter_mut().enumerate() {
+            while let Some(job) = lanes.next_job() {
+                self.work.push(Work {
+                    member,
+                    job,
+                    phase: Phase::Begun,
+                });
+            }
+            let own = self.work.iter().filter(|work| work.member == member);
+            let running = own.filter_map(|work| match &work.job {
+                Job::Apply(key, _) => Some((key, false)),
+                Job::Retry(due) => Some((&due.key, due.alone)),
+                Job::Park(..) => None,
+            });
+            let (keys, alone): (BTreeSet<_>, Vec<_>) = running.unzip();
+            assert_eq!(keys.len(), alone.len(), "a key runs twice at once");
+            let most = if alone.contains(&true) {
+                1
+            } else {
+                LIMITS.running
+            };
+            assert!(keys.len() <= most, "too much runs at once");
+        }
+    }
+
+    fn advance(&mut self, index: usize, fails: bool) {
+        let mut work = self.work.remove(index);
+        work.phase = match (&work.job, &work.phase) {
+            (_, &Phase::Ended { held }) => return self.report(work, held),
+            (&Job::Apply(_, ((key, n), _)), Phase::Begun) => {
+                if n >= self.applied[key] && self.parked[key].is_empty() && !fails {
+                    self.apply((key, n));
+                }
+                match n < self.applied[key] {
+                    true => Phase::Ended { held: false },
+                    false => Phase::ToPark,
+                }
+            }
+            (&Job::Apply(_, (event, _)), Phase::ToPark) => {
+                self.park(event);
+                Phase::Ended { held: true }
+            }
+            (Job::Park(_, copies), _) => {
+                copies.iter().for_each(|(event, _)| self.park(*event));
+                Phase::Ended { held: true }
+            }
+            (Job::Retry(due), _) => {
+                let (key, n) = (index_of(&due.key), due.row.0 as usize);
+                if self.parked[key].front() == Some(&n) && !fails {
+                    self.apply((key, n));
+                    self.parked[key].pop_front();
+                }
+                Phase::Ended { held: false }
+            }
+        };
+        self.work.push(work);
+    }
+
+    fn apply(&mut self, (key, n): Event) {
+        assert_eq!(n, self.applied[key], "key {key} is out of order");
+        self.applied[key] += 1;
+    }
+
+    fn park(&mut self, (key, n): Event) {
+        if n >= self.applied[key] && !self.parked[key].contains(&n) {
+            self.parked[key].push_back(n);
+        }
+    }
+
+    fn report(&mut self, work: Work, held: bool) {
+        let is_active = work.member + 1 == self.members.len();
+        let lanes = &mut self.members[work.member];
+        let settled = match work.job {
+            Job::Apply(key, copy) => {
+                lanes.ran(&key, held);
+                vec![copy]
+            }
+            Job::Retry(due) => {
+                lanes.ran(&due.key, held);
+                Vec::new()
+            }
+            Job::Park(key, copies) => {
+                lanes.parked(&key);
+                copies
+            }
+        };
+        if is_active {
+            self.acknowledged
+                .extend(settled.iter().map(|(_, place)| place));
+        }
+    }
+
+    /// With no more faults, everything must be applied and forgotten.
+    fn settle(&mut self) {
+        self.take(Step::Deliver {
+            count: usize::MAX,
+            suspect: false,
+        });
+        for _ in 0..=self.queue.len() {
+            self.take(Step::Poll);
+            while !self.work.is_empty() {
+                self.take(Step::Advance {
+                    job: 0,
+                    fails: false,
+                });
+            }
+        }
+        assert_eq!(self.applied, self.published);
+        assert_eq!(self.acknowledged.len(), self.queue.len());
+        assert!(self.members.iter().all(|member| member.lanes.is_empty()));
+    }
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let burst = prop_oneof![8 => 1..4usize, 1 => Just(OVERFLOW)];
+    prop_oneof![
+        6 => (0..KEYS, burst).prop_map(|(key, burst)| Step::Publish { key, burst }),
+        2 => (0..999usize).prop_map(Step::Resend),
+        8 => (1..50usize, prop::bool::weighted(0.1)).prop_map(|(count, suspect)| Step::Deliver { count, suspect }),
+        30 => (0..9usize, prop::bool::weighted(0.2)).prop_map(|(job, fails)| Step::Advance { job, fails }),
+        4 => Just(Step::Poll),
+        3 => Just(Step::Wait),
+        1 => Just(Step::LoseLink),
+        1 => Just(Step::HandOver),
+        1 => Just(Step::Crash),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_event_is_applied_once_and_in_order(steps in prop::collection::vec(step(), 0..200)) {
+        let mut world = World::new();
+        steps.into_iter().for_each(|step| world.take(step));
+        world.settle();
+    }
+}

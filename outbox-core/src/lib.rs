@@ -29,6 +29,10 @@ mod outbox;
 #[cfg(feature = "orm")]
 #[doc(hidden)]
 pub mod store;
+#[cfg(feature = "orm")]
+pub mod testing;
+#[cfg(feature = "orm")]
+mod trace;
 #[doc(hidden)]
 pub mod text;
 #[cfg(feature = "orm")]

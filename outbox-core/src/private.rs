@@ -15,6 +15,7 @@ pub use crate::{
     handler::routes::Routes,
     handler::{Handler, Prepared},
     metadata::Envelope,
+    trace::continue_trace,
 };
 
 #[cfg(feature = "orm")]

@@ -42,6 +42,20 @@ pub enum Error {
     #[error("a handler is running for this message's key: try again when it has ended")]
     KeyBusy,
 
+    /// A replay cannot start or go on.
+    #[error("the replay stopped: {0}")]
+    Replay(String),
+
+    /// A group cannot start, because later events would overtake those that a replay has yet to apply.
+    #[error("the replay of handler {handler:?} is unfinished: resume it before group {group:?} starts")]
+    #[non_exhaustive]
+    UnfinishedReplay {
+        /// The group.
+        group: String,
+        /// The handler that is being replayed.
+        handler: String,
+    },
+
     /// An export could not be written, or a replay's input read.
     #[error("cannot read or write the stream of events: {0}")]
     Io(std::io::Error),
@@ -52,6 +66,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn replay_at(line: u64, reason: &str) -> Self {
+        Self::Replay(format!("line {line}: {}", outbox_core::text::reason(reason)))
+    }
+
     pub(crate) fn setting(setting: &'static str, reason: impl Into<String>) -> Self {
         Self::Setting {
             setting,

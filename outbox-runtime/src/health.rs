@@ -21,7 +21,17 @@ impl Health {
         self.problems.is_empty()
     }
 
-    /// What is wrong, at most once for each part.
+    /// Whether its background tasks run. An outage does not change that, since no restart mends one.
+    pub fn is_live(&self) -> bool {
+        self.problems.iter().all(|problem| problem.part != Part::Task)
+    }
+
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.problems.extend(other.problems);
+        self
+    }
+
+    /// What is wrong, at most once for each part of each relay or consumer.
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }
@@ -63,6 +73,10 @@ pub enum Part {
     Broker,
     /// The other relays of the database.
     Relays,
+    /// A replay that the group waits for.
+    Replay,
+    /// Its own background task, which has ended.
+    Task,
 }
 
 impl fmt::Display for Part {
@@ -71,6 +85,8 @@ impl fmt::Display for Part {
             Self::Database => "database",
             Self::Broker => "broker",
             Self::Relays => "other relays",
+ Self::Replay => "replay",
+ Self::Task => "task",
         })
     }
 }
@@ -145,6 +161,19 @@ impl Troubles {
             Ok(_) => self.end(part, activity),
             Err(error) => self.begin(part, activity, error),
         }
+    }
+
+    /// Held by the background task. However that ends, its health then says so.
+    pub fn alive(&self) -> impl Drop + use<> {
+        struct Alive(Troubles);
+        impl Drop for Alive {
+            fn drop(&mut self) {
+                let (part, reason) = (Part::Task, format!("{} has stopped", self.0.who));
+                let problem = Problem { part, reason, since: Utc::now() };
+                self.0.lock().insert(part, Open { problem, failing: Vec::new() });
+            }
+        }
+        Alive(self.clone())
     }
 
     pub fn health(&self) -> Health {

@@ -3,7 +3,12 @@
 mod admin;
 mod backoff;
 mod broker;
+mod cleanup;
 mod consumer;
+#[cfg(feature = "dashboard")]
+mod dashboard;
+mod monitor;
+mod replay;
 mod error;
 mod health;
 mod relay;
@@ -16,3 +21,8 @@ pub use consumer::{Consumer, ConsumerBuilder};
 pub use error::Error;
 pub use health::{Health, Part, Problem};
 pub use relay::{Relay, RelayBuilder};
+pub use cleanup::{Cleaned, Keep, Retention};
+#[cfg(feature = "dashboard")]
+pub use dashboard::Access;
+pub use monitor::Monitor;
+pub use replay::{Replay, ReplayProgress};

@@ -82,6 +82,18 @@ impl Inbox {
         payload: &[u8],
         parked: Option<RowId>,
     ) -> Result<Applied, NotApplied> {
+        self.apply_then(handler, meta, payload, parked, |_| Ok(())).await
+    }
+
+    /// Like [`apply`](Self::apply), with a last word between the handler and the commit.
+    pub async fn apply_then(
+        &self,
+        handler: &Handler,
+        meta: &Metadata,
+        payload: &[u8],
+        parked: Option<RowId>,
+        then: impl FnOnce(&mut UnitOfWork) -> Result<(), HandlerError>,
+    ) -> Result<Applied, NotApplied> {
         let decoded = catch_unwind(AssertUnwindSafe(|| handler.prepare(meta, payload)));
         let Some(prepared) = decoded.map_err(panicked)? else {
             return Ok(Applied::Needless);
@@ -89,7 +101,10 @@ impl Inbox {
         let prepared = prepared.map_err(NotApplied::Undecodable)?;
         let (mut uow, entry) = self.enter(handler, meta, parked).await?;
         let result = match entry {
-            Entry::Granted => self.run(prepared, &mut uow, meta).await,
+            Entry::Granted => {
+                let ran = self.run(prepared, &mut uow, meta).await;
+                ran.and_then(|applied| then(&mut uow).map(|()| applied).map_err(NotApplied::Failed))
+            }
             Entry::Done => Ok(Applied::Needless),
             Entry::Held => Ok(Applied::Held),
             Entry::Busy => Err(NotApplied::KeyBusy),

@@ -79,9 +79,17 @@ impl Store {
         })
     }
 
-    pub async fn count_holds(&self) -> Result<u64, Error> {
-        let count = |_: &Sql| "SELECT COUNT(*) FROM outbox_held_keys".into();
-        Ok(self.query(count, Row::count).await?.pop().unwrap_or(0))
+    /// The held keys, and the events that were published within the last `span`.
+    pub async fn count_holds_and_published(&self, span: Duration) -> Result<(u64, u64), Error> {
+        let count = |sql: &Sql| {
+            format!(
+                "{}SELECT (SELECT COUNT(*) FROM outbox_held_keys), (SELECT COUNT(*) FROM outbox_events WHERE published_at > {})",
+                sql.prefer_indexes(),
+                sql.now_plus(&format!("-{}", span.as_micros()))
+            )
+        };
+        let counts = self.query(count, |row| Ok((row.count()?, row.count()?))).await?;
+        Ok(counts.first().copied().unwrap_or_default())
     }
 
     pub async fn count_parked(&self) -> Result<Vec<ParkedCount>, Error> {

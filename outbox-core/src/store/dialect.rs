@@ -121,6 +121,11 @@ pub(super) trait Dialect: super::locking::Locking + Sync {
         ""
     }
 
+    /// Begins a DELETE that must find its rows by the primary key.
+    fn delete_by_primary_key(&self, table: &str) -> String {
+        format!("DELETE FROM {table}")
+    }
+
     /// Whether a subquery can start its walk of an index at a value of the outer row.
     fn seeks_in_subqueries(&self) -> bool {
         true

@@ -13,6 +13,9 @@ use super::{Key, Sql, Turn};
 pub(super) struct KeyHash(i64);
 
 impl KeyHash {
+    /// Cleaners take turns under its parking lock.
+    pub const CLEANUP: Self = Self(0);
+
     pub fn of(group: &str, key: &Key) -> Self {
         let parts = [group, &key.aggregate_type, &key.aggregate_id];
         let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));

@@ -7,7 +7,9 @@
 
 mod attempts;
 mod backlog;
+mod cleanup;
 mod dialect;
+mod replays;
 mod held;
 mod history;
 mod holds;
@@ -38,6 +40,7 @@ use sea_orm::{DatabaseConnection, DatabaseConnectionType, DbBackend, DbErr, Runt
 use uuid::Uuid;
 
 pub use attempts::{Claimed, Due};
+pub use cleanup::Chore;
 use dialect::Dialect;
 pub use held::{HeldQuery, HeldRow};
 pub use history::{History, HistoryQuery, HistoryRow};
@@ -132,7 +135,7 @@ impl Store {
     }
 
     /// Tells databases apart within a process. It holds no password.
-    pub(crate) fn address(&self) -> String {
+    pub fn address(&self) -> String {
         self.dialect
             .map(|dialect| dialect.address(&self.db))
             .unwrap_or_default()

@@ -148,6 +148,11 @@ impl Dialect for Mysql {
         "FORCE INDEX (PRIMARY)"
     }
 
+    fn delete_by_primary_key(&self, table: &str) -> String {
+        // Only this form takes a hint. A scan would wait for rows that writers have yet to commit.
+        format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY)")
+    }
+
     fn seeks_in_subqueries(&self) -> bool {
         false
     }

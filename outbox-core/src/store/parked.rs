@@ -6,13 +6,13 @@
 
 use std::time::Duration;
 
-use sea_orm::{ConnectionTrait, DbErr};
+use sea_orm::DbErr;
 use uuid::Uuid;
 
 use super::inbox::EVERY_HANDLER;
 use super::locking::KeyHash;
 use super::sql::list;
-use super::{DEADLINE, Key, Row, Sql, Store, within};
+use super::{Key, Row, Sql, Store};
 use crate::Error;
 use crate::metadata::Envelope;
 
@@ -125,19 +125,8 @@ impl Store {
         key: &Key,
         write: impl FnOnce(&Sql) -> String,
     ) -> Result<(), Error> {
-        let script = |sql: &Sql| sql.under_parking_lock(KeyHash::of(group, key), &write(sql));
-        if !self.has_one_writer() {
-            return self.execute(script).await.map(drop);
-        }
-        // SQLite's connections outlive an error, so the driver must know of the transaction.
-        let script = script(&Sql::literal(self.dialect()?));
-        within(DEADLINE, async {
-            let transaction = self.begin(None).await?;
-            let written = transaction.execute_unprepared(&script).await;
-            written.map_err(|error| self.explain(error))?;
-            Ok(transaction.commit().await?)
-        })
-        .await
+        let script = |sql: &Sql| vec![write(sql).trim_end_matches(';').to_owned()];
+        self.count_under_lock(KeyHash::of(group, key), script).await.map(drop)
     }
 }
 

@@ -257,6 +257,18 @@ impl Store {
         Ok(())
     }
 
+    /// In place of [`mark_published`](Self::mark_published).
+    pub async fn delete_published(&self, events: &[EventRef]) -> Result<(), Error> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let write = |sql: &Sql| {
+            let (prefer, delete) = (sql.prefer_indexes(), sql.delete_by_primary_key("outbox_events"));
+            format!("{prefer}{delete} WHERE {}", among("id", events))
+        };
+        self.execute(write).await.map(drop)
+    }
+
     pub async fn mark_published(&self, events: &[EventRef]) -> Result<(), Error> {
         if events.is_empty() {
             return Ok(());

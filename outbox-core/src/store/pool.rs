@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sea_orm::{DbBackend, DbErr, QueryResult, RuntimeErr};
+use sea_orm::{ConnectionTrait, DbBackend, DbErr, QueryResult, RuntimeErr};
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Database, Either, Executor, Pool};
 use uuid::Uuid;
 
 use super::dialect::Heard;
+use super::locking::KeyHash;
 use super::{DEADLINE, Row, Sql, Store};
 use crate::Error;
 
@@ -17,6 +18,8 @@ use crate::Error;
 pub(super) struct Answer {
     pub rows: Vec<QueryResult>,
     pub affected: u64,
+    /// By the statement before it.
+    pub affected_before: u64,
 }
 
 impl Store {
@@ -61,6 +64,29 @@ impl Store {
         Ok(rows
             .map(|row| read(&mut Row::new(row, backend)))
             .collect::<Result<_, _>>()?)
+    }
+
+    /// Runs statements as one transaction under a parking lock, and counts the rows of the last.
+    pub(super) async fn count_under_lock(&self, key: KeyHash, statements: impl FnOnce(&Sql) -> Vec<String>) -> Result<u64, Error> {
+        let dialect = self.dialect()?;
+        let statements = statements(&Sql::literal(dialect));
+        if !self.has_one_writer() {
+            let script = |sql: &Sql| sql.under_parking_lock(key, &(statements.join("; ") + ";"));
+            let answer = self.run(DEADLINE, script).await?;
+            let ends_in_commit = dialect.backend() == DbBackend::MySql;
+            return Ok(if ends_in_commit { answer.affected_before } else { answer.affected });
+        }
+        // SQLite's connections outlive an error, so the driver must know of the transaction.
+        within(DEADLINE, async {
+            let (transaction, mut count) = (self.begin(None).await?, 0);
+            for statement in statements {
+                let written = transaction.execute_unprepared(&statement).await;
+                count = written.map_err(|error| self.explain(error))?.rows_affected();
+            }
+            transaction.commit().await?;
+            Ok(count)
+        })
+        .await
     }
 
     /// Whether the database can wake relays in other processes.
@@ -138,6 +164,7 @@ where
                 answer = Answer {
                     rows: std::mem::take(&mut rows),
                     affected: affected(&end),
+ affected_before: answer.affected,
                 };
             }
         }

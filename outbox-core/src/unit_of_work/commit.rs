@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use sea_orm::DbErr;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use super::{UnitOfWork, savepoint, within};
 use crate::context::HEADERS_LIMIT;
 use crate::store::{EventRef, transaction};
-use crate::{Error, Limited};
+use crate::{Error, Limited, trace};
 
 /// A commit whose answer was lost. Pass it to [`Outbox::settle`](crate::Outbox::settle).
 #[derive(Clone, Debug, thiserror::Error)]
@@ -42,6 +43,15 @@ impl UnitOfWork {
             return self.release(tick).await;
         }
         drop(self.ready().await?);
+        let span = {
+            let journal = &mut *self.journal.lock();
+            let events = journal.events().count();
+            trace::committing(&mut journal.context, journal.trace_is_chosen, events)
+        };
+        self.store_and_commit(reset).instrument(span).await
+    }
+
+    async fn store_and_commit(self, reset: Option<&str>) -> Result<(), Error> {
         let session = Arc::into_inner(self.session).ok_or_else(savepoint::still_open)?;
         let (events, context) = {
             let mut journal = self.journal.lock();

@@ -48,6 +48,8 @@ pub(super) struct Journal {
     /// An adopted transaction may have failed before we got it.
     pub unchecked: bool,
     pub context: Context,
+    /// The caller set the trace context, so the commit's span does not replace it.
+    pub trace_is_chosen: bool,
 }
 
 impl Journal {

@@ -116,7 +116,8 @@ impl UnitOfWork {
         Ok(())
     }
 
-    /// Sets the W3C trace context of all events of this unit of work.
+    /// Sets the W3C trace context of all events of this unit of work. With the feature
+    /// `opentelemetry`, they otherwise get that of the span in which it commits.
     pub fn set_trace_context(
         &mut self,
         traceparent: &str,
@@ -124,8 +125,9 @@ impl UnitOfWork {
     ) -> Result<(), Error> {
         let checked = |text: &str| context::checked_value("the trace context", text.into());
         let (parent, state) = (checked(traceparent)?, tracestate.map(checked).transpose()?);
-        let context = &mut self.journal.lock().context;
-        (context.traceparent, context.tracestate) = (Some(parent), state);
+        let mut journal = self.journal.lock();
+        (journal.context.traceparent, journal.context.tracestate) = (Some(parent), state);
+        journal.trace_is_chosen = true;
         Ok(())
     }
 
@@ -148,6 +150,12 @@ impl UnitOfWork {
     #[doc(hidden)]
     pub fn follow(&mut self, cause: &Metadata) {
         self.journal.lock().context = Context::following(cause);
+    }
+
+    /// Forgets the events and keeps the writes, for a replay.
+    #[doc(hidden)]
+    pub fn drop_events(&mut self) -> Result<(), Error> {
+        self.journal.lock().take_events().map(drop)
     }
 
     /// The failure that poisoned it, even if a handler swallowed that.

@@ -43,6 +43,10 @@ impl Admin {
             outbox: outbox.clone(),
         }
     }
+
+    pub(crate) fn store(&self) -> &outbox_core::store::Store {
+        self.outbox.store()
+    }
 }
 
 fn page_size(wanted: Option<u32>) -> Result<u32, Error> {

@@ -170,6 +170,13 @@ impl ParkedFilter {
         self
     }
 
+    /// Leaves out those that only wait behind another, and so have no reason of their own.
+    pub fn tried(mut self) -> Self {
+        use Stage::{Dead, Retrying, Running, Suspect, TooNew};
+        self.query.stages = &[Retrying, Running, Suspect, TooNew, Dead];
+        self
+    }
+
     /// The page that follows this message, which is the last of the page before.
     pub fn after(mut self, id: ParkedId) -> Self {
         self.query.after = Some(RowId(id.0));

@@ -25,6 +25,8 @@ pub struct Status {
     /// The mean age of the pending events.
     #[serde(rename = "avg_lag_seconds", serialize_with = "seconds")]
     pub avg_lag: Duration,
+    /// The events that were published in the last 5 seconds, and not deleted at once.
+    pub published_in_5_seconds: u64,
     /// All held keys: `relay_held_keys` and each group's.
     pub held_keys: u64,
     /// The keys whose oldest pending event the broker did not take. [`Admin::held`] lists them.
@@ -77,7 +79,7 @@ impl Admin {
         let store = self.outbox.store();
         let service = store.service().await?;
         let backlog = store.backlog().await?;
-        let relay_held_keys = store.count_holds().await?;
+        let (relay_held_keys, published) = store.count_holds_and_published(Duration::from_secs(5)).await?;
         let groups = store.count_parked().await?.into_iter();
         let groups = groups.map(|count| GroupStatus {
             group: count.group,
@@ -96,6 +98,7 @@ impl Admin {
             avg_lag: backlog.avg_lag,
             held_keys: relay_held_keys + sum(|group| group.held_keys),
             relay_held_keys,
+ published_in_5_seconds: published,
             parked: sum(|group| group.parked),
             dead: sum(|group| group.dead),
             relays: self.relays().await?.len() as u64,

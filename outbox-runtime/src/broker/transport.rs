@@ -4,7 +4,9 @@
 //! publisher or the deliveries are spent: drop them and ask for new ones.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_core::__private::Envelope;
@@ -32,12 +34,22 @@ pub(crate) trait Transport: Send + Sync {
     /// The state of the group's queue, if it has one.
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError>;
 
+    /// Reports the state of the group's queue at this interval, until that fails.
+    async fn watch_queue(&self, group: &str, interval: Duration, report: &QueueReport<'_>) -> Result<Infallible, BrokerError> {
+        loop {
+            report(self.queue(group).await?);
+            tokio::time::sleep(interval).await;
+        }
+    }
+
     /// Deletes the group's queue with whatever is in it.
     async fn remove(&self, group: &str) -> Result<(), BrokerError>;
 
     /// Declares the group and joins it. Only one member gets deliveries at a time.
     async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError>;
 }
+
+pub(crate) type QueueReport<'a> = dyn Fn(Option<Queue>) + Sync + 'a;
 
 /// A group and what it listens to.
 #[derive(Clone, Debug)]

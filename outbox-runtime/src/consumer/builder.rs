@@ -12,11 +12,12 @@ use super::group::{Group, STARTING};
 use super::intake::{Intake, SUBSCRIBING};
 use super::lanes::Limits;
 use super::policy::Policy;
-use super::{Consumer, driver};
+use super::{Consumer, driver, upkeep};
+use crate::monitor::{gauges::Gauges, metrics};
 use crate::backoff::{Backoff, check_duration};
 use crate::broker::transport::{PREFETCH, Subscription};
 use crate::health::Troubles;
-use crate::{Broker, Error, Part};
+use crate::{Broker, Error, Keep, Part, Replay};
 
 /// The settings of a [`Consumer`]. Only [`handlers`](Self::handlers) is required.
 #[derive(Clone, Debug)]
@@ -28,6 +29,7 @@ pub struct ConsumerBuilder {
     concurrency: Option<usize>,
     policy: Policy,
     shutdown_grace: Duration,
+    inbox_retention: Keep,
 }
 
 impl ConsumerBuilder {
@@ -44,6 +46,7 @@ impl ConsumerBuilder {
             concurrency: None,
             policy: Policy::default(),
             shutdown_grace: Duration::from_secs(20),
+ inbox_retention: Keep::INBOX,
         }
     }
 
@@ -103,6 +106,26 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Sets how long the group's inbox rows stay. The default is 14 days. A duplicate that arrives
+    /// later than that takes effect again.
+    pub fn inbox_retention(mut self, keep: impl Into<Keep>) -> Self {
+        self.inbox_retention = keep.into();
+        self
+    }
+
+    /// Starts on a replay through the handler of this name, with this group's state, concurrency
+    /// and time-out.
+    pub fn replay(&self, handler: impl Into<String>) -> Replay {
+        Replay {
+            inbox: self.inbox.clone(),
+            broker: self.broker.clone(),
+            handlers: self.handlers.clone(),
+            handler: handler.into(),
+            concurrency: self.limits().map_or(1, |limits| limits.running),
+            choices: Default::default(),
+        }
+    }
+
     /// Makes the group's queue for these handlers and starts nothing, so that the group gets
     /// events from now on. It needs the broker, and neither the database nor any state.
     pub async fn declare(&self) -> Result<(), Error> {
@@ -139,7 +162,13 @@ impl ConsumerBuilder {
             {
                 troubles.begin(Part::Database, STARTING, &error);
             }
-            checked => drop(checked?),
+            Err(error) => return Err(error.into()),
+            Ok(_) => {
+                // Should this fail, the driver asks again.
+                if let Some(handler) = store.unfinished_replays(&name).await.unwrap_or_default().pop() {
+                    return Err(Error::UnfinishedReplay { group: name, handler });
+                }
+            }
         }
         let transport = self.broker.transport().clone();
         let deliveries = match transport.subscribe(&subscription).await {
@@ -158,10 +187,23 @@ impl ConsumerBuilder {
             stop: stop.clone(),
         });
         let intake = Intake::new(group.clone(), transport, subscription, deliveries);
-        let task = tokio::spawn(driver::run(group, intake, limits, self.shutdown_grace));
+        for handler in self.handlers.iter() {
+            metrics::handler(&name, handler.name(), None);
+        }
+        let (gauges, alive) = (Gauges::new(&group.inbox.outbox), troubles.alive());
+        let kept = gauges.clone();
+        let task = tokio::spawn(async move {
+            let _alive = alive;
+            tokio::select! {
+                () = driver::run(group.clone(), intake, limits, self.shutdown_grace) => {}
+                never = upkeep::run(&group, &self.broker, &kept, self.inbox_retention) => match never {},
+            }
+            metrics::queue(group.name(), None);
+        });
         Ok(Consumer {
             group: name,
             troubles,
+ gauges,
             stop: stop.drop_guard(),
             task,
         })

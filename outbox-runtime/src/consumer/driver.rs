@@ -16,6 +16,7 @@ use super::jobs::{Kind, Report};
 use super::lanes::{Lanes, Limits};
 use super::message::Message;
 use crate::broker::transport::PREFETCH;
+use crate::{Error, Part};
 
 /// The longest time between two looks for due messages, which bounds how late an operator's retry
 /// or a dead member's message is seen.
@@ -46,13 +47,9 @@ struct Driver {
 
 /// Runs until the group's shutdown has begun and ended.
 pub(super) async fn run(group: Arc<Group>, intake: Intake, limits: Limits, grace: Duration) {
-    let prepare = group.persist(STARTING, || async {
-        group.store().service().await?;
-        group.store().wake_too_new(group.name()).await
-    });
     let (arriving, arrivals) = mpsc::channel(PREFETCH.into());
     // It stays subscribed meanwhile, and the broker keeps what is not acknowledged.
-    group.stop.run_until_cancelled(prepare).await;
+    group.stop.run_until_cancelled(prepare(&group)).await;
     let intake = AbortOnDropHandle::new(tokio::spawn(intake.take(arriving)));
     let mut driver = Driver {
         group,
@@ -68,6 +65,22 @@ pub(super) async fn run(group: Arc<Group>, intake: Intake, limits: Limits, grace
     if let Some(intake) = joined(intake.await) {
         let _ = timeout(CLOSING, intake.leave()).await;
     }
+}
+
+async fn prepare(group: &Group) -> Result<(), Stopping> {
+    let (store, name) = (group.store(), group.name());
+    let check = || async {
+        store.service().await?;
+        store.wake_too_new(name).await?;
+        store.unfinished_replays(name).await
+    };
+    while let Some(handler) = group.persist(STARTING, check).await?.pop() {
+        let unfinished = Error::UnfinishedReplay { group: name.into(), handler };
+        group.troubles.begin(Part::Replay, STARTING, &unfinished);
+        tokio::time::sleep(POLL).await;
+    }
+    group.troubles.end(Part::Replay, STARTING);
+    Ok(())
 }
 
 impl Driver {

@@ -1,7 +1,7 @@
 //! The work that the lanes ask for: running handlers, and parking.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use outbox_core::__private::{Applied, Handler, NotApplied};
 use outbox_core::store::{Claimed, Due, Key, RowId, Setback, Stage};
@@ -14,6 +14,8 @@ use super::lanes::Job;
 use super::message::{Message, has_key};
 use super::policy::{Blame, Failure};
 use crate::Part;
+use crate::monitor::metrics::{self, Call};
+use crate::monitor::spans;
 
 /// The pauses before a handler that met contention or an outage is run again from memory.
 const QUICK_RETRIES: [Duration; 3] = [
@@ -199,16 +201,9 @@ impl Group {
         payload: &[u8],
         parked: Option<RowId>,
     ) -> Result<Ending, Stopping> {
-        let span = tracing::info_span!(
-            "handle",
-            group = self.name(),
-            handler = handler.name(),
-            event_id = %meta.event_id(),
-        );
         let mut pauses = QUICK_RETRIES.into_iter();
         loop {
-            let applying = self.inbox.apply(handler, meta, payload, parked);
-            let error = match applying.instrument(span.clone()).await {
+            let error = match self.call(handler, meta, payload, parked).await {
                 Ok(Applied::Held) => return Ok(Ending::Held),
                 Ok(Applied::Now | Applied::Needless) => {
                     self.troubles.end(Part::Database, APPLYING);
@@ -230,6 +225,27 @@ impl Group {
                 _ => return Ok(Ending::Failed(failure)),
             }
         }
+    }
+
+    /// One call of a handler, with its span and its metrics.
+    async fn call(&self, handler: &Handler, meta: &Metadata, payload: &[u8], parked: Option<RowId>) -> Result<Applied, NotApplied> {
+        let (span, began) = (spans::handle(self.name(), handler.name(), meta), Instant::now());
+        let applying = self.inbox.apply(handler, meta, payload, parked);
+        let ended = applying.instrument(span.clone()).await;
+        let call = match &ended {
+            Ok(Applied::Now) => Call::Applied,
+            Ok(Applied::Needless) => Call::Duplicate,
+            Ok(Applied::Held) => return ended,
+            Err(error) => {
+                spans::fail(&span, &text::with_causes(error));
+                if Failure::of(handler.name(), error).blame == Blame::Circumstance {
+                    return ended;
+                }
+                Call::Failed
+            }
+        };
+        metrics::handler(self.name(), handler.name(), Some((call, began.elapsed(), meta)));
+        ended
     }
 
     /// A handler that timed out while the database does not answer was only waiting for it.

@@ -11,6 +11,7 @@ mod jobs;
 mod lanes;
 mod message;
 mod policy;
+mod upkeep;
 
 use std::fmt;
 
@@ -19,6 +20,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
 use crate::health::Troubles;
+use crate::monitor::gauges::Gauges;
 use crate::{Broker, Error, Health};
 pub use builder::ConsumerBuilder;
 
@@ -45,7 +47,8 @@ pub use builder::ConsumerBuilder;
 #[must_use = "dropping a consumer stops it"]
 pub struct Consumer {
     group: String,
-    troubles: Troubles,
+    pub(crate) troubles: Troubles,
+    pub(crate) gauges: Gauges,
     stop: DropGuard,
     task: JoinHandle<()>,
 }

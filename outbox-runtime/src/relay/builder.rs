@@ -18,7 +18,9 @@ use super::outcomes::Judge;
 use super::topics::{Pattern, Topics};
 use crate::backoff::{Backoff, check_duration};
 use crate::health::Troubles;
-use crate::{Broker, Error, Part};
+use crate::cleanup::keep_events_clean;
+use crate::monitor::gauges::Gauges;
+use crate::{Broker, Error, Part, Retention};
 
 /// How long a stopping relay tries to free its leases.
 const LEAVING: Duration = Duration::from_secs(3);
@@ -36,6 +38,7 @@ pub struct RelayBuilder {
     backoff: Backoff,
     lease: Duration,
     shutdown_grace: Duration,
+    retention: Retention,
 }
 
 impl RelayBuilder {
@@ -48,6 +51,7 @@ impl RelayBuilder {
             backoff: Backoff::RECONNECT,
             lease: Duration::from_secs(7),
             shutdown_grace: Duration::from_secs(5),
+ retention: Retention::new(),
         }
     }
 
@@ -89,6 +93,13 @@ impl RelayBuilder {
         self
     }
 
+    /// Sets what becomes of published events. By default the relay archives them after 7 days, and
+    /// deletes them after 90. Give every relay of a database the same, since the shortest wins.
+    pub fn retention(mut self, retention: Retention) -> Self {
+        self.retention = retention;
+        self
+    }
+
     /// Starts the relay in the background.
     ///
     /// It fails on what waiting cannot mend: a wrong setting or password, missing or newer tables,
@@ -102,6 +113,7 @@ impl RelayBuilder {
             store: store.clone(),
             troubles: troubles.clone(),
             backoff,
+ deletes_on_publish: self.retention.deletes_on_publish(),
         };
         let link = Link::new(transport.clone(), troubles.clone(), backoff);
         let destination = transport.destination();
@@ -154,7 +166,10 @@ impl RelayBuilder {
         tracing::info!("the relay sends to {destination}");
 
         let (outbox, grace, stopping) = (self.outbox, self.shutdown_grace, stop.clone());
+        let (gauges, retention, alive) = (Gauges::new(&outbox), self.retention, troubles.alive());
+        let kept = gauges.clone();
         let task = tokio::spawn(async move {
+            let _alive = alive;
             let overdue = async {
                 stopping.cancelled().await;
                 sleep(grace + LEAVING).await;
@@ -164,11 +179,14 @@ impl RelayBuilder {
                 () = overdue => {}
                 never = link.keep() => match never {},
                 never = listen(&outbox, backoff) => match never {},
+                never = keep_events_clean(outbox.store(), retention) => match never {},
+                never = kept.keep(None, |_| {}) => match never {},
             }
             link.close().await;
         });
         Ok(Relay {
             troubles,
+ gauges,
             task,
             stop: stop.drop_guard(),
         })

@@ -20,6 +20,7 @@ pub(super) struct Database {
     pub store: Store,
     pub troubles: Troubles,
     pub backoff: Backoff,
+    pub deletes_on_publish: bool,
 }
 
 impl Database {

@@ -19,6 +19,7 @@ use super::reading::{Found, News, Outgoing, Query, Read};
 use super::schedule::{Schedule, Step, Wants};
 use super::window::{Admission, Item, Limits, Line, Size, Window};
 use crate::broker::transport::Verdict;
+use crate::monitor::{metrics, spans::Publishing};
 
 /// The most in one read. Scans start small and double, in case the payloads are large.
 const READ: Size = Size {
@@ -168,7 +169,12 @@ impl Driver {
                 self.tasks.spawn(async move {
                     let messages: Vec<_> =
                         batch.iter().map(|item| item.body.message.clone()).collect();
+                    let spans = Publishing::begin(messages.iter().map(|message| &**message));
                     let verdicts = session.publish(&messages).await;
+                    spans.end(verdicts.as_deref());
+                    let answered = messages.iter().zip(verdicts.iter().flatten());
+                    let confirmed = answered.filter(|(_, verdict)| **verdict == Verdict::Confirmed);
+                    metrics::confirmed(&Vec::from_iter(confirmed.map(|(message, _)| &message.meta)));
                     Done::Sent(line, batch, verdicts)
                 });
             }
@@ -230,7 +236,7 @@ impl Driver {
         self.storing = true;
         self.tasks.spawn(async move {
             database
-                .persist("marking", |_| outcomes.store(&database.store, partitions))
+                .persist("marking", |_| outcomes.store(&database, partitions))
                 .await;
             Done::Stored(outcomes)
         });

@@ -19,6 +19,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
 use crate::health::Troubles;
+use crate::monitor::gauges::Gauges;
 use crate::{Broker, Error, Health};
 pub use builder::RelayBuilder;
 
@@ -39,7 +40,8 @@ pub use builder::RelayBuilder;
 #[derive(Debug)]
 #[must_use = "a relay stops when it is dropped"]
 pub struct Relay {
-    troubles: Troubles,
+    pub(crate) troubles: Troubles,
+    pub(crate) gauges: Gauges,
     task: JoinHandle<()>,
     stop: DropGuard,
 }

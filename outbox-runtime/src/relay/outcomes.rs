@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_core::Error;
-use outbox_core::store::{EventRef, Hold, HoldCause, Key, Partitions, Store};
+use outbox_core::store::{EventRef, Hold, HoldCause, Key, Partitions};
 use outbox_core::text::{printable, reason};
 use tokio::time::Instant;
 
+use super::database::Database;
 use super::reading::Outgoing;
 use super::topics::Topics;
 use super::window::{Item, Window};
@@ -35,9 +36,13 @@ pub(super) struct Outcomes {
 
 impl Outcomes {
     /// Safe to repeat. Marks go first, so a stored hold always names its key's oldest pending event.
-    pub async fn store(&self, store: &Store, partitions: Partitions) -> Result<(), Error> {
+    pub async fn store(&self, database: &Database, partitions: Partitions) -> Result<(), Error> {
         let refs = |events: &Events| events.iter().map(|(_, event)| *event).collect::<Vec<_>>();
-        store.mark_published(&refs(&self.confirmed)).await?;
+        let (store, confirmed) = (&database.store, refs(&self.confirmed));
+        match database.deletes_on_publish {
+            true => store.delete_published(&confirmed).await?,
+            false => store.mark_published(&confirmed).await?,
+        }
         store.release_holds(&self.released).await?;
         for (hold, events) in &self.holds {
             store.hold(&refs(events), hold).await?;

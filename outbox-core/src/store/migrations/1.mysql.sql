@@ -53,7 +53,8 @@ CREATE TABLE IF NOT EXISTS outbox_events_archive (
     tracestate        TEXT,
     headers           MEDIUMTEXT,
     PRIMARY KEY (id, event_id),
-    INDEX outbox_events_archive_published (published_at)
+    INDEX outbox_events_archive_published (published_at),
+    INDEX outbox_events_archive_key (aggregate_id, aggregate_type, id)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- Keys whose oldest pending event the broker did not take.
@@ -97,7 +98,7 @@ CREATE TABLE IF NOT EXISTS processed_events (
     event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
     processed_at   DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
     PRIMARY KEY (event_id, consumer_group, handler),
-    INDEX processed_events_time (processed_at)
+    INDEX processed_events_time (consumer_group, processed_at)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
@@ -139,6 +140,15 @@ CREATE TABLE IF NOT EXISTS outbox_discards (
     payload        LONGBLOB NOT NULL,
     INDEX outbox_discards_event (event_id)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Each handler's latest replay. Its group cannot start while that is unfinished.
+CREATE TABLE IF NOT EXISTS outbox_replays (
+    consumer_group VARBINARY(255) NOT NULL,
+    handler        VARBINARY(255) NOT NULL,
+    started_at     DATETIME(6) NOT NULL,
+    finished       BIGINT NOT NULL,
+    PRIMARY KEY (consumer_group, handler)
+) ENGINE = InnoDB;
 
 -- Runs of a group that did not end in a shutdown, for a broker that does not count deliveries.
 CREATE TABLE IF NOT EXISTS outbox_consumer_runs (

@@ -41,6 +41,7 @@ CREATE INDEX IF NOT EXISTS outbox_events_published
 
 CREATE TABLE IF NOT EXISTS outbox_events_archive (LIKE outbox_events, PRIMARY KEY (id, event_id));
 CREATE INDEX IF NOT EXISTS outbox_events_archive_published ON outbox_events_archive (published_at);
+CREATE INDEX IF NOT EXISTS outbox_events_archive_key ON outbox_events_archive (aggregate_id, aggregate_type, id);
 
 -- Keys whose oldest pending event the broker did not take.
 CREATE TABLE IF NOT EXISTS outbox_held_keys (
@@ -85,7 +86,7 @@ CREATE TABLE IF NOT EXISTS processed_events (
     processed_at   timestamptz NOT NULL DEFAULT statement_timestamp(),
     PRIMARY KEY (event_id, consumer_group, handler)
 );
-CREATE INDEX IF NOT EXISTS processed_events_time ON processed_events (processed_at);
+CREATE INDEX IF NOT EXISTS processed_events_time ON processed_events (consumer_group, processed_at);
 
 -- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
 -- Only a key's oldest has a retry_at.
@@ -128,6 +129,15 @@ CREATE TABLE IF NOT EXISTS outbox_discards (
     payload        bytea NOT NULL
 );
 CREATE INDEX IF NOT EXISTS outbox_discards_event ON outbox_discards (event_id);
+
+-- Each handler's latest replay. Its group cannot start while that is unfinished.
+CREATE TABLE IF NOT EXISTS outbox_replays (
+    consumer_group text COLLATE "C" NOT NULL,
+    handler        text COLLATE "C" NOT NULL,
+    started_at     timestamptz NOT NULL,
+    finished       bigint NOT NULL,
+    PRIMARY KEY (consumer_group, handler)
+);
 
 -- Runs of a group that did not end in a shutdown, for a broker that does not count deliveries.
 CREATE TABLE IF NOT EXISTS outbox_consumer_runs (

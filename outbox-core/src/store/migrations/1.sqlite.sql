@@ -65,6 +65,7 @@ CREATE TABLE IF NOT EXISTS outbox_events_archive (
     PRIMARY KEY (id, event_id)
 );
 CREATE INDEX IF NOT EXISTS outbox_events_archive_published ON outbox_events_archive (published_at);
+CREATE INDEX IF NOT EXISTS outbox_events_archive_key ON outbox_events_archive (aggregate_id, aggregate_type, id);
 
 -- Keys whose oldest pending event the broker did not take.
 CREATE TABLE IF NOT EXISTS outbox_held_keys (
@@ -108,7 +109,7 @@ CREATE TABLE IF NOT EXISTS processed_events (
     processed_at   TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now')),
     PRIMARY KEY (event_id, consumer_group, handler)
 ) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS processed_events_time ON processed_events (processed_at);
+CREATE INDEX IF NOT EXISTS processed_events_time ON processed_events (consumer_group, processed_at);
 
 -- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
 -- Only a key's oldest has a retry_at.
@@ -151,6 +152,15 @@ CREATE TABLE IF NOT EXISTS outbox_discards (
     payload        BLOB NOT NULL
 );
 CREATE INDEX IF NOT EXISTS outbox_discards_event ON outbox_discards (event_id);
+
+-- Each handler's latest replay. Its group cannot start while that is unfinished.
+CREATE TABLE IF NOT EXISTS outbox_replays (
+    consumer_group TEXT NOT NULL,
+    handler        TEXT NOT NULL,
+    started_at     TEXT NOT NULL,
+    finished       INTEGER NOT NULL,
+    PRIMARY KEY (consumer_group, handler)
+);
 
 -- Runs of a group that did not end in a shutdown, for a broker that does not count deliveries.
 CREATE TABLE IF NOT EXISTS outbox_consumer_runs (

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap::Args;
 use outbox_core::Outbox;
-use outbox_runtime::Broker;
+use outbox_runtime::{Admin, Broker};
 use sea_orm::{ConnAcquireErr, ConnectOptions, Database, DbBackend, DbErr};
 use url::Url;
 
@@ -16,6 +16,10 @@ pub struct DatabaseFlags {
     /// The service's database: postgres://USER:PASSWORD@HOST/NAME, mysql://... or sqlite://FILE
     #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: String,
+
+    /// Lets `sslmode=require` encrypt without checking the database's certificate
+    #[arg(long)]
+    trust_any_database: bool,
 }
 
 impl DatabaseFlags {
@@ -42,6 +46,13 @@ impl DatabaseFlags {
     /// Connects, and fails if the database is out of reach.
     pub async fn open(&self) -> anyhow::Result<Outbox> {
         self.open_with(|_| {}).await
+    }
+
+    /// Connects, and fails unless the tables are current.
+    pub async fn admin(&self) -> anyhow::Result<Admin> {
+        let outbox = self.open().await?;
+        outbox.store().service().await?;
+        Ok(Admin::new(&outbox))
     }
 
     pub async fn open_with(
@@ -88,8 +99,28 @@ impl DatabaseFlags {
         if backend == DbBackend::MySql {
             let _ = url.set_scheme("mysql");
         }
+        if !self.trust_any_database {
+ verify_certificates(&mut url, backend);
+}
         let place = url[url::Position::BeforeHost..url::Position::AfterPath].to_owned();
         Ok((url.into(), place))
+    }
+}
+
+/// The drivers check nothing unless the mode says `verify`, even when they are given an authority.
+fn verify_certificates(url: &mut Url, backend: DbBackend) {
+    let (mut wants_tls, mut is_decided) = (false, false);
+    for (name, value) in url.query_pairs() {
+        let value = value.to_ascii_lowercase();
+        match &*name {
+            "sslmode" | "ssl-mode" if value.starts_with("require") => wants_tls = true,
+            "sslmode" | "ssl-mode" => is_decided = value.starts_with("verify") || value.starts_with("disable"),
+            name => wants_tls |= name.starts_with("ssl"),
+        }
+    }
+    if wants_tls && !is_decided {
+        let mode = if backend == DbBackend::MySql { "verify_identity" } else { "verify-full" };
+        url.query_pairs_mut().append_pair("sslmode", mode);
     }
 }
 
@@ -113,7 +144,6 @@ pub struct BrokerFlags {
     /// RabbitMQ's topic exchange
     #[arg(
         long,
-        env = "OUTBOX_EXCHANGE",
         default_value = "outbox.events",
         value_name = "NAME"
     )]

@@ -16,7 +16,6 @@ pub struct Flags {
     /// What to log: a level, or a filter such as `info,lapin=debug`
     #[arg(
         long,
-        env = "OUTBOX_LOG",
         global = true,
         default_value = "info",
         value_name = "FILTER"
@@ -26,7 +25,6 @@ pub struct Flags {
     /// The form of the log's lines
     #[arg(
         long,
-        env = "OUTBOX_LOG_FORMAT",
         global = true,
         default_value = "text",
         ignore_case = true,

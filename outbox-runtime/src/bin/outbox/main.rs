@@ -1,6 +1,15 @@
 //! The `outbox` program. Each command is a module that parses its flags and calls the library.
 
+mod cleanup;
 mod connect;
+mod events;
+mod group;
+mod held;
+mod output;
+mod repair;
+mod serve;
+mod signals;
+mod status;
 mod logging;
 mod migrate;
 mod relay;
@@ -9,7 +18,8 @@ mod schema;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use outbox_core::text;
 
 /// Runs and looks after a transactional outbox.
@@ -30,6 +40,15 @@ struct Program {
 enum Command {
     Migrate(migrate::Flags),
     Relay(relay::Flags),
+    Status(status::Flags),
+    Dashboard(serve::Flags),
+    Events(events::List),
+    Held(held::Flags),
+    Retry(repair::Retry),
+    Discard(repair::Discard),
+    Export(events::Export),
+    Cleanup(cleanup::Flags),
+    Group(group::Flags),
     Schema(schema::Flags),
 }
 
@@ -37,13 +56,15 @@ const ERROR: u8 = 2;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let program = match Program::try_parse() {
+    let matches = with_variables(Program::command()).try_get_matches();
+    let program = match matches.and_then(|matches| Program::from_arg_matches(&matches)) {
         Ok(program) => program,
         Err(error) if error.use_stderr() => return fail(&without_passwords(error.to_string())),
         Err(help) => help.exit(),
     };
     match run(program).await {
         Ok(code) => code,
+        Err(error) if reader_has_left(&error) => ExitCode::from(ERROR),
         Err(error) => fail(&format!(
             "error: {}",
             text::printable(&text::with_causes(&*error))
@@ -56,8 +77,40 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
     match program.command {
         Command::Migrate(flags) => flags.run().await,
         Command::Relay(flags) => flags.run().await,
+Command::Status(flags) => flags.run().await,
+Command::Dashboard(flags) => flags.run().await,
+Command::Events(flags) => flags.run().await,
+Command::Held(flags) => flags.run().await,
+Command::Retry(flags) => flags.run().await,
+Command::Discard(flags) => flags.run().await,
+Command::Export(flags) => flags.run().await,
+Command::Cleanup(flags) => flags.run().await,
+Command::Group(flags) => flags.run().await,
         Command::Schema(flags) => flags.run(),
     }
+}
+
+/// Gives each flag that names no variable its `OUTBOX_<FLAG>`.
+fn with_variables(command: clap::Command) -> clap::Command {
+    command.mut_subcommands(with_variables).mut_args(|flag| {
+        let Some(name) = flag.get_long().filter(|_| flag.get_env().is_none()) else {
+            return flag;
+        };
+        let variable = format!("OUTBOX_{}", name.replace('-', "_").to_uppercase());
+        match flag.get_action() {
+            ArgAction::SetTrue => flag.env(variable).value_parser(BoolishValueParser::new()),
+            _ => flag.env(variable),
+        }
+    })
+}
+
+/// As `head` does, which needs no message.
+fn reader_has_left(error: &anyhow::Error) -> bool {
+    let io = match error.downcast_ref() {
+        Some(outbox_runtime::Error::Io(io)) => Some(io),
+        _ => error.downcast_ref::<std::io::Error>(),
+    };
+    io.is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe)
 }
 
 fn fail(message: &str) -> ExitCode {

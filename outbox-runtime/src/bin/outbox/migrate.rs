@@ -4,7 +4,6 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use clap::Args;
-use clap::builder::BoolishValueParser;
 use outbox_core::Outbox;
 
 use crate::connect::DatabaseFlags;
@@ -18,11 +17,11 @@ pub struct Flags {
     database: DatabaseFlags,
 
     /// Prints the SQL for the URL's kind of database, without connecting
-    #[arg(long, env = "OUTBOX_PRINT", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     print: bool,
 
     /// Sets the service's name, which is the `source` of its events [default: the database's name]
-    #[arg(long, env = "OUTBOX_SERVICE", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     service: Option<String>,
 }
 

@@ -11,12 +11,14 @@ mod publisher;
 mod topology;
 mod wire;
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use lapin::types::ShortString;
 
-use super::transport::{Deliveries, Publisher, Subscription, Transport};
+use super::transport::{Deliveries, Publisher, QueueReport, Subscription, Transport};
 use super::{BrokerError, Queue};
 use crate::Error;
 use address::Address;
@@ -72,8 +74,18 @@ impl Transport for RabbitMq {
     }
 
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError> {
-        self.visit(async |link| topology::inspect(link, group).await)
+        self.visit(async |link| topology::inspect(link, &link.channel().await?, group).await)
             .await
+    }
+
+    /// On one connection, because RabbitMQ logs each.
+    async fn watch_queue(&self, group: &str, interval: Duration, report: &QueueReport<'_>) -> Result<Infallible, BrokerError> {
+        let link = Link::open(&self.address, &format!("outbox metrics of group {group}")).await?;
+        let channel = link.channel().await?;
+        loop {
+            report(topology::inspect(&link, &channel, group).await?);
+            tokio::time::sleep(interval).await;
+        }
     }
 
     async fn remove(&self, group: &str) -> Result<(), BrokerError> {

@@ -94,13 +94,12 @@ fn queue_names(group: &str) -> Result<(ShortString, ShortString), BrokerError> {
     ))
 }
 
-pub(super) async fn inspect(link: &Link, group: &str) -> Result<Option<Queue>, BrokerError> {
+pub(super) async fn inspect(link: &Link, channel: &Channel, group: &str) -> Result<Option<Queue>, BrokerError> {
     let (queue, _) = queue_names(group)?;
     let passive = QueueDeclareOptions {
         passive: true,
         ..Default::default()
     };
-    let channel = link.channel().await?;
     let looking = async {
         match channel
             .queue_declare(queue, passive, FieldTable::default())

@@ -1,0 +1,117 @@
+# promtool test rules monitoring/alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a busy service with spikes, a restart and a consuming neighbour raises nothing
+    interval: 1m
+    input_series:
+      - { series: 'outbox_max_lag_seconds{outbox="orders"}', values: "0x10 25 0 9x30" }
+      - { series: 'outbox_pending_events{outbox="orders"}', values: "5x10 9000 4000 5x10 20000 40x20" }
+      - { series: 'outbox_held_keys{outbox="orders"}', values: "0x10 3 3 0x30" }
+      - { series: 'outbox_dead_messages{outbox="orders"}', values: "0x40" }
+      - { series: 'outbox_database_up{outbox="orders",instance="a"}', values: "1x40" }
+      - { series: 'outbox_database_up{outbox="orders",instance="b"}', values: "0x40" }
+      - { series: 'outbox_live_relays{outbox="orders",instance="a"}', values: "1x10 stale" }
+      - { series: 'outbox_live_relays{outbox="orders",instance="b"}', values: "_x12 1x30" }
+      - { series: 'outbox_live_relays{outbox="mailer"}', values: "0x40" }
+      - { series: 'outbox_pending_events{outbox="mailer"}', values: "0x40" }
+      - { series: 'outbox_group_consumers{group="mailer"}', values: "1x10 0 2x30" }
+    promql_expr_test:
+      - { expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: [] }
+
+  - name: lag over 10 s, as two relays report it
+    interval: 1m
+    input_series:
+      - { series: 'outbox_max_lag_seconds{outbox="orders",instance="a"}', values: "0 11 71 131 0" }
+      - { series: 'outbox_max_lag_seconds{outbox="orders",instance="b"}', values: "0 11 70 130 0" }
+    alert_rule_test:
+      - { alertname: OutboxLagHigh, eval_time: 1m, exp_alerts: [] }
+      - alertname: OutboxLagHigh
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { outbox: orders, severity: critical }
+            exp_annotations:
+              summary: The oldest pending event of orders has waited 1m 11s
+              runbook: docs/runbook.md#outboxlaghigh
+      - { alertname: OutboxLagHigh, eval_time: 4m, exp_alerts: [] }
+
+  - name: a backlog that grows, and then drains
+    interval: 1m
+    input_series:
+      - { series: 'outbox_pending_events{outbox="orders"}', values: "0+100x30 2900-100x20" }
+    alert_rule_test:
+      - alertname: OutboxBacklogGrowing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { outbox: orders, severity: warning }
+            exp_annotations:
+              summary: The backlog of orders grew by 500 events in 5 minutes
+              runbook: docs/runbook.md#outboxbackloggrowing
+      - { alertname: OutboxBacklogGrowing, eval_time: 40m, exp_alerts: [] }
+
+  - name: held keys, dead messages and a database that is down
+    interval: 1m
+    input_series:
+      - { series: 'outbox_held_keys{outbox="orders"}', values: "3x10" }
+      - { series: 'outbox_dead_messages{outbox="inventory"}', values: "0 2x10" }
+      - { series: 'outbox_database_up{outbox="shipping"}', values: "1 0x10" }
+    alert_rule_test:
+      - alertname: OutboxKeysHeld
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { outbox: orders, severity: warning }
+            exp_annotations:
+              summary: The broker does not take the next event of 3 keys of orders
+              runbook: docs/runbook.md#outboxkeysheld
+      - alertname: OutboxDeadMessages
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { outbox: inventory, severity: critical }
+            exp_annotations:
+              summary: inventory has 2 dead messages
+              runbook: docs/runbook.md#outboxdeadmessages
+      - alertname: OutboxDatabaseDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { outbox: shipping, severity: critical }
+            exp_annotations:
+              summary: The database of shipping cannot be read, so its other gauges are stale
+              runbook: docs/runbook.md#outboxdatabasedown
+
+  - name: a relay that died with its metrics, and one that never ran
+    interval: 1m
+    input_series:
+      - { series: 'outbox_live_relays{outbox="orders"}', values: "1x3 stale" }
+      - { series: 'outbox_live_relays{outbox="billing"}', values: "0x200" }
+      - { series: 'outbox_pending_events{outbox="billing"}', values: "7x200" }
+    alert_rule_test:
+      - alertname: OutboxNoLiveRelay
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: { outbox: orders, severity: critical }
+            exp_annotations:
+              summary: No relay is sending the events of orders
+              runbook: docs/runbook.md#outboxnoliverelay
+          - exp_labels: { outbox: billing, severity: critical }
+            exp_annotations:
+              summary: No relay is sending the events of billing
+              runbook: docs/runbook.md#outboxnoliverelay
+
+  - name: a consumer that died with its metrics, and one that lost the broker
+    interval: 1m
+    input_series:
+      - { series: 'outbox_group_consumers{group="inventory"}', values: "1x3 stale" }
+      - { series: 'outbox_group_consumers{group="shipping"}', values: "1x3 0x200" }
+    alert_rule_test:
+      - alertname: OutboxNoLiveConsumer
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: { group: inventory, severity: critical }
+            exp_annotations:
+              summary: No consumer is taking the events of group inventory
+              runbook: docs/runbook.md#outboxnoliveconsumer
+          - exp_labels: { group: shipping, severity: critical }
+            exp_annotations:
+              summary: No consumer is taking the events of group shipping
+              runbook: docs/runbook.md#outboxnoliveconsumer

@@ -1,0 +1,72 @@
+# Prometheus alert rules for the outbox. docs/runbook.md has a section for each.
+#
+# Every process that watches a database reports the same gauges, so the rules take the highest.
+groups:
+  - name: outbox
+    rules:
+      - alert: OutboxLagHigh
+        expr: max by (outbox) (outbox_max_lag_seconds) > 10
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The oldest pending event of {{ $labels.outbox }} has waited {{ $value | humanizeDuration }}"
+          runbook: docs/runbook.md#outboxlaghigh
+
+      - alert: OutboxBacklogGrowing
+        # Even the lowest point of the last 5 minutes is well above that of the 5 before.
+        expr: >
+          max by (outbox) (min_over_time(outbox_pending_events[5m]))
+          - max by (outbox) (min_over_time(outbox_pending_events[5m] offset 5m)) > 100
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The backlog of {{ $labels.outbox }} grew by {{ $value }} events in 5 minutes"
+          runbook: docs/runbook.md#outboxbackloggrowing
+
+      - alert: OutboxKeysHeld
+        expr: max by (outbox) (outbox_held_keys) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The broker does not take the next event of {{ $value }} keys of {{ $labels.outbox }}"
+          runbook: docs/runbook.md#outboxkeysheld
+
+      - alert: OutboxDeadMessages
+        expr: max by (outbox) (outbox_dead_messages) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.outbox }} has {{ $value }} dead messages"
+          runbook: docs/runbook.md#outboxdeadmessages
+
+      - alert: OutboxNoLiveRelay
+        # A dead relay exports nothing, so this remembers for a day that there was one.
+        # A service that only consumes has had none, and has nothing pending.
+        expr: >
+          (
+            max by (outbox) (max_over_time(outbox_live_relays[1d])) > 0
+            or max by (outbox) (outbox_pending_events) > 0
+          )
+          unless max by (outbox) (outbox_live_relays) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No relay is sending the events of {{ $labels.outbox }}"
+          runbook: docs/runbook.md#outboxnoliverelay
+
+      - alert: OutboxNoLiveConsumer
+        expr: >
+          count by (group) (count_over_time(outbox_group_consumers[1d]))
+          unless max by (group) (outbox_group_consumers) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No consumer is taking the events of group {{ $labels.group }}"
+          runbook: docs/runbook.md#outboxnoliveconsumer
+
+      - alert: OutboxDatabaseDown
+        expr: max by (outbox) (outbox_database_up) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The database of {{ $labels.outbox }} cannot be read, so its other gauges are stale"
+          runbook: docs/runbook.md#outboxdatabasedown

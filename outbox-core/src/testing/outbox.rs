@@ -1,0 +1,200 @@
+//! An outbox in memory that is its own relay, broker and consumer.
+
+use std::time::Duration;
+
+use sea_orm::{ConnectOptions, ConnectionTrait, Database, DbBackend, EntityTrait, Schema};
+
+use super::{Seen, assert_same, or_panic};
+use crate::context::Context;
+use crate::event::Encoded;
+use crate::handler::inbox::Inbox;
+use crate::store::{History, HistoryQuery, HistoryRow, RowId};
+use crate::{DomainEvent, Events, Handlers, Incoming, KeyedEvent, Metadata, Outbox, States, text};
+
+/// Handlers that record more events than this in one run are taken to feed each other.
+const ENDLESS: usize = 1000;
+
+/// An outbox on SQLite in memory, with the real unit of work and inbox, and no background task.
+///
+/// ```
+/// use outbox_core::testing::TestOutbox;
+/// use outbox_core::{DomainEvent, HandlerError, UnitOfWork, event_handler, handlers_in};
+/// # use {schemars::JsonSchema, serde::{Deserialize, Serialize}};
+///
+/// #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+/// struct OrderCreated { #[event(key)] order_id: i64 }
+/// #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+/// struct ReservationMade { #[event(key)] order_id: i64 }
+///
+/// #[event_handler]
+/// async fn reserve(event: OrderCreated, uow: &mut UnitOfWork) -> Result<(), HandlerError> {
+///     Ok(uow.emit(ReservationMade { order_id: event.order_id })?)
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// let mut kit = TestOutbox::new().await.handlers(handlers_in!(crate)).deliver_twice();
+/// kit.deliver(OrderCreated { order_id: 7 }).await;
+/// kit.assert_recorded(ReservationMade { order_id: 7 }).await;
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct TestOutbox {
+    inbox: Inbox,
+    handlers: Handlers,
+    twice: bool,
+    /// The last event that was handled, and the last that was asserted on.
+    handled: Option<RowId>,
+    asserted: Option<RowId>,
+}
+
+impl TestOutbox {
+    /// An empty database with the outbox's tables.
+    pub async fn new() -> Self {
+        let mut options = ConnectOptions::new("sqlite::memory:");
+        options.max_connections(1).min_connections(1).sqlx_logging(false);
+        let outbox = Outbox::new(or_panic(Database::connect(options).await));
+        or_panic(outbox.migrate_as("test").await);
+        Self {
+            inbox: Inbox {
+                outbox,
+                group: "test".into(),
+                states: States::default(),
+                handler_timeout: Duration::from_secs(3600),
+            },
+            handlers: Handlers::new(),
+            twice: false,
+            handled: None,
+            asserted: None,
+        }
+    }
+
+    /// Adds handlers, of one service or of several.
+    #[must_use]
+    pub fn handlers(mut self, handlers: Handlers) -> Self {
+        self.handlers = self.handlers.and(handlers);
+        self
+    }
+
+    /// Lends a value to the handlers that take `State<T>`.
+    #[must_use]
+    pub fn state<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.inbox.states.insert(value);
+        self
+    }
+
+    /// Delivers each event twice, in both ways in which production can: after a crash that rolled
+    /// its handler back, and after the commit. So each handler **runs twice** and commits once,
+    /// which shows whether what it does outside the database bears repeating.
+    #[must_use]
+    pub fn deliver_twice(mut self) -> Self {
+        self.twice = true;
+        self
+    }
+
+    /// The outbox to run your commands and queries on.
+    pub fn outbox(&self) -> &Outbox {
+        &self.inbox.outbox
+    }
+
+    /// Creates an entity's table. Your own migrations can run on `outbox().db()` instead.
+    pub async fn create_table(&self, entity: impl EntityTrait) {
+        let table = Schema::new(DbBackend::Sqlite).create_table_from_entity(entity);
+        or_panic(self.outbox().db().execute(&table).await);
+    }
+
+    /// Hands an event from another service to the handlers, and then [runs](Self::run).
+    pub async fn deliver(&mut self, event: impl KeyedEvent) {
+        let key = or_panic(Encoded::one(&event)).key;
+        self.deliver_for(key.map(|key| key.to_string()).unwrap_or_default(), event).await;
+    }
+
+    /// Like [`deliver`](Self::deliver), for an event that does not hold its aggregate's id.
+    pub async fn deliver_for(&mut self, aggregate_id: impl ToString, event: impl DomainEvent) {
+        let Encoded { info, payload, .. } = or_panic(Encoded::one(&event));
+        let meta = Metadata {
+            event_id: uuid::Uuid::now_v7(),
+            source: "test".into(),
+            aggregate_type: info.aggregate_type().into(),
+            aggregate_id: aggregate_id.to_string(),
+            event_type: info.event_type().into(),
+            event_version: info.version(),
+            aggregate_version: None,
+            time: chrono::Utc::now(),
+            context: Context::default(),
+        };
+        self.run().await;
+        let taken = self.handle(&meta, payload.as_bytes()).await;
+        assert!(taken, "no handler takes {}: there are {:?}", info.event_type(), Vec::from_iter(self.handlers.iter()));
+        self.run().await;
+    }
+
+    /// Hands what was committed to the handlers, and what they record, until all is quiet.
+    /// A handler that fails is not retried: this panics with its name, its event and its error.
+    pub async fn run(&mut self) {
+        let mut rows = self.rows_after(self.handled).await;
+        let mut follow_ups = 0;
+        while !rows.is_empty() {
+            for row in &rows {
+                self.handled = Some(row.event.at.row);
+                self.handle(&row.event.meta, &row.payload).await;
+            }
+            rows = self.rows_after(self.handled).await;
+            follow_ups += rows.len();
+            if let Some(last) = rows.last().filter(|_| follow_ups > ENDLESS) {
+                panic!("the handlers recorded over {ENDLESS} events and go on, with {}", last.event.meta.event_type());
+            }
+        }
+    }
+
+    /// Asserts that exactly these events were committed since the last such assertion: one, a
+    /// tuple or `Vec` in order, or `()` for none.
+    pub async fn assert_recorded(&mut self, expected: impl Events) {
+        let rows = self.rows_after(self.asserted).await;
+        self.asserted = rows.last().map(|row| row.event.at.row).or(self.asserted);
+        assert_same(&Vec::from_iter(rows.iter().map(seen)), &expected);
+    }
+
+    /// Every committed event of this type or set, oldest first.
+    pub async fn recorded<E: Incoming>(&self) -> Vec<E> {
+        let rows = self.rows_after(None).await;
+        let events = rows.iter().filter_map(|row| E::decode(&row.event.meta.raw_event(&row.payload)));
+        or_panic(events.collect())
+    }
+
+    /// Gives whether any handler takes the event.
+    async fn handle(&self, meta: &Metadata, payload: &[u8]) -> bool {
+        or_panic(self.handlers.check(&self.inbox.states));
+        let event = meta.raw_event(payload);
+        let takers = self.handlers.iter().filter(|handler| handler.accepts().iter().any(|info| event.is(info)));
+        let takers: Vec<_> = takers.collect();
+        for handler in &takers {
+            if self.twice {
+                // A failure of the handler's own comes again below.
+                let _ = self.inbox.apply_then(handler, meta, payload, None, |_| Err("a crash".into())).await;
+            }
+            for _ in 0..=u8::from(self.twice) {
+                if let Err(error) = self.inbox.apply(handler, meta, payload, None).await {
+                    let (name, payload) = (handler.name(), String::from_utf8_lossy(payload));
+                    panic!("handler {name} failed on {} {payload}: {}", meta.event_type(), text::with_causes(&error));
+                }
+            }
+        }
+        !takers.is_empty()
+    }
+
+    async fn rows_after(&self, after: Option<RowId>) -> Vec<HistoryRow> {
+        let query = HistoryQuery { after, ..HistoryQuery::default() };
+        let mut history = or_panic(History::open(self.outbox().store(), query).await);
+        let mut rows = or_panic(history.read(1000).await);
+        while history.has_more() {
+            rows.extend(or_panic(history.read(1000).await));
+        }
+        rows
+    }
+}
+
+fn seen(row: &HistoryRow) -> Seen {
+    let meta = &row.event.meta;
+    Seen::new(meta.aggregate_type(), meta.event_type(), meta.event_version(), &row.payload)
+}

@@ -1,0 +1,118 @@
+//! `outbox held`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use outbox_runtime::{HeldFilter, HeldKey, ParkedFilter, ParkedId, ParkedMessage, ParkedState, Position};
+
+use crate::connect::DatabaseFlags;
+use crate::output;
+
+/// Lists what is stuck, and why: events that the broker did not take, and parked messages
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    database: DatabaseFlags,
+    /// Prints one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Only this aggregate, such as Order
+    #[arg(long, value_name = "NAME")]
+    aggregate_type: Option<String>,
+    /// Only this aggregate id
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    aggregate_id: Option<String>,
+    /// Only this group's parked messages
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// Only dead messages
+    #[arg(long)]
+    dead: bool,
+    /// Also lists the parked messages that only wait behind another
+    #[arg(long, conflicts_with = "dead")]
+    waiting: bool,
+    /// The size of each list's page, up to 1000
+    #[arg(long, default_value_t = 50, value_name = "COUNT")]
+    limit: u32,
+    /// The page of held events that follows this `id`
+    #[arg(long, value_name = "ID")]
+    held_after: Option<Position>,
+    /// The page of parked messages that follows this `id`
+    #[arg(long, value_name = "ID")]
+    parked_after: Option<ParkedId>,
+}
+
+impl Flags {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let admin = self.database.admin().await?;
+        let held = match self.group.is_some() || self.dead {
+            true => Vec::new(),
+            false => admin.held(&self.held_filter()).await?,
+        };
+        let parked = admin.parked(&self.parked_filter()).await?;
+        if self.json {
+            output::json(&serde_json::json!({"held": held, "parked": parked}))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        if held.is_empty() && parked.is_empty() {
+            output::say("Nothing that matches is held or parked.")?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let titles = ["EVENT ID", "WHERE", "KEY", "TYPE", "STATE", "ATTEMPTS", "SINCE", "REASON"];
+        output::titled(titles, held.iter().map(held_row).chain(parked.iter().map(parked_row)))?;
+        let last = self.limit as usize - 1;
+        if let Some(key) = held.get(last) {
+            output::say(&format!("There may be more held events: add --held-after {}", key.id))?;
+        }
+        if let Some(message) = parked.get(last) {
+            output::say(&format!("There may be more parked messages: add --parked-after {}", message.id))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn held_filter(&self) -> HeldFilter {
+        let mut filter = HeldFilter::new().limit(self.limit);
+        filter = self.aggregate_type.iter().fold(filter, HeldFilter::aggregate_type);
+        filter = self.aggregate_id.iter().fold(filter, HeldFilter::aggregate_id);
+        self.held_after.into_iter().fold(filter, HeldFilter::after)
+    }
+
+    fn parked_filter(&self) -> ParkedFilter {
+        let mut filter = match (self.dead, self.waiting) {
+            (true, _) => ParkedFilter::new().state(ParkedState::Dead),
+            (_, true) => ParkedFilter::new(),
+            _ => ParkedFilter::new().tried(),
+        };
+        filter = self.aggregate_type.iter().fold(filter, ParkedFilter::aggregate_type);
+        filter = self.aggregate_id.iter().fold(filter, ParkedFilter::aggregate_id);
+        filter = self.group.iter().fold(filter, ParkedFilter::group);
+        self.parked_after.into_iter().fold(filter, ParkedFilter::after).limit(self.limit)
+    }
+}
+
+fn held_row(key: &HeldKey) -> [String; 8] {
+    [
+        key.event_id.to_string(),
+        "relay".into(),
+        format!("{} {}", key.aggregate_type, key.aggregate_id),
+        key.event_type.clone(),
+        key.cause.to_string(),
+        key.attempts.to_string(),
+        output::time(key.held_at),
+        format!("{}: {}", key.topic, key.last_error),
+    ]
+}
+
+fn parked_row(message: &ParkedMessage) -> [String; 8] {
+    let reason = [&message.handler, &message.last_error].map(Option::as_deref);
+    [
+        message.event_id.to_string(),
+        format!("group {}", message.group),
+        format!("{} {}", message.aggregate_type, message.aggregate_id),
+        message.event_type.clone(),
+        message.state.to_string(),
+        message.attempts.to_string(),
+        output::time(message.parked_at),
+        Vec::from_iter(reason.into_iter().flatten()).join(": "),
+    ]
+}

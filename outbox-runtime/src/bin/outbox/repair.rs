@@ -1,0 +1,128 @@
+//! `outbox retry` and `outbox discard`.
+
+use std::process::ExitCode;
+
+use anyhow::{bail, ensure};
+use clap::{ArgGroup, Args};
+use outbox_runtime::{Admin, HeldFilter, HeldKey, ParkedFilter, ParkedMessage, ParkedState};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::connect::DatabaseFlags;
+use crate::output::{self, Consent};
+
+/// Tries a held event or a parked message now. A dead message gets a new set of attempts
+#[derive(Args)]
+#[command(group = ArgGroup::new("what").required(true))]
+pub struct Retry {
+    /// The event, as `outbox held` lists it
+    #[arg(group = "what")]
+    event_id: Option<Uuid>,
+    /// Retries every dead message
+    #[arg(long, group = "what")]
+    all_dead: bool,
+    #[command(flatten)]
+    place: Place,
+}
+
+/// Gives up on a held event or a parked message for good, and lets its key go on
+///
+/// It asks first. The event and the reason are kept in the table outbox_discards.
+#[derive(Args)]
+pub struct Discard {
+    /// The event, as `outbox held` lists it
+    event_id: Uuid,
+    /// Why, for whoever finds the record
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Args)]
+struct Place {
+    #[command(flatten)]
+    database: DatabaseFlags,
+    /// Only in this group
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// Prints the count as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+enum Stuck {
+    Held(HeldKey),
+    Parked(ParkedMessage),
+}
+
+impl Place {
+    fn parked(&self) -> ParkedFilter {
+        self.group.iter().fold(ParkedFilter::new(), ParkedFilter::group)
+    }
+
+    async fn find(&self, admin: &Admin, event_id: Uuid) -> anyhow::Result<Vec<Stuck>> {
+        let parked = admin.parked(&self.parked().event_id(event_id)).await?;
+        let mut found: Vec<_> = parked.into_iter().map(Stuck::Parked).collect();
+        if self.group.is_none() {
+            let held = admin.held(&HeldFilter::new().event_id(event_id)).await?;
+            found.extend(held.into_iter().map(Stuck::Held));
+        }
+        ensure!(!found.is_empty(), "event {event_id} is neither held nor parked here: `outbox held` lists what is");
+        Ok(found)
+    }
+
+    fn report(&self, what: &str, count: u64) -> anyhow::Result<ExitCode> {
+        match self.json {
+            true => output::json(&json!({what: count}))?,
+            false => output::say(&format!("{what}: {count}"))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Retry {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let (admin, mut count) = (self.place.database.admin().await?, 0);
+        if let Some(event_id) = self.event_id {
+            for stuck in self.place.find(&admin, event_id).await? {
+                count += u64::from(match stuck {
+                    Stuck::Held(_) => admin.retry_held(event_id).await?,
+                    Stuck::Parked(message) => admin.retry_parked(message.id).await?,
+                });
+            }
+        } else {
+            let mut dead = self.place.parked().state(ParkedState::Dead);
+            while let page @ [.., last] = &admin.parked(&dead).await?[..] {
+                for message in page {
+                    count += u64::from(admin.retry_parked(message.id).await?);
+                }
+                dead = dead.after(last.id);
+            }
+        }
+        self.place.report("retried", count)
+    }
+}
+
+impl Discard {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let admin = self.place.database.admin().await?;
+        let discarded = match &self.place.find(&admin, self.event_id).await?[..] {
+            [Stuck::Held(key)] => {
+                let HeldKey { event_type, aggregate_type, aggregate_id, .. } = key;
+                self.consent.ask(&format!("Never publish {event_type} of {aggregate_type} {aggregate_id}?"))?;
+                admin.discard_held(self.event_id, &self.reason).await?
+            }
+            [Stuck::Parked(message)] => {
+                let ParkedMessage { event_type, aggregate_type, aggregate_id, group, .. } = message;
+                self.consent.ask(&format!("Never apply {event_type} of {aggregate_type} {aggregate_id} in group {group}?"))?;
+                admin.discard_parked(message.id, &self.reason).await?
+            }
+            _ => bail!("the event is stuck in several places: choose one with --group"),
+        };
+        ensure!(discarded, "the event went on in the meantime, so nothing was discarded");
+        self.place.report("discarded", 1)
+    }
+}

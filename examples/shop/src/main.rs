@@ -1,6 +1,8 @@
 //! The shop's services in one process, and some things to watch them do. See `README.md`.
 
 mod crash;
+mod rebuild;
+mod trade;
 mod servers;
 mod services;
 mod tour;
@@ -27,6 +29,14 @@ struct Cli {
 enum Command {
     /// Kill processes that place orders with and without an outbox, and count the damage
     Crash,
+    /// Keep placing orders, and serve each service's dashboard
+    Open {
+        /// Where the dashboards are
+        #[arg(long, default_value = "127.0.0.1:9464")]
+        listen: std::net::SocketAddr,
+    },
+    /// Rebuild a read model by export and replay, while orders keep coming
+    Rebuild,
     /// A process that `crash` starts and kills
     #[command(hide = true)]
     Victim(crash::Round),
@@ -45,6 +55,8 @@ async fn main() -> anyhow::Result<()> {
     match cli.command {
         None => tour::run(&servers).await,
         Some(Command::Crash) => crash::run(&servers).await,
+        Some(Command::Open { listen }) => trade::run(&servers, listen).await,
+ Some(Command::Rebuild) => rebuild::run(&servers).await,
         Some(Command::Victim(round)) => round.play(&servers).await,
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use outbox_core::Outbox;
-use outbox_runtime::{Broker, Consumer, Relay};
+use outbox_runtime::{Consumer, ConsumerBuilder, Monitor, Relay};
 use shop_shipping::Carrier;
 
 use crate::servers::Servers;
@@ -11,13 +11,15 @@ pub struct Shop {
     pub orders: Outbox,
     pub inventory: Outbox,
     pub reports: Outbox,
-    consumers: Vec<Consumer>,
-    relays: Vec<Relay>,
+    pub reports_group: ConsumerBuilder,
+    pub monitors: Vec<(&'static str, Monitor)>,
+    services: Vec<(Relay, Consumer)>,
+    reporter: Option<Consumer>,
 }
 
 impl Shop {
     pub async fn start(servers: &Servers) -> Result<Self> {
-        let broker: Broker = servers.broker("outbox.events").await?;
+        let broker = servers.broker("outbox.events").await?;
 
         let orders = servers.outbox("orders").await?;
         shop_orders::create_tables(orders.db()).await?;
@@ -28,40 +30,50 @@ impl Shop {
         let reports = servers.outbox("reports").await?;
         shop_reports::create_tables(reports.db()).await?;
 
-        // A group gets events from the moment that its queue exists, so consumers go first.
+        // A group gets events from the moment that its queue exists, so all consumers go first.
+        let reports_group = Consumer::builder("reports", &reports, &broker).handlers(shop_reports::handlers());
+        let reporter = reports_group.clone().start().await?;
         let mut consumers = Vec::new();
-        for group in [
-            Consumer::builder("orders", &orders, &broker).handlers(shop_orders::handlers()),
-            Consumer::builder("inventory", &inventory, &broker)
-                .handlers(shop_inventory::handlers()),
-            Consumer::builder("shipping", &shipping, &broker)
-                .handlers(shop_shipping::handlers())
-                .state(Carrier::default()),
-            Consumer::builder("reports", &reports, &broker).handlers(shop_reports::handlers()),
+        for (name, outbox, handlers) in [
+            ("orders", &orders, shop_orders::handlers()),
+            ("inventory", &inventory, shop_inventory::handlers()),
+            ("shipping", &shipping, shop_shipping::handlers()),
         ] {
-            consumers.push(group.start().await?);
+            let group = Consumer::builder(name, outbox, &broker).handlers(handlers).state(Carrier::default());
+            consumers.push((name, outbox, group.start().await?));
         }
-        let mut relays = Vec::new();
-        for outbox in [&orders, &inventory, &shipping] {
-            relays.push(Relay::builder(outbox, &broker).start().await?);
+
+        let (mut services, mut monitors) = (Vec::new(), Vec::new());
+        for (name, outbox, consumer) in consumers {
+            let relay = Relay::builder(outbox, &broker).start().await?;
+            monitors.push((name, Monitor::new(outbox).relay(&relay).consumer(&consumer)));
+            services.push((relay, consumer));
         }
-        Ok(Self {
-            orders,
-            inventory,
-            reports,
-            consumers,
-            relays,
-        })
+        monitors.push(("reports", Monitor::new(&reports).consumer(&reporter)));
+        Ok(Self { orders, inventory, reports, reports_group, monitors, services, reporter: Some(reporter) })
+    }
+
+    pub async fn stop_reports(&mut self) -> Result<()> {
+        if let Some(reporter) = self.reporter.take() {
+            reporter.shutdown().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn start_reports(&mut self) -> Result<()> {
+        self.reporter = Some(self.reports_group.clone().start().await?);
+        Ok(())
     }
 
     /// Whatever is still on its way goes on at the next start.
-    pub async fn shutdown(self) -> Result<()> {
-        for relay in self.relays {
+    pub async fn shutdown(mut self) -> Result<()> {
+        let (relays, consumers): (Vec<_>, Vec<_>) = self.services.drain(..).unzip();
+        for relay in relays {
             relay.shutdown().await?;
         }
-        for consumer in self.consumers {
+        for consumer in consumers {
             consumer.shutdown().await?;
         }
-        Ok(())
+        self.stop_reports().await
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use outbox_core::{HandlerError, Outbox, State, UnitOfWork, event_handler, handlers_in};
 use outbox_runtime::{Admin, Broker, Consumer, ParkedFilter, Relay};
-use sea_orm::{ConnectionTrait, Statement};
 use shop_events::OrderCreated;
 use tokio::time::sleep;
 
@@ -43,7 +42,7 @@ pub async fn play(servers: &Servers, script: &Script) -> Result<()> {
         script.reach(Moment::BetweenSteps, id).await;
     }
 
-    while has_pending(&orders).await? {
+    while Admin::new(&orders).status().await?.pending > 0 {
         sleep(Duration::from_millis(50)).await;
     }
     relay.shutdown().await?;
@@ -57,12 +56,6 @@ pub async fn play(servers: &Servers, script: &Script) -> Result<()> {
         }
         consumer = group.clone().start().await?;
     }
-}
-
-async fn has_pending(outbox: &Outbox) -> Result<bool> {
-    let query = "SELECT 1 FROM outbox_events WHERE published_at IS NULL LIMIT 1";
-    let query = Statement::from_string(outbox.db().get_database_backend(), query);
-    Ok(outbox.db().query_one_raw(query).await?.is_some())
 }
 
 async fn is_drained(ledger: &Outbox, broker: &Broker) -> Result<bool> {

@@ -31,10 +31,10 @@ mod outbox;
 pub mod store;
 #[cfg(feature = "orm")]
 pub mod testing;
-#[cfg(feature = "orm")]
-mod trace;
 #[doc(hidden)]
 pub mod text;
+#[cfg(feature = "orm")]
+mod trace;
 #[cfg(feature = "orm")]
 mod unit_of_work;
 #[cfg(feature = "orm")]

@@ -57,7 +57,8 @@ mod w3c {
             .into_iter()
             .filter_map(|(name, value)| Some((name.to_owned(), value.clone()?)))
             .collect();
-        let parent = TraceContextPropagator::new().extract_with_context(&Default::default(), &fields);
+        let parent =
+            TraceContextPropagator::new().extract_with_context(&Default::default(), &fields);
         // It fails if the subscriber has no OpenTelemetry layer.
         let _ = span.set_parent(parent);
     }

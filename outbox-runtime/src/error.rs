@@ -47,7 +47,9 @@ pub enum Error {
     Replay(String),
 
     /// A group cannot start, because later events would overtake those that a replay has yet to apply.
-    #[error("the replay of handler {handler:?} is unfinished: resume it before group {group:?} starts")]
+    #[error(
+        "the replay of handler {handler:?} is unfinished: resume it before group {group:?} starts"
+    )]
     #[non_exhaustive]
     UnfinishedReplay {
         /// The group.
@@ -67,7 +69,10 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn replay_at(line: u64, reason: &str) -> Self {
-        Self::Replay(format!("line {line}: {}", outbox_core::text::reason(reason)))
+        Self::Replay(format!(
+            "line {line}: {}",
+            outbox_core::text::reason(reason)
+        ))
     }
 
     pub(crate) fn setting(setting: &'static str, reason: impl Into<String>) -> Self {

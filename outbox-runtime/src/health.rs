@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use chrono::{DateTime, Utc};
 use outbox_core::text;
 use serde::Serialize;
+use tokio::time::Instant;
 
 /// The outages that a relay or a consumer is waiting out. Held keys and parked messages are not
 /// among them: those are stored, and `status` counts them.
@@ -23,7 +24,9 @@ impl Health {
 
     /// Whether its background tasks run. An outage does not change that, since no restart mends one.
     pub fn is_live(&self) -> bool {
-        self.problems.iter().all(|problem| problem.part != Part::Task)
+        self.problems
+            .iter()
+            .all(|problem| problem.part != Part::Task)
     }
 
     pub(crate) fn and(mut self, other: Self) -> Self {
@@ -85,8 +88,8 @@ impl fmt::Display for Part {
             Self::Database => "database",
             Self::Broker => "broker",
             Self::Relays => "other relays",
- Self::Replay => "replay",
- Self::Task => "task",
+            Self::Replay => "replay",
+            Self::Task => "task",
         })
     }
 }
@@ -97,6 +100,8 @@ pub(crate) struct Troubles {
     /// Who is in trouble, for the log: `relay` or `group inventory`.
     who: Arc<str>,
     open: Arc<Mutex<BTreeMap<Part, Open>>>,
+    /// When the database's last trouble ended.
+    database_back: Arc<Mutex<Option<Instant>>>,
 }
 
 /// A part stays in trouble until every activity that failed on it has worked again. Otherwise a
@@ -112,6 +117,7 @@ impl Troubles {
         Self {
             who: who.into(),
             open: Arc::default(),
+            database_back: Arc::default(),
         }
     }
 
@@ -136,6 +142,25 @@ impl Troubles {
         }
     }
 
+    /// [`begin`](Self::begin) for a database statement. One that was sent during an outage may time
+    /// out after its end, and is then no news.
+    pub fn statement_failed(
+        &self,
+        activity: &'static str,
+        error: &dyn std::error::Error,
+        sent: Instant,
+    ) {
+        if self.database_back().is_none_or(|back| back <= sent) {
+            self.begin(Part::Database, activity, error);
+        }
+    }
+
+    fn database_back(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.database_back
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// An activity has worked.
     pub fn end(&self, part: Part, activity: &'static str) {
         let mut all = self.lock();
@@ -147,6 +172,9 @@ impl Troubles {
             let seconds = (Utc::now() - open.problem.since).as_seconds_f64();
             tracing::info!("{} has the {part} back after {seconds:.1} s", self.who);
             all.remove(&part);
+            if part == Part::Database {
+                *self.database_back() = Some(Instant::now());
+            }
         }
     }
 
@@ -169,8 +197,18 @@ impl Troubles {
         impl Drop for Alive {
             fn drop(&mut self) {
                 let (part, reason) = (Part::Task, format!("{} has stopped", self.0.who));
-                let problem = Problem { part, reason, since: Utc::now() };
-                self.0.lock().insert(part, Open { problem, failing: Vec::new() });
+                let problem = Problem {
+                    part,
+                    reason,
+                    since: Utc::now(),
+                };
+                self.0.lock().insert(
+                    part,
+                    Open {
+                        problem,
+                        failing: Vec::new(),
+                    },
+                );
             }
         }
         Alive(self.clone())

@@ -7,22 +7,22 @@ mod cleanup;
 mod consumer;
 #[cfg(feature = "dashboard")]
 mod dashboard;
-mod monitor;
-mod replay;
 mod error;
 mod health;
+mod monitor;
 mod relay;
+mod replay;
 
 pub use admin::{Admin, EventFilter, EventPage, EventRecord, Export, ExportProgress, GroupStatus};
 pub use admin::{HeldFilter, HeldKey, HoldCause, LiveRelay, Position, Status};
 pub use admin::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedState};
 pub use broker::{Broker, BrokerBuilder, BrokerError, Queue};
-pub use consumer::{Consumer, ConsumerBuilder};
-pub use error::Error;
-pub use health::{Health, Part, Problem};
-pub use relay::{Relay, RelayBuilder};
 pub use cleanup::{Cleaned, Keep, Retention};
+pub use consumer::{Consumer, ConsumerBuilder};
 #[cfg(feature = "dashboard")]
 pub use dashboard::Access;
+pub use error::Error;
+pub use health::{Health, Part, Problem};
 pub use monitor::Monitor;
+pub use relay::{Relay, RelayBuilder};
 pub use replay::{Replay, ReplayProgress};

@@ -42,3 +42,7 @@ pub use runner::{DEADLINE, run};
 pub use scalar::Scalar;
 pub use server::{ClientCertificate, Server, ServerKind};
 pub use wait::{PATIENCE, eventually, eventually_equals, soon};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

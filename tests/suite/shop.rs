@@ -4,12 +4,18 @@ use std::process::Command;
 
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Relay};
-use outbox_tests::{Engine, Process, Server, TestRabbit, connect, eventually_equals, program, server_tests};
+use outbox_tests::{
+    Engine, Process, Server, TestRabbit, connect, eventually_equals, program, server_tests,
+};
 use sea_orm::{ConnectionTrait, Statement};
 
 use crate::monitoring::http::get;
 
-server_tests!(it_runs_with_no_server, it_runs_on_postgres_and_rabbitmq, it_stays_open_with_its_dashboards);
+server_tests!(
+    it_runs_with_no_server,
+    it_runs_on_postgres_and_rabbitmq,
+    it_stays_open_with_its_dashboards
+);
 
 async fn output_of(shop: &mut Command) -> String {
     let mut process = Process::spawn(shop);
@@ -20,22 +26,41 @@ async fn output_of(shop: &mut Command) -> String {
 /// Gives each naive way's count of events applied twice.
 async fn everything_works(shop: impl Fn() -> Command) -> Vec<u32> {
     let tour = output_of(&mut shop()).await;
-    for (event, count) in [("OrderCreated", 3), ("OrderShipped", 2), ("OrderCancelled", 1)] {
+    for (event, count) in [
+        ("OrderCreated", 3),
+        ("OrderShipped", 2),
+        ("OrderCancelled", 1),
+    ] {
         assert_eq!(tour.matches(event).count(), count, "{event}");
     }
     assert!(!tour.contains("WARN") && !tour.contains("ERROR"));
 
     let rebuild = output_of(shop().arg("rebuild")).await;
-    let numbers = rebuild.lines().last().unwrap().split([' ', '.']).filter_map(|word| word.parse().ok());
+    let numbers = rebuild
+        .lines()
+        .last()
+        .unwrap()
+        .split([' ', '.'])
+        .filter_map(|word| word.parse().ok());
     let numbers: Vec<u32> = numbers.collect();
     assert!(numbers[0] > 20 && numbers[0] == numbers[1] && rebuild.contains("Replayed"));
 
     let crash = output_of(shop().arg("crash")).await;
-    let [first, second, outbox] = ["commit, then publish", "publish, then commit", "outbox"].map(|way| {
-        let row = crash.lines().find_map(|line| line.strip_prefix(way)).unwrap();
-        Vec::from_iter(row.split_whitespace().map(|count| count.parse::<u32>().unwrap()))
-    });
-    assert_eq!((&first[..3], &second[..3]), (&[35, 3, 0][..], &[32, 0, 3][..]));
+    let [first, second, outbox] =
+        ["commit, then publish", "publish, then commit", "outbox"].map(|way| {
+            let row = crash
+                .lines()
+                .find_map(|line| line.strip_prefix(way))
+                .unwrap();
+            Vec::from_iter(
+                row.split_whitespace()
+                    .map(|count| count.parse::<u32>().unwrap()),
+            )
+        });
+    assert_eq!(
+        (&first[..3], &second[..3]),
+        (&[35, 3, 0][..], &[32, 0, 3][..])
+    );
     assert_eq!(outbox, [35, 0, 0, 0]);
     vec![first[3], second[3]]
 }
@@ -46,10 +71,14 @@ async fn it_runs_with_no_server() {
 
 async fn it_runs_on_postgres_and_rabbitmq() {
     // The shop's databases have fixed names.
-    let (postgres, rabbit) = (Server::start(Engine::Postgres).await, TestRabbit::new().await);
+    let (postgres, rabbit) = (
+        Server::start(Engine::Postgres).await,
+        TestRabbit::new().await,
+    );
     let shop = || {
         let mut shop = program("shop");
-        shop.env("DATABASE_URL", postgres.url()).env("BROKER_URL", rabbit.url());
+        shop.env("DATABASE_URL", postgres.url())
+            .env("BROKER_URL", rabbit.url());
         shop
     };
     assert!(everything_works(shop).await.iter().all(|twice| *twice >= 3));
@@ -69,7 +98,10 @@ async fn it_runs_on_postgres_and_rabbitmq() {
     let _open = Process::spawn(shop().args(["open", "--listen", "127.0.0.1:0"]));
     let reports = connect(&database("/shop_reports"), 1).await;
     eventually_equals("the demand for candles", Some(4), async || {
-        let units = Statement::from_string(reports.get_database_backend(), "SELECT units FROM demand WHERE sku = 'candle'");
+        let units = Statement::from_string(
+            reports.get_database_backend(),
+            "SELECT units FROM demand WHERE sku = 'candle'",
+        );
         let row = reports.query_one_raw(units).await.unwrap();
         row.map(|row| row.try_get_by_index::<i64>(0).unwrap())
     })
@@ -80,7 +112,10 @@ async fn it_stays_open_with_its_dashboards() {
     let mut shop = Process::spawn(program("shop").args(["open", "--listen", "127.0.0.1:0"]));
     let url = shop.wait_for_line("/inventory").await;
     let page = get(url.trim()).await;
-    assert!(page.body.contains("Outbox: inventory") && page.body.contains("32 of 32 partitions"), "{page:?}");
+    assert!(
+        page.body.contains("Outbox: inventory") && page.body.contains("32 of 32 partitions"),
+        "{page:?}"
+    );
     shop.wait_for_line("/reports").await;
     shop.interrupt();
     assert!(shop.wait().await.success());

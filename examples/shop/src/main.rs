@@ -2,10 +2,10 @@
 
 mod crash;
 mod rebuild;
-mod trade;
 mod servers;
 mod services;
 mod tour;
+mod trade;
 
 use std::io::IsTerminal;
 
@@ -56,7 +56,7 @@ async fn main() -> anyhow::Result<()> {
         None => tour::run(&servers).await,
         Some(Command::Crash) => crash::run(&servers).await,
         Some(Command::Open { listen }) => trade::run(&servers, listen).await,
- Some(Command::Rebuild) => rebuild::run(&servers).await,
+        Some(Command::Rebuild) => rebuild::run(&servers).await,
         Some(Command::Victim(round)) => round.play(&servers).await,
     }
 }

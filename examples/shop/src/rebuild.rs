@@ -45,13 +45,17 @@ pub async fn run(servers: &Servers) -> Result<()> {
 async fn rebuild(shop: &mut Shop) -> Result<()> {
     // The group stops first. What it applied after the export began would be missing from both.
     shop.stop_reports().await?;
-    demand::Entity::delete_many().exec(shop.reports.db()).await?;
+    demand::Entity::delete_many()
+        .exec(shop.reports.db())
+        .await?;
     println!("Stopped the group `reports`, and emptied its table `demand`.");
     sleep(Duration::from_millis(500)).await;
 
     // Between two services, this is `outbox export > orders.jsonl` and that file.
     let (writer, reader) = tokio::io::duplex(64 * 1024);
-    let export = Admin::new(&shop.orders).export(&EventFilter::new().event_type("OrderCreated")).await?;
+    let export = Admin::new(&shop.orders)
+        .export(&EventFilter::new().event_type("OrderCreated"))
+        .await?;
     let replay = shop.reports_group.replay("count_demand").resume(false);
     tokio::try_join!(
         export.write_to(writer, |done| println!("Exported {} events.", done.events)),
@@ -64,7 +68,9 @@ async fn rebuild(shop: &mut Shop) -> Result<()> {
 async fn wait_for_demand(reports: &Outbox, enough: impl Fn(u64) -> bool) -> Result<u64> {
     let waiting = async {
         loop {
-            let row = demand::Entity::find_by_id(PRODUCT).one(reports.db()).await?;
+            let row = demand::Entity::find_by_id(PRODUCT)
+                .one(reports.db())
+                .await?;
             let units = row.map_or(0, |row| row.units.unsigned_abs());
             if enough(units) {
                 return Ok(units);
@@ -72,5 +78,7 @@ async fn wait_for_demand(reports: &Outbox, enough: impl Fn(u64) -> bool) -> Resu
             sleep(Duration::from_millis(50)).await;
         }
     };
-    timeout(PATIENCE, waiting).await.context("the read model does not catch up")?
+    timeout(PATIENCE, waiting)
+        .await
+        .context("the read model does not catch up")?
 }

@@ -31,7 +31,8 @@ impl Shop {
         shop_reports::create_tables(reports.db()).await?;
 
         // A group gets events from the moment that its queue exists, so all consumers go first.
-        let reports_group = Consumer::builder("reports", &reports, &broker).handlers(shop_reports::handlers());
+        let reports_group =
+            Consumer::builder("reports", &reports, &broker).handlers(shop_reports::handlers());
         let reporter = reports_group.clone().start().await?;
         let mut consumers = Vec::new();
         for (name, outbox, handlers) in [
@@ -39,7 +40,9 @@ impl Shop {
             ("inventory", &inventory, shop_inventory::handlers()),
             ("shipping", &shipping, shop_shipping::handlers()),
         ] {
-            let group = Consumer::builder(name, outbox, &broker).handlers(handlers).state(Carrier::default());
+            let group = Consumer::builder(name, outbox, &broker)
+                .handlers(handlers)
+                .state(Carrier::default());
             consumers.push((name, outbox, group.start().await?));
         }
 
@@ -50,7 +53,15 @@ impl Shop {
             services.push((relay, consumer));
         }
         monitors.push(("reports", Monitor::new(&reports).consumer(&reporter)));
-        Ok(Self { orders, inventory, reports, reports_group, monitors, services, reporter: Some(reporter) })
+        Ok(Self {
+            orders,
+            inventory,
+            reports,
+            reports_group,
+            monitors,
+            services,
+            reporter: Some(reporter),
+        })
     }
 
     pub async fn stop_reports(&mut self) -> Result<()> {

@@ -18,7 +18,13 @@ pub const PRODUCT: &str = "mug";
 
 /// Orders one unit at a time.
 pub async fn place_one(orders: &Outbox) -> Result<()> {
-    shop_orders::place(orders, Uuid::now_v7(), CUSTOMER, vec![Line::new(1, PRODUCT)]).await?;
+    shop_orders::place(
+        orders,
+        Uuid::now_v7(),
+        CUSTOMER,
+        vec![Line::new(1, PRODUCT)],
+    )
+    .await?;
     tokio::time::sleep(Duration::from_millis(100)).await;
     Ok(())
 }
@@ -37,7 +43,10 @@ pub async fn run(servers: &Servers, listen: SocketAddr) -> Result<()> {
     println!("The shop is open on {servers}, until Ctrl-C. Each service has a dashboard:");
     let mut app = axum::Router::new();
     for (service, monitor) in &shop.monitors {
-        app = app.nest(&format!("/{service}"), monitor.dashboard(Access::local(address)));
+        app = app.nest(
+            &format!("/{service}"),
+            monitor.dashboard(Access::local(address)),
+        );
         println!("  http://{address}/{service}");
     }
     tokio::select! {

@@ -17,16 +17,29 @@ fn lamps(quantity: u16) -> Vec<Line> {
 #[test]
 fn an_order_is_confirmed_once() {
     let customer = || "Ada".to_owned();
-    let placed = created(Order::place(ID, "Ada", lamps(2)).unwrap())
-        .then(OrderCreated { order_id: ID, customer: customer(), lines: lamps(2) });
-    let confirmed = given(placed).when(Order::confirm).then(OrderConfirmed { order_id: ID, customer: customer() });
-    given(confirmed).when(Order::confirm).then_fails(OrderError::WrongStatus { found: Status::Confirmed, needed: Status::Placed });
+    let placed = created(Order::place(ID, "Ada", lamps(2)).unwrap()).then(OrderCreated {
+        order_id: ID,
+        customer: customer(),
+        lines: lamps(2),
+    });
+    let confirmed = given(placed).when(Order::confirm).then(OrderConfirmed {
+        order_id: ID,
+        customer: customer(),
+    });
+    given(confirmed)
+        .when(Order::confirm)
+        .then_fails(OrderError::WrongStatus {
+            found: Status::Confirmed,
+            needed: Status::Placed,
+        });
 }
 
 async fn inventory_with_lamps(count: i64) -> TestOutbox {
     let kit = TestOutbox::new().await.handlers(shop_inventory::handlers());
     kit.create_table(stock::Entity).await;
-    shop_inventory::set_stock(kit.outbox().db(), "lamp", count).await.unwrap();
+    shop_inventory::set_stock(kit.outbox().db(), "lamp", count)
+        .await
+        .unwrap();
     kit
 }
 
@@ -38,15 +51,20 @@ async fn lamps_left(kit: &TestOutbox) -> i64 {
 #[tokio::test]
 async fn an_order_is_shipped_once_though_every_event_comes_twice() {
     let carrier = Carrier::default();
-    let mut kit = inventory_with_lamps(5).await
+    let mut kit = inventory_with_lamps(5)
+        .await
         .handlers(shop_orders::handlers())
         .handlers(shop_shipping::handlers())
         .state(carrier.clone())
         .deliver_twice();
     shop_orders::create_tables(kit.outbox().db()).await.unwrap();
-    shop_shipping::create_tables(kit.outbox().db()).await.unwrap();
+    shop_shipping::create_tables(kit.outbox().db())
+        .await
+        .unwrap();
 
-    shop_orders::place(kit.outbox(), ID, "Ada", lamps(2)).await.unwrap();
+    shop_orders::place(kit.outbox(), ID, "Ada", lamps(2))
+        .await
+        .unwrap();
     kit.run().await;
 
     assert_eq!(kit.recorded::<OrderShipped>().await.len(), 1);
@@ -56,12 +74,21 @@ async fn an_order_is_shipped_once_though_every_event_comes_twice() {
 #[tokio::test]
 async fn version_1_of_an_order_still_reserves_stock() {
     let mut kit = inventory_with_lamps(5).await;
-    let old = |quantity| OrderCreatedV1 { order_id: ID, customer: "Ada".into(), sku: "lamp".into(), quantity };
+    let old = |quantity| OrderCreatedV1 {
+        order_id: ID,
+        customer: "Ada".into(),
+        sku: "lamp".into(),
+        quantity,
+    };
 
     kit.deliver(old(4)).await;
     kit.assert_recorded(ReservationMade { order_id: ID }).await;
     kit.deliver(old(2)).await;
-    kit.assert_recorded(ReservationRefused { order_id: ID, sku: "lamp".into() }).await;
+    kit.assert_recorded(ReservationRefused {
+        order_id: ID,
+        sku: "lamp".into(),
+    })
+    .await;
     assert_eq!(lamps_left(&kit).await, 1);
 }
 

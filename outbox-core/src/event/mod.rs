@@ -2,7 +2,10 @@
 
 mod decode;
 pub(crate) mod derived;
-#[cfg_attr(not(feature = "orm"), expect(dead_code, reason = "only a unit of work reads what was recorded"))]
+#[cfg_attr(
+    not(feature = "orm"),
+    expect(dead_code, reason = "only a unit of work reads what was recorded")
+)]
 mod encode;
 mod id;
 mod info;
@@ -14,9 +17,9 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use decode::{DecodeError, Incoming, RawEvent};
-pub use encode::Recorder;
 #[cfg(feature = "orm")]
 pub(crate) use encode::Encoded;
+pub use encode::Recorder;
 pub(crate) use encode::{NAME_LIMIT, check_names};
 pub use id::AggregateId;
 pub use info::EventInfo;

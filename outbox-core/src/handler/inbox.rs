@@ -82,7 +82,8 @@ impl Inbox {
         payload: &[u8],
         parked: Option<RowId>,
     ) -> Result<Applied, NotApplied> {
-        self.apply_then(handler, meta, payload, parked, |_| Ok(())).await
+        self.apply_then(handler, meta, payload, parked, |_| Ok(()))
+            .await
     }
 
     /// Like [`apply`](Self::apply), with a last word between the handler and the commit.

@@ -88,7 +88,9 @@ impl Store {
                 sql.now_plus(&format!("-{}", span.as_micros()))
             )
         };
-        let counts = self.query(count, |row| Ok((row.count()?, row.count()?))).await?;
+        let counts = self
+            .query(count, |row| Ok((row.count()?, row.count()?)))
+            .await?;
         Ok(counts.first().copied().unwrap_or_default())
     }
 

@@ -32,7 +32,12 @@ pub struct Batch {
 
 impl Store {
     /// Removes up to `limit` of the oldest rows that have reached this age.
-    pub async fn clean(&self, chore: Chore<'_>, age: Duration, limit: usize) -> Result<Batch, Error> {
+    pub async fn clean(
+        &self,
+        chore: Chore<'_>,
+        age: Duration,
+        limit: usize,
+    ) -> Result<Batch, Error> {
         let cutoff = self.dialect()?.now_plus(&format!("-{}", age.as_micros()));
         let table = match chore {
             Chore::Archive | Chore::DeletePublished => "outbox_events",
@@ -41,11 +46,17 @@ impl Store {
         };
         let find = |sql: &Sql| {
             let prefer = sql.prefer_indexes();
-            format!("{prefer}SELECT id FROM {table} WHERE published_at <= {cutoff} ORDER BY published_at LIMIT {limit}")
+            format!(
+                "{prefer}SELECT id FROM {table} WHERE published_at <= {cutoff} ORDER BY published_at LIMIT {limit}"
+            )
         };
         let ids = self.query(find, Row::int).await?;
         let remove = |sql: &Sql| {
-            let rows = format!("id IN ({}) AND {}", list(&ids), is_old(sql, "published_at", &cutoff));
+            let rows = format!(
+                "id IN ({}) AND {}",
+                list(&ids),
+                is_old(sql, "published_at", &cutoff)
+            );
             let (prefer, by_id) = (sql.prefer_indexes(), sql.use_primary_key());
             let delete = format!("{} WHERE {rows}", sql.delete_by_primary_key(table));
             if !matches!(chore, Chore::Archive) {
@@ -79,12 +90,19 @@ impl Store {
         let ids = self.query(find, Row::uuid).await?;
         let remove = |sql: &Sql| {
             let old = is_old(sql, "processed_at", cutoff);
-            vec![format!("{} AND {old} AND {unparked}", delete_inbox_rows(sql, group, &ids))]
+            vec![format!(
+                "{} AND {old} AND {unparked}",
+                delete_inbox_rows(sql, group, &ids)
+            )]
         };
         self.remove(ids.len(), remove).await
     }
 
-    async fn remove(&self, found: usize, statements: impl FnOnce(&Sql) -> Vec<String>) -> Result<Batch, Error> {
+    async fn remove(
+        &self,
+        found: usize,
+        statements: impl FnOnce(&Sql) -> Vec<String>,
+    ) -> Result<Batch, Error> {
         let removed = match found {
             0 => 0,
             _ => self.count_under_lock(KeyHash::CLEANUP, statements).await?,

@@ -76,7 +76,8 @@ impl Store {
         let write = |sql: &Sql| {
             format!(
                 "SELECT {}, {}, mode, destination, ready, {}, {} FROM outbox_relays UNION ALL \
-                 SELECT partition_no, {}, NULL, NULL, NULL, NULL, NULL FROM outbox_leases",
+                 SELECT partition_no, {}, NULL, NULL, NULL, NULL, NULL FROM outbox_leases \
+                 UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL, version FROM outbox_schema",
                 sql.as_int("NULL"),
                 sql.as_text("id"),
                 sql.micros("started_at"),
@@ -87,7 +88,7 @@ impl Store {
                 sql.as_text("relay_id"),
             )
         };
-        let mut leases = Leases::default();
+        let (mut leases, mut version) = (Leases::default(), None);
         let read = |row: &mut Row| {
             match (row.opt_int()?, row.opt_uuid()?.map(RelayId)) {
                 (Some(number), owner) => leases.owners.push((Partition::of(number), owner)),
@@ -101,11 +102,16 @@ impl Store {
                     started_at: row.time()?,
                     live: row.int()? != 0,
                 }),
-                (None, None) => {}
+                (None, None) => {
+                    // Mode, destination, ready and start.
+                    row.skip(4);
+                    version = row.opt_int()?;
+                }
             }
             Ok(())
         };
         self.query(write, read).await?;
+        super::schema::check(version)?;
         Ok(leases)
     }
 

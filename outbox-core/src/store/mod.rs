@@ -9,7 +9,6 @@ mod attempts;
 mod backlog;
 mod cleanup;
 mod dialect;
-mod replays;
 mod held;
 mod history;
 mod holds;
@@ -26,6 +25,7 @@ mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod repair;
+mod replays;
 mod row;
 mod schema;
 mod sql;

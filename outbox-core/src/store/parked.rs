@@ -126,7 +126,9 @@ impl Store {
         write: impl FnOnce(&Sql) -> String,
     ) -> Result<(), Error> {
         let script = |sql: &Sql| vec![write(sql).trim_end_matches(';').to_owned()];
-        self.count_under_lock(KeyHash::of(group, key), script).await.map(drop)
+        self.count_under_lock(KeyHash::of(group, key), script)
+            .await
+            .map(drop)
     }
 }
 

@@ -263,7 +263,10 @@ impl Store {
             return Ok(());
         }
         let write = |sql: &Sql| {
-            let (prefer, delete) = (sql.prefer_indexes(), sql.delete_by_primary_key("outbox_events"));
+            let (prefer, delete) = (
+                sql.prefer_indexes(),
+                sql.delete_by_primary_key("outbox_events"),
+            );
             format!("{prefer}{delete} WHERE {}", among("id", events))
         };
         self.execute(write).await.map(drop)

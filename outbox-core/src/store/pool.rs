@@ -67,21 +67,31 @@ impl Store {
     }
 
     /// Runs statements as one transaction under a parking lock, and counts the rows of the last.
-    pub(super) async fn count_under_lock(&self, key: KeyHash, statements: impl FnOnce(&Sql) -> Vec<String>) -> Result<u64, Error> {
+    pub(super) async fn count_under_lock(
+        &self,
+        key: KeyHash,
+        statements: impl FnOnce(&Sql) -> Vec<String>,
+    ) -> Result<u64, Error> {
         let dialect = self.dialect()?;
         let statements = statements(&Sql::literal(dialect));
         if !self.has_one_writer() {
             let script = |sql: &Sql| sql.under_parking_lock(key, &(statements.join("; ") + ";"));
             let answer = self.run(DEADLINE, script).await?;
             let ends_in_commit = dialect.backend() == DbBackend::MySql;
-            return Ok(if ends_in_commit { answer.affected_before } else { answer.affected });
+            return Ok(if ends_in_commit {
+                answer.affected_before
+            } else {
+                answer.affected
+            });
         }
         // SQLite's connections outlive an error, so the driver must know of the transaction.
         within(DEADLINE, async {
             let (transaction, mut count) = (self.begin(None).await?, 0);
             for statement in statements {
                 let written = transaction.execute_unprepared(&statement).await;
-                count = written.map_err(|error| self.explain(error))?.rows_affected();
+                count = written
+                    .map_err(|error| self.explain(error))?
+                    .rows_affected();
             }
             transaction.commit().await?;
             Ok(count)
@@ -164,7 +174,7 @@ where
                 answer = Answer {
                     rows: std::mem::take(&mut rows),
                     affected: affected(&end),
- affected_before: answer.affected,
+                    affected_before: answer.affected,
                 };
             }
         }

@@ -13,7 +13,12 @@ const TICK: Duration = Duration::from_millis(5);
 
 impl Store {
     /// Gives the start of the handler's replay, in microseconds. `afresh` moves it to now.
-    pub async fn begin_replay(&self, group: &str, handler: &str, afresh: bool) -> Result<i64, Error> {
+    pub async fn begin_replay(
+        &self,
+        group: &str,
+        handler: &str,
+        afresh: bool,
+    ) -> Result<i64, Error> {
         let begin = |sql: &Sql| {
             let restart = format!(", started_at = {}", sql.now());
             format!(
@@ -34,28 +39,52 @@ impl Store {
     }
 
     /// Lets the handler apply these events again, unless this replay already has.
-    pub async fn forget_applied(&self, group: &str, handler: &str, events: &[Uuid], started: i64) -> Result<(), Error> {
+    pub async fn forget_applied(
+        &self,
+        group: &str,
+        handler: &str,
+        events: &[Uuid],
+        started: i64,
+    ) -> Result<(), Error> {
         let forget = |sql: &Sql| {
-            let (delete, time) = (delete_inbox_rows(sql, group, events), sql.micros("processed_at"));
-            format!("{delete} AND handler = {} AND {time} <= {started}", sql.text(handler))
+            let (delete, time) = (
+                delete_inbox_rows(sql, group, events),
+                sql.micros("processed_at"),
+            );
+            format!(
+                "{delete} AND handler = {} AND {time} <= {started}",
+                sql.text(handler)
+            )
         };
         self.execute(forget).await.map(drop)
     }
 
     pub async fn finish_replay(&self, group: &str, handler: &str) -> Result<(), Error> {
-        let finish = |sql: &Sql| format!("UPDATE outbox_replays SET finished = 1 WHERE {}", is_replay(sql, group, handler));
+        let finish = |sql: &Sql| {
+            format!(
+                "UPDATE outbox_replays SET finished = 1 WHERE {}",
+                is_replay(sql, group, handler)
+            )
+        };
         self.execute(finish).await.map(drop)
     }
 
     /// The group's handlers whose replay has begun and not ended.
     pub async fn unfinished_replays(&self, group: &str) -> Result<Vec<String>, Error> {
         let find = |sql: &Sql| {
-            format!("SELECT handler FROM outbox_replays WHERE consumer_group = {} AND finished = 0", sql.text(group))
+            format!(
+                "SELECT handler FROM outbox_replays WHERE consumer_group = {} AND finished = 0",
+                sql.text(group)
+            )
         };
         self.query(find, Row::text).await
     }
 }
 
 fn is_replay(sql: &Sql, group: &str, handler: &str) -> String {
-    format!("consumer_group = {} AND handler = {}", sql.text(group), sql.text(handler))
+    format!(
+        "consumer_group = {} AND handler = {}",
+        sql.text(group),
+        sql.text(handler)
+    )
 }

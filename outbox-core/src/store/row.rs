@@ -27,6 +27,10 @@ impl Row {
         self.result.try_get_by_index(self.column - 1)
     }
 
+    pub fn skip(&mut self, columns: usize) {
+        self.column += columns;
+    }
+
     pub fn opt_int(&mut self) -> Result<Option<i64>, DbErr> {
         self.next()
     }

@@ -44,7 +44,11 @@ impl<A: Clone> Given<A> {
     pub fn when<R: CommandOutput>(self, command: impl FnOnce(&mut A) -> R) -> Outcome<A, R> {
         let mut draft = self.0.clone();
         let output = command(&mut draft);
-        let state = if output.events().is_some() { draft } else { self.0 };
+        let state = if output.events().is_some() {
+            draft
+        } else {
+            self.0
+        };
         Outcome { state, output }
     }
 }
@@ -72,7 +76,10 @@ impl<A, E: Events, Failure: Debug> Outcome<A, Result<E, Failure>> {
     pub fn then(self, expected: impl Events) -> A {
         match self.output {
             Ok(events) => created((self.state, events)).then(expected),
-            Err(error) => panic!("the command failed with {error:?}\n  expected:{}", listed(&Seen::all(&expected))),
+            Err(error) => panic!(
+                "the command failed with {error:?}\n  expected:{}",
+                listed(&Seen::all(&expected))
+            ),
         }
     }
 
@@ -82,7 +89,11 @@ impl<A, E: Events, Failure: Debug> Outcome<A, Result<E, Failure>> {
     where
         Failure: PartialEq,
     {
-        assert_eq!(self.failure(), &expected, "the command failed in another way");
+        assert_eq!(
+            self.failure(),
+            &expected,
+            "the command failed in another way"
+        );
         self.state
     }
 
@@ -90,7 +101,10 @@ impl<A, E: Events, Failure: Debug> Outcome<A, Result<E, Failure>> {
     #[track_caller]
     pub fn failure(&self) -> &Failure {
         match &self.output {
-            Ok(events) => panic!("the command did not fail\n  found:{}", listed(&Seen::all(events))),
+            Ok(events) => panic!(
+                "the command did not fail\n  found:{}",
+                listed(&Seen::all(events))
+            ),
             Err(error) => error,
         }
     }

@@ -35,14 +35,21 @@ impl Seen {
     fn all(events: &impl Events) -> Vec<Self> {
         let encoded = or_panic(Encoded::all(events));
         let see = |Encoded { info, payload, .. }| {
-            Self::new(info.aggregate_type(), info.event_type(), info.version(), payload.as_bytes())
+            Self::new(
+                info.aggregate_type(),
+                info.event_type(),
+                info.version(),
+                payload.as_bytes(),
+            )
         };
         encoded.into_iter().map(see).collect()
     }
 }
 
 fn listed(events: &[Seen]) -> String {
-    let lines = events.iter().map(|event| format!("\n    {} {}", event.name, event.payload));
+    let lines = events
+        .iter()
+        .map(|event| format!("\n    {} {}", event.name, event.payload));
     match lines.collect::<String>() {
         none if none.is_empty() => " no events".into(),
         lines => lines,
@@ -52,7 +59,12 @@ fn listed(events: &[Seen]) -> String {
 #[track_caller]
 fn assert_same(found: &[Seen], expected: &impl Events) {
     let expected = Seen::all(expected);
-    assert!(found == expected, "the events differ\n  expected:{}\n  found:{}", listed(&expected), listed(found));
+    assert!(
+        found == expected,
+        "the events differ\n  expected:{}\n  found:{}",
+        listed(&expected),
+        listed(found)
+    );
 }
 
 #[track_caller]

@@ -52,7 +52,10 @@ impl TestOutbox {
     /// An empty database with the outbox's tables.
     pub async fn new() -> Self {
         let mut options = ConnectOptions::new("sqlite::memory:");
-        options.max_connections(1).min_connections(1).sqlx_logging(false);
+        options
+            .max_connections(1)
+            .min_connections(1)
+            .sqlx_logging(false);
         let outbox = Outbox::new(or_panic(Database::connect(options).await));
         or_panic(outbox.migrate_as("test").await);
         Self {
@@ -106,7 +109,8 @@ impl TestOutbox {
     /// Hands an event from another service to the handlers, and then [runs](Self::run).
     pub async fn deliver(&mut self, event: impl KeyedEvent) {
         let key = or_panic(Encoded::one(&event)).key;
-        self.deliver_for(key.map(|key| key.to_string()).unwrap_or_default(), event).await;
+        self.deliver_for(key.map(|key| key.to_string()).unwrap_or_default(), event)
+            .await;
     }
 
     /// Like [`deliver`](Self::deliver), for an event that does not hold its aggregate's id.
@@ -125,7 +129,12 @@ impl TestOutbox {
         };
         self.run().await;
         let taken = self.handle(&meta, payload.as_bytes()).await;
-        assert!(taken, "no handler takes {}: there are {:?}", info.event_type(), Vec::from_iter(self.handlers.iter()));
+        assert!(
+            taken,
+            "no handler takes {}: there are {:?}",
+            info.event_type(),
+            Vec::from_iter(self.handlers.iter())
+        );
         self.run().await;
     }
 
@@ -142,7 +151,10 @@ impl TestOutbox {
             rows = self.rows_after(self.handled).await;
             follow_ups += rows.len();
             if let Some(last) = rows.last().filter(|_| follow_ups > ENDLESS) {
-                panic!("the handlers recorded over {ENDLESS} events and go on, with {}", last.event.meta.event_type());
+                panic!(
+                    "the handlers recorded over {ENDLESS} events and go on, with {}",
+                    last.event.meta.event_type()
+                );
             }
         }
     }
@@ -158,7 +170,9 @@ impl TestOutbox {
     /// Every committed event of this type or set, oldest first.
     pub async fn recorded<E: Incoming>(&self) -> Vec<E> {
         let rows = self.rows_after(None).await;
-        let events = rows.iter().filter_map(|row| E::decode(&row.event.meta.raw_event(&row.payload)));
+        let events = rows
+            .iter()
+            .filter_map(|row| E::decode(&row.event.meta.raw_event(&row.payload)));
         or_panic(events.collect())
     }
 
@@ -166,17 +180,27 @@ impl TestOutbox {
     async fn handle(&self, meta: &Metadata, payload: &[u8]) -> bool {
         or_panic(self.handlers.check(&self.inbox.states));
         let event = meta.raw_event(payload);
-        let takers = self.handlers.iter().filter(|handler| handler.accepts().iter().any(|info| event.is(info)));
+        let takers = self
+            .handlers
+            .iter()
+            .filter(|handler| handler.accepts().iter().any(|info| event.is(info)));
         let takers: Vec<_> = takers.collect();
         for handler in &takers {
             if self.twice {
                 // A failure of the handler's own comes again below.
-                let _ = self.inbox.apply_then(handler, meta, payload, None, |_| Err("a crash".into())).await;
+                let _ = self
+                    .inbox
+                    .apply_then(handler, meta, payload, None, |_| Err("a crash".into()))
+                    .await;
             }
             for _ in 0..=u8::from(self.twice) {
                 if let Err(error) = self.inbox.apply(handler, meta, payload, None).await {
                     let (name, payload) = (handler.name(), String::from_utf8_lossy(payload));
-                    panic!("handler {name} failed on {} {payload}: {}", meta.event_type(), text::with_causes(&error));
+                    panic!(
+                        "handler {name} failed on {} {payload}: {}",
+                        meta.event_type(),
+                        text::with_causes(&error)
+                    );
                 }
             }
         }
@@ -184,7 +208,10 @@ impl TestOutbox {
     }
 
     async fn rows_after(&self, after: Option<RowId>) -> Vec<HistoryRow> {
-        let query = HistoryQuery { after, ..HistoryQuery::default() };
+        let query = HistoryQuery {
+            after,
+            ..HistoryQuery::default()
+        };
         let mut history = or_panic(History::open(self.outbox().store(), query).await);
         let mut rows = or_panic(history.read(1000).await);
         while history.has_more() {
@@ -196,5 +223,10 @@ impl TestOutbox {
 
 fn seen(row: &HistoryRow) -> Seen {
     let meta = &row.event.meta;
-    Seen::new(meta.aggregate_type(), meta.event_type(), meta.event_version(), &row.payload)
+    Seen::new(
+        meta.aggregate_type(),
+        meta.event_type(),
+        meta.event_version(),
+        &row.payload,
+    )
 }

@@ -79,7 +79,9 @@ impl Admin {
         let store = self.outbox.store();
         let service = store.service().await?;
         let backlog = store.backlog().await?;
-        let (relay_held_keys, published) = store.count_holds_and_published(Duration::from_secs(5)).await?;
+        let (relay_held_keys, published) = store
+            .count_holds_and_published(Duration::from_secs(5))
+            .await?;
         let groups = store.count_parked().await?.into_iter();
         let groups = groups.map(|count| GroupStatus {
             group: count.group,
@@ -98,7 +100,7 @@ impl Admin {
             avg_lag: backlog.avg_lag,
             held_keys: relay_held_keys + sum(|group| group.held_keys),
             relay_held_keys,
- published_in_5_seconds: published,
+            published_in_5_seconds: published,
             parked: sum(|group| group.parked),
             dead: sum(|group| group.dead),
             relays: self.relays().await?.len() as u64,

@@ -35,7 +35,12 @@ pub(crate) trait Transport: Send + Sync {
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError>;
 
     /// Reports the state of the group's queue at this interval, until that fails.
-    async fn watch_queue(&self, group: &str, interval: Duration, report: &QueueReport<'_>) -> Result<Infallible, BrokerError> {
+    async fn watch_queue(
+        &self,
+        group: &str,
+        interval: Duration,
+        report: &QueueReport<'_>,
+    ) -> Result<Infallible, BrokerError> {
         loop {
             report(self.queue(group).await?);
             tokio::time::sleep(interval).await;

@@ -48,7 +48,11 @@ impl Admin {
     pub async fn clean_inbox(&self, keep: impl Into<Keep>) -> Result<u64, Error> {
         let (store, keep) = (self.store(), keep.into());
         let (mut last, mut deleted) = (String::new(), 0);
-        while let Some(group) = store.next_inbox_group(&last).await?.filter(|next| *next > last) {
+        while let Some(group) = store
+            .next_inbox_group(&last)
+            .await?
+            .filter(|next| *next > last)
+        {
             deleted += work_off(store, Chore::DeleteInbox { group: &group }, keep).await?;
             last = group;
         }
@@ -61,7 +65,10 @@ pub(crate) async fn keep_events_clean(store: &Store, retention: Retention) -> In
 }
 
 pub(crate) async fn keep_inbox_clean(store: &Store, group: &str, keep: Keep) -> Infallible {
-    repeat(store, || work_off(store, Chore::DeleteInbox { group }, keep)).await
+    repeat(store, || {
+        work_off(store, Chore::DeleteInbox { group }, keep)
+    })
+    .await
 }
 
 async fn repeat<T, F>(store: &Store, pass: impl Fn() -> F) -> Infallible
@@ -85,10 +92,18 @@ where
 }
 
 async fn clean_events(store: &Store, retention: Retention) -> Result<Cleaned, outbox_core::Error> {
-    let Retention { published, archived, archive } = retention;
+    let Retention {
+        published,
+        archived,
+        archive,
+    } = retention;
     let mut cleaned = Cleaned::default();
     // What is too old for the archive does not pass through it.
-    let direct = if archive { published.max(archived) } else { published };
+    let direct = if archive {
+        published.max(archived)
+    } else {
+        published
+    };
     cleaned.deleted += work_off(store, Chore::DeletePublished, direct).await?;
     if direct > published {
         cleaned.archived += work_off(store, Chore::Archive, published).await?;
@@ -115,7 +130,11 @@ async fn work_off(store: &Store, chore: Chore<'_>, keep: Keep) -> Result<u64, ou
                     return Ok(removed);
                 }
             }
-            Err(error) if setbacks < PATIENCE && store.trouble_in(&error) == Trouble::Contention => setbacks += 1,
+            Err(error)
+                if setbacks < PATIENCE && store.trouble_in(&error) == Trouble::Contention =>
+            {
+                setbacks += 1
+            }
             Err(error) => return Err(error),
         }
         let took = began.elapsed();

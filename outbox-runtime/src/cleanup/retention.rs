@@ -50,13 +50,20 @@ impl FromStr for Keep {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        if text.to_ascii_lowercase().split_whitespace().collect::<String>() == "forever" {
+        if text
+            .to_ascii_lowercase()
+            .split_whitespace()
+            .collect::<String>()
+            == "forever"
+        {
             return Ok(Self::FOREVER);
         }
-        humantime::parse_duration(text.trim()).map(Self).map_err(|error| {
-            let reason = format!("{error}; write it like 7d, 36h, 90 days or forever");
-            Error::setting("the time to keep rows", reason)
-        })
+        humantime::parse_duration(text.trim())
+            .map(Self)
+            .map_err(|error| {
+                let reason = format!("{error}; write it like 7d, 36h, 90 days or forever");
+                Error::setting("the time to keep rows", reason)
+            })
     }
 }
 
@@ -79,7 +86,11 @@ pub struct Retention {
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { published: Keep::days(7), archived: Keep::days(90), archive: true }
+        Self {
+            published: Keep::days(7),
+            archived: Keep::days(90),
+            archive: true,
+        }
     }
 }
 

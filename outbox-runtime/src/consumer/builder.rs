@@ -13,10 +13,10 @@ use super::intake::{Intake, SUBSCRIBING};
 use super::lanes::Limits;
 use super::policy::Policy;
 use super::{Consumer, driver, upkeep};
-use crate::monitor::{gauges::Gauges, metrics};
 use crate::backoff::{Backoff, check_duration};
 use crate::broker::transport::{PREFETCH, Subscription};
 use crate::health::Troubles;
+use crate::monitor::{gauges::Gauges, metrics};
 use crate::{Broker, Error, Keep, Part, Replay};
 
 /// The settings of a [`Consumer`]. Only [`handlers`](Self::handlers) is required.
@@ -46,7 +46,7 @@ impl ConsumerBuilder {
             concurrency: None,
             policy: Policy::default(),
             shutdown_grace: Duration::from_secs(20),
- inbox_retention: Keep::INBOX,
+            inbox_retention: Keep::INBOX,
         }
     }
 
@@ -165,8 +165,16 @@ impl ConsumerBuilder {
             Err(error) => return Err(error.into()),
             Ok(_) => {
                 // Should this fail, the driver asks again.
-                if let Some(handler) = store.unfinished_replays(&name).await.unwrap_or_default().pop() {
-                    return Err(Error::UnfinishedReplay { group: name, handler });
+                if let Some(handler) = store
+                    .unfinished_replays(&name)
+                    .await
+                    .unwrap_or_default()
+                    .pop()
+                {
+                    return Err(Error::UnfinishedReplay {
+                        group: name,
+                        handler,
+                    });
                 }
             }
         }
@@ -203,7 +211,7 @@ impl ConsumerBuilder {
         Ok(Consumer {
             group: name,
             troubles,
- gauges,
+            gauges,
             stop: stop.drop_guard(),
             task,
         })

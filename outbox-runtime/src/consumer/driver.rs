@@ -75,7 +75,10 @@ async fn prepare(group: &Group) -> Result<(), Stopping> {
         store.unfinished_replays(name).await
     };
     while let Some(handler) = group.persist(STARTING, check).await?.pop() {
-        let unfinished = Error::UnfinishedReplay { group: name.into(), handler };
+        let unfinished = Error::UnfinishedReplay {
+            group: name.into(),
+            handler,
+        };
         group.troubles.begin(Part::Replay, STARTING, &unfinished);
         tokio::time::sleep(POLL).await;
     }

@@ -46,6 +46,7 @@ impl Group {
     ) -> Result<T, Stopping> {
         let mut failures = 0u32;
         loop {
+            let began = tokio::time::Instant::now();
             let error = match work().await {
                 Ok(value) => {
                     self.troubles.end(Part::Database, activity);
@@ -56,7 +57,7 @@ impl Group {
             failures = failures.saturating_add(1);
             let contention = self.store().trouble_in(&error) == Trouble::Contention;
             if !contention || failures > QUIET_CONTENTION {
-                self.troubles.begin(Part::Database, activity, &error);
+                self.troubles.statement_failed(activity, &error, began);
             }
             let pause = tokio::time::sleep(Backoff::RECONNECT.after(failures));
             self.stop.run_until_cancelled(pause).await.ok_or(Stopping)?;

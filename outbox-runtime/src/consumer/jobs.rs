@@ -228,8 +228,17 @@ impl Group {
     }
 
     /// One call of a handler, with its span and its metrics.
-    async fn call(&self, handler: &Handler, meta: &Metadata, payload: &[u8], parked: Option<RowId>) -> Result<Applied, NotApplied> {
-        let (span, began) = (spans::handle(self.name(), handler.name(), meta), Instant::now());
+    async fn call(
+        &self,
+        handler: &Handler,
+        meta: &Metadata,
+        payload: &[u8],
+        parked: Option<RowId>,
+    ) -> Result<Applied, NotApplied> {
+        let (span, began) = (
+            spans::handle(self.name(), handler.name(), meta),
+            Instant::now(),
+        );
         let applying = self.inbox.apply(handler, meta, payload, parked);
         let ended = applying.instrument(span.clone()).await;
         let call = match &ended {
@@ -244,7 +253,11 @@ impl Group {
                 Call::Failed
             }
         };
-        metrics::handler(self.name(), handler.name(), Some((call, began.elapsed(), meta)));
+        metrics::handler(
+            self.name(),
+            handler.name(),
+            Some((call, began.elapsed(), meta)),
+        );
         ended
     }
 

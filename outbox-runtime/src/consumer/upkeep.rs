@@ -8,13 +8,21 @@ use crate::monitor::gauges::{Gauges, INTERVAL};
 use crate::monitor::metrics;
 use crate::{Broker, Keep};
 
-pub(super) async fn run(group: &Group, broker: &Broker, gauges: &Gauges, inbox: Keep) -> Infallible {
+pub(super) async fn run(
+    group: &Group,
+    broker: &Broker,
+    gauges: &Gauges,
+    inbox: Keep,
+) -> Infallible {
     let name = group.name();
     let watch_queue = async {
         let report = |queue| metrics::queue(name, queue);
         loop {
             // The intake reports the outage.
-            let Err(_) = broker.transport().watch_queue(name, INTERVAL, &report).await;
+            let Err(_) = broker
+                .transport()
+                .watch_queue(name, INTERVAL, &report)
+                .await;
             report(None);
             tokio::time::sleep(INTERVAL).await;
         }

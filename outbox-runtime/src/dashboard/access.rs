@@ -160,7 +160,12 @@ fn is_local(request: &Request) -> bool {
     let address = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
     let named_locally = authority.host().eq_ignore_ascii_case("localhost")
         || address.is_ok_and(|address| address.to_canonical().is_loopback());
-    let forwarded = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"];
+    let forwarded = [
+        "forwarded",
+        "x-forwarded-for",
+        "x-forwarded-host",
+        "x-real-ip",
+    ];
     named_locally && forwarded.iter().all(|name| text(request, name).is_none())
 }
 
@@ -170,7 +175,10 @@ fn presents(request: &Request, token: &str) -> bool {
         Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") => matches(given.as_bytes()),
         Some((scheme, given)) if scheme.eq_ignore_ascii_case("basic") => {
             let login = BASE64_STANDARD.decode(given.trim()).unwrap_or_default();
-            login.splitn(2, |&byte| byte == b':').nth(1).is_some_and(matches)
+            login
+                .splitn(2, |&byte| byte == b':')
+                .nth(1)
+                .is_some_and(matches)
         }
         _ => false,
     }

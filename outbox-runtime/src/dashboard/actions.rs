@@ -66,15 +66,23 @@ pub(super) struct Request {
     reason: String,
 }
 
-pub(super) async fn act(State(monitor): State<Monitor>, Form(request): Form<Request>) -> Result<Response, Failure> {
+pub(super) async fn act(
+    State(monitor): State<Monitor>,
+    Form(request): Form<Request>,
+) -> Result<Response, Failure> {
     let (admin, reason) = (&monitor.gauges.admin, &request.reason);
     let target = Target::of(request.held, request.parked);
-    let target = target.ok_or_else(|| Error::setting("the request", "it names nothing `held` or `parked`"))?;
+    let target = target
+        .ok_or_else(|| Error::setting("the request", "it names nothing `held` or `parked`"))?;
     let (found, done) = match (request.action, target) {
         (Action::Retry, Target::Held(id)) => (admin.retry_held(id).await?, Done::Retried),
         (Action::Retry, Target::Parked(id)) => (admin.retry_parked(id).await?, Done::Retried),
-        (Action::Discard, Target::Held(id)) => (admin.discard_held(id, reason).await?, Done::Discarded),
-        (Action::Discard, Target::Parked(id)) => (admin.discard_parked(id, reason).await?, Done::Discarded),
+        (Action::Discard, Target::Held(id)) => {
+            (admin.discard_held(id, reason).await?, Done::Discarded)
+        }
+        (Action::Discard, Target::Parked(id)) => {
+            (admin.discard_parked(id, reason).await?, Done::Discarded)
+        }
     };
     Ok(if found { done } else { Done::Gone }.redirect())
 }
@@ -97,17 +105,29 @@ pub(super) async fn confirm(admin: &Admin, target: Target) -> Result<Response, F
 async fn describe(admin: &Admin, target: Target) -> Result<Option<Confirmation>, Error> {
     match target {
         Target::Held(event_id) => {
-            let Some(held) = admin.held(&HeldFilter::new().event_id(event_id)).await?.pop() else {
+            let Some(held) = admin
+                .held(&HeldFilter::new().event_id(event_id))
+                .await?
+                .pop()
+            else {
                 return Ok(None);
             };
             let pending = EventFilter::new().pending().event_id(event_id);
-            Ok(admin.events(&pending).await?.events.pop().map(|event| Confirmation {
-                target,
-                event_id,
-                what: format!("{} of {} {}", held.event_type, held.aggregate_type, held.aggregate_id),
-                last_error: held.last_error,
-                payload: event.payload,
-            }))
+            Ok(admin
+                .events(&pending)
+                .await?
+                .events
+                .pop()
+                .map(|event| Confirmation {
+                    target,
+                    event_id,
+                    what: format!(
+                        "{} of {} {}",
+                        held.event_type, held.aggregate_type, held.aggregate_id
+                    ),
+                    last_error: held.last_error,
+                    payload: event.payload,
+                }))
         }
         Target::Parked(id) => {
             let message = admin.parked(&ParkedFilter::new().id(id)).await?.pop();

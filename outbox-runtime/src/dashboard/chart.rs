@@ -39,7 +39,12 @@ impl Chart {
             let _ = write!(line, "M{path}h0");
             let _ = write!(area, "M{:.1},100{path}V100z", x(run[0].0));
         }
-        Self { line, area, top, minutes: span / 60 }
+        Self {
+            line,
+            area,
+            top,
+            minutes: span / 60,
+        }
     }
 }
 
@@ -55,7 +60,9 @@ mod tests {
     use super::*;
 
     fn chart(points: &[(u64, f64)]) -> Chart {
-        let points = points.iter().map(|&(age, value)| (Duration::from_secs(age), value));
+        let points = points
+            .iter()
+            .map(|&(age, value)| (Duration::from_secs(age), value));
         Chart::new(&points.collect::<Vec<_>>())
     }
 

@@ -15,11 +15,25 @@ struct History {
     found: EventPage,
 }
 
-pub(super) async fn show(admin: &Admin, aggregate_type: String, aggregate_id: String, after: Option<Position>) -> Result<Response, Failure> {
-    let mut filter = EventFilter::new().aggregate_id(&aggregate_id).newest_first().limit(25);
+pub(super) async fn show(
+    admin: &Admin,
+    aggregate_type: String,
+    aggregate_id: String,
+    after: Option<Position>,
+) -> Result<Response, Failure> {
+    let mut filter = EventFilter::new()
+        .aggregate_id(&aggregate_id)
+        .newest_first()
+        .limit(25);
     if !aggregate_type.is_empty() {
         filter = filter.aggregate_type(&aggregate_type);
     }
-    let found = admin.events(&after.into_iter().fold(filter, EventFilter::after)).await?;
-    Ok(page::render(&History { aggregate_type, aggregate_id, found }))
+    let found = admin
+        .events(&after.into_iter().fold(filter, EventFilter::after))
+        .await?;
+    Ok(page::render(&History {
+        aggregate_type,
+        aggregate_id,
+        found,
+    }))
 }

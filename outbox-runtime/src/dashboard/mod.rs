@@ -43,13 +43,19 @@ impl Monitor {
     /// `/healthz`, which lists what is wrong as JSON. Its status is 200 through any outage, and 503
     /// only once a relay or a consumer has stopped.
     pub fn healthz<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
-        Router::new().route("/healthz", get(health)).with_state(self.clone())
+        Router::new()
+            .route("/healthz", get(health))
+            .with_state(self.clone())
     }
 }
 
 async fn health(State(monitor): State<Monitor>) -> Response {
     let health = monitor.health();
-    let status = if health.is_live() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let status = if health.is_live() {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
     let body = serde_json::json!({"ok": health.is_ok(), "problems": health.problems()});
     (status, Json(body)).into_response()
 }
@@ -89,7 +95,9 @@ async fn show(State(monitor): State<Monitor>, Query(wanted): Query<Wanted>) -> R
         };
         ([(header::CONTENT_TYPE, kind)], body).into_response()
     } else if let Some(id) = wanted.aggregate_id {
-        history::show(admin, wanted.aggregate_type, id, wanted.after).await.into_response()
+        history::show(admin, wanted.aggregate_type, id, wanted.after)
+            .await
+            .into_response()
     } else if let Some(target) = Target::of(wanted.held, wanted.parked) {
         actions::confirm(admin, target).await.into_response()
     } else {

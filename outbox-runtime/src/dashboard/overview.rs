@@ -8,7 +8,10 @@ use outbox_core::text::{self, printable};
 
 use super::chart::Chart;
 use super::{Done, Wanted, page};
-use crate::{Error, HeldFilter, HeldKey, LiveRelay, Monitor, ParkedFilter, ParkedMessage, ParkedState, Part, Status};
+use crate::{
+    Error, HeldFilter, HeldKey, LiveRelay, Monitor, ParkedFilter, ParkedMessage, ParkedState, Part,
+    Status,
+};
 
 const PAGE: u32 = 25;
 
@@ -48,42 +51,89 @@ struct Figure {
 pub(super) async fn show(monitor: &Monitor, wanted: &Wanted) -> Response {
     let tables = read(monitor, wanted).await;
     let mut findings = Vec::new();
-    let mut find = |severe, headline: String, detail: &str| findings.push(Finding { severe, headline, detail: detail.into() });
+    let mut find = |severe, headline: String, detail: &str| {
+        findings.push(Finding {
+            severe,
+            headline,
+            detail: detail.into(),
+        })
+    };
     for problem in monitor.health().problems() {
         let headline = match problem.part {
             Part::Database if tables.is_err() => continue,
             Part::Task => "A background task has ended.".into(),
-            part => format!("Waiting for the {part} for {}.", page::since(&problem.since)),
+            part => format!(
+                "Waiting for the {part} for {}.",
+                page::since(&problem.since)
+            ),
         };
         find(true, headline, &problem.reason);
     }
     match &tables {
-        Err(error) => find(true, "The database cannot be read.".into(), &text::reason(&text::with_causes(error))),
+        Err(error) => find(
+            true,
+            "The database cannot be read.".into(),
+            &text::reason(&text::with_causes(error)),
+        ),
         Ok(Tables { status, .. }) => {
             if status.relays == 0 && status.pending > 0 {
-                find(true, "No relay is live.".into(), "Pending events wait until one starts.");
+                find(
+                    true,
+                    "No relay is live.".into(),
+                    "Pending events wait until one starts.",
+                );
             }
             if status.max_lag > HIGH_LAG {
-                find(true, format!("The oldest pending event has waited {}.", page::span(status.max_lag)), "");
+                find(
+                    true,
+                    format!(
+                        "The oldest pending event has waited {}.",
+                        page::span(status.max_lag)
+                    ),
+                    "",
+                );
             }
             if status.dead > 0 {
-                find(true, format!("Dead messages: {}.", status.dead), "Each waits for you to retry or discard it.");
+                find(
+                    true,
+                    format!("Dead messages: {}.", status.dead),
+                    "Each waits for you to retry or discard it.",
+                );
             }
             if status.relay_held_keys > 0 {
-                find(false, format!("Held keys: {}.", status.relay_held_keys), "The broker does not take their next event.");
+                find(
+                    false,
+                    format!("Held keys: {}.", status.relay_held_keys),
+                    "The broker does not take their next event.",
+                );
             }
             if status.parked > status.dead {
-                find(false, format!("Parked messages: {}.", status.parked), "Those that are not dead are tried in their turn.");
+                find(
+                    false,
+                    format!("Parked messages: {}.", status.parked),
+                    "Those that are not dead are tried in their turn.",
+                );
             }
         }
     }
-    page::render(&Overview { done: wanted.done, findings, tables: tables.ok(), figures: figures(monitor) })
+    page::render(&Overview {
+        done: wanted.done,
+        findings,
+        tables: tables.ok(),
+        figures: figures(monitor),
+    })
 }
 
 async fn read(monitor: &Monitor, wanted: &Wanted) -> Result<Tables, Error> {
     let admin = &monitor.gauges.admin;
-    let held = wanted.held_after.into_iter().fold(HeldFilter::new().limit(PAGE), HeldFilter::after);
-    let parked = wanted.parked_after.into_iter().fold(ParkedFilter::new().limit(PAGE), ParkedFilter::after);
+    let held = wanted
+        .held_after
+        .into_iter()
+        .fold(HeldFilter::new().limit(PAGE), HeldFilter::after);
+    let parked = wanted
+        .parked_after
+        .into_iter()
+        .fold(ParkedFilter::new().limit(PAGE), ParkedFilter::after);
     Ok(Tables {
         status: monitor.gauges.read().await?,
         relays: admin.relays().await?,
@@ -98,14 +148,36 @@ fn figures(monitor: &Monitor) -> Vec<Figure> {
         return Vec::new();
     };
     let figure = |name, value, unit, read: fn(&Status) -> f64| {
-        let points = readings.iter().map(|(at, status)| (at.elapsed(), read(status)));
-        Figure { name, value, unit, chart: Chart::new(&Vec::from_iter(points)) }
+        let points = readings
+            .iter()
+            .map(|(at, status)| (at.elapsed(), read(status)));
+        Figure {
+            name,
+            value,
+            unit,
+            chart: Chart::new(&Vec::from_iter(points)),
+        }
     };
     let rate: fn(&Status) -> f64 = |status| status.published_in_5_seconds as f64 / 5.0;
     let about = if latest.estimated { "≈" } else { "" };
     vec![
-        figure("Pending events", format!("{about}{}", latest.pending), "", |status| status.pending as f64),
-        figure("Lag of the oldest", page::span(latest.max_lag), " s", |status| status.max_lag.as_secs_f64()),
-        figure("Published per second", format!("{:.1}", rate(latest)), "", rate),
+        figure(
+            "Pending events",
+            format!("{about}{}", latest.pending),
+            "",
+            |status| status.pending as f64,
+        ),
+        figure(
+            "Lag of the oldest",
+            page::span(latest.max_lag),
+            " s",
+            |status| status.max_lag.as_secs_f64(),
+        ),
+        figure(
+            "Published per second",
+            format!("{:.1}", rate(latest)),
+            "",
+            rate,
+        ),
     ]
 }

@@ -34,7 +34,10 @@ impl From<Error> for Failure {
             Error::KeyBusy => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self { status, reason: text::reason(&text::with_causes(&error)) }
+        Self {
+            status,
+            reason: text::reason(&text::with_causes(&error)),
+        }
     }
 }
 
@@ -61,7 +64,10 @@ pub(super) fn since(time: &DateTime<Utc>) -> String {
 
 pub(super) fn payload(bytes: &[u8]) -> String {
     let (shown, rest) = bytes.split_at(bytes.len().min(PAYLOAD_SHOWN));
-    let lines: Vec<_> = String::from_utf8_lossy(shown).lines().map(text::printable).collect();
+    let lines: Vec<_> = String::from_utf8_lossy(shown)
+        .lines()
+        .map(text::printable)
+        .collect();
     match rest.len() {
         0 => lines.join("\n"),
         more => format!("{}… ({more} more bytes)", lines.join("\n")),
@@ -71,5 +77,8 @@ pub(super) fn payload(bytes: &[u8]) -> String {
 /// A link to a key's history.
 pub(super) fn history_of(aggregate_type: &str, aggregate_id: &str) -> String {
     let mut query = url::form_urlencoded::Serializer::for_suffix("?".to_owned(), 1);
-    query.append_pair("aggregate_type", aggregate_type).append_pair("aggregate_id", aggregate_id).finish()
+    query
+        .append_pair("aggregate_type", aggregate_type)
+        .append_pair("aggregate_id", aggregate_id)
+        .finish()
 }

@@ -26,7 +26,10 @@ pub(crate) struct Gauges {
 
 impl Gauges {
     pub fn new(outbox: &Outbox) -> Self {
-        Self { admin: Admin::new(outbox), readings: Arc::default() }
+        Self {
+            admin: Admin::new(outbox),
+            readings: Arc::default(),
+        }
     }
 
     /// The status, at most a second old.
@@ -50,7 +53,11 @@ impl Gauges {
     }
 
     /// `own_group` is reported even with nothing parked, and `noted` hears how each reading went.
-    pub async fn keep(&self, own_group: Option<&str>, noted: impl Fn(&Result<Status, Error>)) -> Infallible {
+    pub async fn keep(
+        &self,
+        own_group: Option<&str>,
+        noted: impl Fn(&Result<Status, Error>),
+    ) -> Infallible {
         let mut groups: BTreeSet<_> = own_group.map(str::to_owned).into_iter().collect();
         let mut service = None;
         loop {

@@ -50,7 +50,10 @@ pub(crate) fn confirmed(events: &[&Metadata]) {
     };
     let labels = [("outbox", first.source().to_owned())];
     counter!("outbox_published_events_total", &labels).increment(events.len() as u64);
-    let (times, now) = (histogram!("outbox_commit_to_confirm_seconds", &labels), Utc::now());
+    let (times, now) = (
+        histogram!("outbox_commit_to_confirm_seconds", &labels),
+        Utc::now(),
+    );
     for event in events {
         times.record((now - event.time()).to_std().unwrap_or_default());
     }
@@ -89,5 +92,6 @@ pub(crate) fn cleaned(service: &str, chore: Chore<'_>, rows: u64) {
         Chore::DeletePublished | Chore::DeleteArchived => "deleted",
         Chore::DeleteInbox { .. } => "inbox",
     };
-    counter!("outbox_cleaned_rows_total", "outbox" => service.to_owned(), "kind" => kind).increment(rows);
+    counter!("outbox_cleaned_rows_total", "outbox" => service.to_owned(), "kind" => kind)
+        .increment(rows);
 }

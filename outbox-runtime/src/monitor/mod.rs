@@ -32,7 +32,11 @@ pub struct Monitor {
 impl Monitor {
     /// Watches this outbox's database.
     pub fn new(outbox: &Outbox) -> Self {
-        Self { gauges: Gauges::new(outbox), own: Troubles::new("the monitor"), others: Vec::new() }
+        Self {
+            gauges: Gauges::new(outbox),
+            own: Troubles::new("the monitor"),
+            others: Vec::new(),
+        }
     }
 
     /// Includes a relay of this database.
@@ -63,6 +67,10 @@ impl Monitor {
     /// Keeps the database's gauges current, and never ends. Relays and consumers do that
     /// themselves, so it is for a process that runs neither.
     pub async fn watch(&self) -> std::convert::Infallible {
-        self.gauges.keep(None, |reading| self.own.note(Part::Database, "reading", reading)).await
+        self.gauges
+            .keep(None, |reading| {
+                self.own.note(Part::Database, "reading", reading)
+            })
+            .await
     }
 }

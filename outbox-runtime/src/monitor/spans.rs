@@ -15,7 +15,9 @@ pub(crate) struct Publishing(Vec<(usize, Span)>);
 
 impl Publishing {
     pub fn begin<'a>(batch: impl Iterator<Item = &'a Message>) -> Self {
-        let traced = batch.enumerate().filter(|(_, message)| message.meta.traceparent().is_some());
+        let traced = batch
+            .enumerate()
+            .filter(|(_, message)| message.meta.traceparent().is_some());
         Self(traced.map(|(at, message)| (at, publish(message))).collect())
     }
 

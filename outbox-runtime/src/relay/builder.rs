@@ -17,8 +17,8 @@ use super::link::Link;
 use super::outcomes::Judge;
 use super::topics::{Pattern, Topics};
 use crate::backoff::{Backoff, check_duration};
-use crate::health::Troubles;
 use crate::cleanup::keep_events_clean;
+use crate::health::Troubles;
 use crate::monitor::gauges::Gauges;
 use crate::{Broker, Error, Part, Retention};
 
@@ -51,7 +51,7 @@ impl RelayBuilder {
             backoff: Backoff::RECONNECT,
             lease: Duration::from_secs(7),
             shutdown_grace: Duration::from_secs(5),
- retention: Retention::new(),
+            retention: Retention::new(),
         }
     }
 
@@ -113,7 +113,7 @@ impl RelayBuilder {
             store: store.clone(),
             troubles: troubles.clone(),
             backoff,
- deletes_on_publish: self.retention.deletes_on_publish(),
+            deletes_on_publish: self.retention.deletes_on_publish(),
         };
         let link = Link::new(transport.clone(), troubles.clone(), backoff);
         let destination = transport.destination();
@@ -186,7 +186,7 @@ impl RelayBuilder {
         });
         Ok(Relay {
             troubles,
- gauges,
+            gauges,
             task,
             stop: stop.drop_guard(),
         })

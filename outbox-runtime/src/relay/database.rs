@@ -47,7 +47,7 @@ impl Database {
             failures = failures.saturating_add(1);
             if failures >= QUIET_CONTENTION || self.store.trouble_in(&error) != Trouble::Contention
             {
-                self.troubles.begin(Part::Database, activity, &error);
+                self.troubles.statement_failed(activity, &error, began);
             }
             // If the database answers something small, the statement was only slow.
             if matches!(error, Error::Timeout { .. }) && self.store.service().await.is_ok() {

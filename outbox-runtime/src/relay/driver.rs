@@ -174,7 +174,9 @@ impl Driver {
                     spans.end(verdicts.as_deref());
                     let answered = messages.iter().zip(verdicts.iter().flatten());
                     let confirmed = answered.filter(|(_, verdict)| **verdict == Verdict::Confirmed);
-                    metrics::confirmed(&Vec::from_iter(confirmed.map(|(message, _)| &message.meta)));
+                    metrics::confirmed(&Vec::from_iter(
+                        confirmed.map(|(message, _)| &message.meta),
+                    ));
                     Done::Sent(line, batch, verdicts)
                 });
             }

@@ -16,6 +16,9 @@ use crate::{Error, Part};
 /// How often a relay with peers looks at the leases, and so how soon it takes over from one.
 const LOOK: Duration = Duration::from_millis(400);
 
+/// How often a lone relay looks, at least, and so how soon it shares with a newcomer.
+const LOOK_ALONE: Duration = Duration::from_millis(2500);
+
 /// A relay that has had no broker for this long leaves its share to those that do.
 const WITHOUT_BROKER: Duration = Duration::from_secs(3);
 
@@ -69,6 +72,7 @@ impl Leaseholder {
     pub async fn keep(mut self) {
         let (troubles, mut failures) = (self.database.troubles.clone(), 0u32);
         while !self.grants.is_closed() {
+            let began = Instant::now();
             let pause = match self.step().await {
                 Ok(pause) => {
                     troubles.end(Part::Database, "leasing");
@@ -82,7 +86,7 @@ impl Leaseholder {
                     self.renewal()
                 }
                 Err(error) => {
-                    troubles.begin(Part::Database, "leasing", &error);
+                    troubles.statement_failed("leasing", &error, began);
                     failures = failures.saturating_add(1);
                     self.database.backoff.after(failures).min(self.renewal())
                 }
@@ -114,13 +118,16 @@ impl Leaseholder {
                 .await?;
             self.announced = Some((now, ready));
         }
-        let leases = store.leases().await?;
-        if let Err(rival) = self.refuse_rivals(&leases) {
+        let leases = store.leases().await.map_err(Error::from);
+        let leases = leases.and_then(|leases| self.refuse_rivals(&leases).map(|()| leases));
+        if let Err(
+            Error::OtherRelay { .. } | Error::Outbox(outbox_core::Error::SchemaVersion { .. }),
+        ) = leases
+        {
             self.announced = None;
             store.remove_relays(&[self.id]).await?;
-            return Err(rival);
         }
-        Ok(leases)
+        leases
     }
 
     fn is_ready(&mut self) -> bool {
@@ -198,7 +205,7 @@ impl Leaseholder {
 
         let renewal = (announced + self.renewal()).saturating_duration_since(Instant::now());
         let alone = leases.relays.len() == 1 && (!ready || self.link.borrow().is_some());
-        Ok(if alone { renewal } else { renewal.min(LOOK) })
+        Ok(renewal.min(if alone { LOOK_ALONE } else { LOOK }))
     }
 
     /// The partitions are dealt in turn to the ready relays, so each computes the same shares.

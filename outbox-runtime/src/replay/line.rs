@@ -60,7 +60,11 @@ pub(super) struct Lines<R> {
 
 impl<R: AsyncBufRead + Unpin> Lines<R> {
     pub fn new(input: R) -> Self {
-        Self { input, lines: 0, bytes: 0 }
+        Self {
+            input,
+            lines: 0,
+            bytes: 0,
+        }
     }
 
     /// The next events, and none only at the end.
@@ -69,7 +73,11 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
         while batch.is_empty() || (batch.len() < BATCH_LINES && self.bytes < full) {
             text.clear();
             let mut limited = (&mut self.input).take(LINE_LIMIT + 1);
-            match limited.read_until(b'\n', &mut text).await.map_err(Error::Io)? {
+            match limited
+                .read_until(b'\n', &mut text)
+                .await
+                .map_err(Error::Io)?
+            {
                 0 => break,
                 size => (self.lines, self.bytes) = (self.lines + 1, self.bytes + size as u64),
             }
@@ -87,7 +95,10 @@ fn parse(number: u64, text: &[u8]) -> Result<Option<Event>, String> {
     if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
         return Err("the file is UTF-16: save it as UTF-8".into());
     }
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
+    let text = text
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(text)
+        .trim_ascii();
     if text.is_empty() {
         return Ok(None);
     }
@@ -100,19 +111,33 @@ fn parse(number: u64, text: &[u8]) -> Result<Option<Event>, String> {
         ("subject", Some(line.aggregate_id)),
         ("type", Some(line.event_type)),
         ("eventversion", Some(line.event_version.to_string())),
-        ("aggregateversion", line.aggregate_version.map(|version| version.to_string())),
+        (
+            "aggregateversion",
+            line.aggregate_version.map(|version| version.to_string()),
+        ),
         ("time", Some(line.created_at.to_rfc3339())),
         ("correlationid", line.correlation_id),
         ("causationid", line.causation_id),
         ("traceparent", line.traceparent),
         ("tracestate", line.tracestate),
     ];
-    let given = attributes.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
-    let envelope = Envelope { attributes: given.collect(), headers: line.headers };
-    let text = line.payload.map(|json| json.get().to_owned()).or(line.payload_text);
+    let given = attributes
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.into(), value?)));
+    let envelope = Envelope {
+        attributes: given.collect(),
+        headers: line.headers,
+    };
+    let text = line
+        .payload
+        .map(|json| json.get().to_owned())
+        .or(line.payload_text);
     Ok(Some(Event {
         line: number,
         meta: envelope.read().map_err(|error| error.to_string())?,
-        payload: text.map(String::into_bytes).or(line.payload_bytes).ok_or("it has no payload")?,
+        payload: text
+            .map(String::into_bytes)
+            .or(line.payload_bytes)
+            .ok_or("it has no payload")?,
     }))
 }

@@ -92,7 +92,9 @@ impl Replay {
         if batch.is_empty() {
             return Err(Error::Replay("the export holds no events".into()));
         }
-        let started = store.begin_replay(group, name, self.choices.resume != Some(true)).await?;
+        let started = store
+            .begin_replay(group, name, self.choices.resume != Some(true))
+            .await?;
         let mut done = ReplayProgress::default();
         while !batch.is_empty() {
             let ids: Vec<_> = batch.iter().map(|event| event.meta.event_id()).collect();
@@ -110,22 +112,41 @@ impl Replay {
 
     fn find_handler(&self) -> Result<&Handler, Error> {
         self.handlers.check(&self.inbox.states)?;
-        let found = self.handlers.iter().find(|handler| handler.name() == self.handler);
+        let found = self
+            .handlers
+            .iter()
+            .find(|handler| handler.name() == self.handler);
         found.ok_or_else(|| {
             let known = Vec::from_iter(self.handlers.iter());
-            Error::Replay(format!("the group has no handler {:?}, only {known:?}", self.handler))
+            Error::Replay(format!(
+                "the group has no handler {:?}, only {known:?}",
+                self.handler
+            ))
         })
     }
 
     async fn check_group(&self) -> Result<(), Error> {
         let (store, group) = (self.inbox.outbox.store(), &self.inbox.group);
         store.service().await?;
-        let parked = ParkedQuery { group: Some(group.clone()), ..ParkedQuery::default() };
-        let obstacle = if self.broker.queue(group).await?.is_some_and(|queue| queue.consumers > 0) {
+        let parked = ParkedQuery {
+            group: Some(group.clone()),
+            ..ParkedQuery::default()
+        };
+        let obstacle = if self
+            .broker
+            .queue(group)
+            .await?
+            .is_some_and(|queue| queue.consumers > 0)
+        {
             "has a running consumer: stop it first"
         } else if !store.parked(&parked, 1).await?.is_empty() {
             "has parked messages: retry or discard them first"
-        } else if self.choices.resume.is_none() && store.unfinished_replays(group).await?.contains(&self.handler) {
+        } else if self.choices.resume.is_none()
+            && store
+                .unfinished_replays(group)
+                .await?
+                .contains(&self.handler)
+        {
             "has an unfinished replay of this handler: choose `.resume(true)` or `.resume(false)`"
         } else {
             return Ok(());
@@ -141,22 +162,43 @@ impl Replay {
             keys.entry(key).or_default().push(event);
         }
         let failed = AtomicBool::new(false);
-        let lanes = keys.values().map(|events| self.apply_key(handler, events, &failed));
+        let lanes = keys
+            .values()
+            .map(|events| self.apply_key(handler, events, &failed));
         let lanes = stream::iter(Vec::from_iter(lanes)).buffer_unordered(self.concurrency);
         lanes.collect::<Vec<_>>().await.into_iter().sum()
     }
 
-    async fn apply_key(&self, handler: &Handler, events: &[&Event], failed: &AtomicBool) -> Result<u64, Error> {
+    async fn apply_key(
+        &self,
+        handler: &Handler,
+        events: &[&Event],
+        failed: &AtomicBool,
+    ) -> Result<u64, Error> {
         let mut applied = 0;
         for event in events {
             if failed.load(Ordering::Relaxed) {
                 break;
             }
-            let apply = || self.inbox.apply_then(handler, &event.meta, &event.payload, None, |uow| self.follow_ups(uow));
-            let passes = |error: &NotApplied| matches!(error, NotApplied::KeyBusy | NotApplied::Contention(_));
-            let pauses = ExponentialBuilder::new().with_min_delay(std::time::Duration::from_millis(5));
-            let reason = match apply.retry(pauses.with_max_times(12).with_jitter()).when(passes).await {
-                Ok(Applied::Held) => "a parked message holds its key, so the group is running".into(),
+            let apply = || {
+                self.inbox
+                    .apply_then(handler, &event.meta, &event.payload, None, |uow| {
+                        self.follow_ups(uow)
+                    })
+            };
+            let passes = |error: &NotApplied| {
+                matches!(error, NotApplied::KeyBusy | NotApplied::Contention(_))
+            };
+            let pauses =
+                ExponentialBuilder::new().with_min_delay(std::time::Duration::from_millis(5));
+            let reason = match apply
+                .retry(pauses.with_max_times(12).with_jitter())
+                .when(passes)
+                .await
+            {
+                Ok(Applied::Held) => {
+                    "a parked message holds its key, so the group is running".into()
+                }
                 Ok(ended) => {
                     applied += u64::from(ended == Applied::Now);
                     continue;
@@ -172,7 +214,10 @@ impl Replay {
     fn follow_ups(&self, uow: &mut UnitOfWork) -> Result<(), outbox_core::HandlerError> {
         match self.choices.follow_ups {
             None if !uow.event_ids().is_empty() => {
-                return Err("the handler records events: choose `.publish_follow_ups(true)` or `(false)`".into());
+                return Err(
+                    "the handler records events: choose `.publish_follow_ups(true)` or `(false)`"
+                        .into(),
+                );
             }
             Some(false) => uow.drop_events()?,
             None | Some(true) => {}

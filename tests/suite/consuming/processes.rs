@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use outbox_core::Outbox;
-use outbox_runtime::ParkedState::{Dead, Waiting};
+use outbox_runtime::ParkedState::{Dead, Retrying};
 use outbox_runtime::{Broker, Consumer};
 use outbox_tests::{Backlog, Process, Proxy, connect, eventually};
 use serde::{Deserialize, Serialize};
@@ -229,7 +229,7 @@ async fn a_message_that_kills_the_process_dies_alone(bench: Bench) {
 
     bench.expect("b", &["b1", "b2"]).await;
     bench.expect("c", &["c1"]).await;
-    let dead = bench.wait_for_parked(&[Dead, Waiting]).await.remove(0);
+    let dead = bench.wait_for_parked(&[Dead, Retrying]).await.remove(0);
     assert!(dead.last_error.unwrap().contains("the process ended"));
     assert_eq!(deaths, 4, "two to be suspected, and two attempts");
 }

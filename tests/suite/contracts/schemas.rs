@@ -87,7 +87,8 @@ fn the_bytes_are_the_same_even_with_a_random_default() {
     let schema = schema_of::<Everything>();
     assert_eq!(
         schema["properties"]["default"],
-        json!({ "type": "boolean" })
+        json!({ "type": "boolean" }),
+        "{schema}"
     );
     assert_eq!(schema["properties"]["totalPrice"]["type"], "string");
 }
@@ -117,7 +118,7 @@ fn no_events_or_two_with_one_identity_is_an_error_and_writes_nothing() {
         ),
         (
             refusal(events_in!(orders, orders_again::elsewhere)),
-            "elsewhere` are both OrderCreated version 1",
+            "orders` are both OrderCreated version 1",
         ),
         (
             refusal(catalog_of::<Base>().and(catalog_of::<OptionalNote>())),

@@ -25,12 +25,17 @@ impl Browser {
     pub async fn start() -> Self {
         let profile = tempfile::tempdir().unwrap();
         let mut command = Command::new("chromedriver");
-        command.arg("--port=0").env("TMPDIR", profile.path()).process_group(0);
+        command
+            .arg("--port=0")
+            .env("TMPDIR", profile.path())
+            .process_group(0);
         let mut driver = Process::spawn(&mut command);
         let line = driver.wait_for_line("started successfully on port").await;
         let port = line.trim_end_matches('.').rsplit(' ').next().unwrap();
 
-        let names = format!("--host-resolver-rules=MAP {OTHER_SITE} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+        let names = format!(
+            "--host-resolver-rules=MAP {OTHER_SITE} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        );
         let mut flags = vec![
             "--headless",
             "--disable-gpu",
@@ -51,14 +56,21 @@ impl Browser {
             _profile: profile,
         };
         let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
-        let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}})).await;
+        let session = browser
+            .post("", json!({"capabilities": {"alwaysMatch": wanted}}))
+            .await;
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser.resize(1200, 800).await;
         browser
     }
 
     async fn try_post(&self, path: &str, body: Value) -> Result<Value, String> {
-        let arguments = ["-H", "Content-Type: application/json", "--data-raw", &body.to_string()];
+        let arguments = [
+            "-H",
+            "Content-Type: application/json",
+            "--data-raw",
+            &body.to_string(),
+        ];
         let answer = curl(&format!("{}{path}", self.session), &arguments).await;
         match answer.status {
             200 => Ok(answer.json()["value"].take()),
@@ -72,12 +84,18 @@ impl Browser {
     }
 
     async fn devtools(&self, command: &str, parameters: Value) -> Value {
-        self.post("/goog/cdp/execute", json!({"cmd": command, "params": parameters})).await
+        self.post(
+            "/goog/cdp/execute",
+            json!({"cmd": command, "params": parameters}),
+        )
+        .await
     }
 
     async fn resize(&self, width: u64, height: u64) {
-        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        self.devtools("Emulation.setDeviceMetricsOverride", size).await;
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", size)
+            .await;
     }
 
     pub async fn open(&self, url: &str) {
@@ -94,8 +112,17 @@ impl Browser {
         let script = "return document.querySelector(arguments[0])?.innerText";
         let mut shown = String::new();
         eventually(&format!("{selector} shows {text:?}"), async || {
-            let found = self.try_post("/execute/sync", json!({"script": script, "args": [selector]})).await;
-            shown = found.unwrap_or_default().as_str().unwrap_or_default().to_owned();
+            let found = self
+                .try_post(
+                    "/execute/sync",
+                    json!({"script": script, "args": [selector]}),
+                )
+                .await;
+            shown = found
+                .unwrap_or_default()
+                .as_str()
+                .unwrap_or_default()
+                .to_owned();
             shown.contains(text)
         })
         .await;
@@ -117,8 +144,17 @@ impl Browser {
             let Ok(found) = self.try_post("/element", query).await else {
                 return false;
             };
-            let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-            self.try_post(&format!("/element/{id}/{action}"), body.clone()).await.is_ok()
+            let id = found
+                .as_object()
+                .unwrap()
+                .values()
+                .next()
+                .unwrap()
+                .as_str()
+                .unwrap();
+            self.try_post(&format!("/element/{id}/{action}"), body.clone())
+                .await
+                .is_ok()
         })
         .await;
     }
@@ -139,7 +175,9 @@ impl Browser {
             self.resize(width, height.as_u64().unwrap()).await;
             if let Ok(folder) = std::env::var("OUTBOX_TEST_SCREENSHOTS") {
                 let picture = self.devtools("Page.captureScreenshot", json!({})).await;
-                let png = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
+                let png = BASE64_STANDARD
+                    .decode(picture["data"].as_str().unwrap())
+                    .unwrap();
                 std::fs::write(format!("{folder}/{name}-{shape}.png"), png).unwrap();
             }
         }
@@ -150,6 +188,8 @@ impl Drop for Browser {
     /// Chromium's processes are in the driver's process group.
     fn drop(&mut self) {
         let group = format!("-{}", self.driver.id());
-        let _ = Command::new("kill").args(["-s", "KILL", "--", &group]).status();
+        let _ = Command::new("kill")
+            .args(["-s", "KILL", "--", &group])
+            .status();
     }
 }

@@ -25,20 +25,35 @@ pub async fn get(url: &str) -> Answer {
 
 pub async fn curl(url: &str, arguments: &[&str]) -> Answer {
     let output = Command::new("curl")
-        .args(["-q", "-sSig", "--noproxy", "*", "--max-time", "120", "-H", "Expect:"])
+        .args([
+            "-q",
+            "-sSig",
+            "--noproxy",
+            "*",
+            "--max-time",
+            "120",
+            "-H",
+            "Expect:",
+        ])
         .args(arguments)
         .arg(url)
         .kill_on_drop(true)
         .output()
         .await
         .expect("curl starts");
-    assert!(output.status.success(), "{url}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{url}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let text = String::from_utf8_lossy(&output.stdout);
     let (head, body) = text.split_once("\r\n\r\n").expect("an HTTP answer");
     let headers = head.lines().filter_map(|line| line.split_once(':'));
     Answer {
         status: head[9..12].parse().expect("a status"),
-        headers: headers.map(|(name, value)| (name.to_lowercase(), value.trim().to_owned())).collect(),
+        headers: headers
+            .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
+            .collect(),
         body: body.to_owned(),
     }
 }

@@ -27,7 +27,9 @@ pub struct RetentionFlags {
 
 impl RetentionFlags {
     pub fn build(&self) -> Retention {
-        let retention = Retention::new().published(self.keep_published).archived(self.keep_archived);
+        let retention = Retention::new()
+            .published(self.keep_published)
+            .archived(self.keep_archived);
         match (self.delete_on_publish, self.no_archive) {
             (true, _) => retention.delete_on_publish(),
             (_, true) => retention.without_archive(),
@@ -57,10 +59,18 @@ impl Flags {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let admin = self.database.admin().await?;
         let events = admin.clean_events(self.retention.build()).await?;
-        let (archived, deleted, inbox) = (events.archived, events.deleted, admin.clean_inbox(self.keep_inbox).await?);
+        let (archived, deleted, inbox) = (
+            events.archived,
+            events.deleted,
+            admin.clean_inbox(self.keep_inbox).await?,
+        );
         match self.json {
-            true => output::json(&serde_json::json!({"archived": archived, "deleted": deleted, "inbox": inbox}))?,
-            false => output::say(&format!("Archived {archived} events, and deleted {deleted} events and {inbox} inbox rows."))?,
+            true => output::json(
+                &serde_json::json!({"archived": archived, "deleted": deleted, "inbox": inbox}),
+            )?,
+            false => output::say(&format!(
+                "Archived {archived} events, and deleted {deleted} events and {inbox} inbox rows."
+            ))?,
         }
         Ok(ExitCode::SUCCESS)
     }

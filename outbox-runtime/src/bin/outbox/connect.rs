@@ -100,8 +100,8 @@ impl DatabaseFlags {
             let _ = url.set_scheme("mysql");
         }
         if !self.trust_any_database {
- verify_certificates(&mut url, backend);
-}
+            verify_certificates(&mut url, backend);
+        }
         let place = url[url::Position::BeforeHost..url::Position::AfterPath].to_owned();
         Ok((url.into(), place))
     }
@@ -114,12 +114,18 @@ fn verify_certificates(url: &mut Url, backend: DbBackend) {
         let value = value.to_ascii_lowercase();
         match &*name {
             "sslmode" | "ssl-mode" if value.starts_with("require") => wants_tls = true,
-            "sslmode" | "ssl-mode" => is_decided = value.starts_with("verify") || value.starts_with("disable"),
+            "sslmode" | "ssl-mode" => {
+                is_decided = value.starts_with("verify") || value.starts_with("disable")
+            }
             name => wants_tls |= name.starts_with("ssl"),
         }
     }
     if wants_tls && !is_decided {
-        let mode = if backend == DbBackend::MySql { "verify_identity" } else { "verify-full" };
+        let mode = if backend == DbBackend::MySql {
+            "verify_identity"
+        } else {
+            "verify-full"
+        };
         url.query_pairs_mut().append_pair("sslmode", mode);
     }
 }
@@ -142,11 +148,7 @@ pub struct BrokerFlags {
     broker_url: String,
 
     /// RabbitMQ's topic exchange
-    #[arg(
-        long,
-        default_value = "outbox.events",
-        value_name = "NAME"
-    )]
+    #[arg(long, default_value = "outbox.events", value_name = "NAME")]
     exchange: String,
 }
 

@@ -46,22 +46,49 @@ struct Filters {
 impl Filters {
     fn build(self) -> EventFilter {
         let mut filter = EventFilter::new();
-        filter = self.aggregate_type.into_iter().fold(filter, EventFilter::aggregate_type);
-        filter = self.aggregate_id.into_iter().fold(filter, EventFilter::aggregate_id);
-        filter = self.event_type.iter().map(|name| name.trim()).fold(filter, EventFilter::event_type);
-        filter = self.event_id.into_iter().fold(filter, EventFilter::event_id);
-        filter = self.correlation_id.into_iter().fold(filter, EventFilter::correlation_id);
+        filter = self
+            .aggregate_type
+            .into_iter()
+            .fold(filter, EventFilter::aggregate_type);
+        filter = self
+            .aggregate_id
+            .into_iter()
+            .fold(filter, EventFilter::aggregate_id);
+        filter = self
+            .event_type
+            .iter()
+            .map(|name| name.trim())
+            .fold(filter, EventFilter::event_type);
+        filter = self
+            .event_id
+            .into_iter()
+            .fold(filter, EventFilter::event_id);
+        filter = self
+            .correlation_id
+            .into_iter()
+            .fold(filter, EventFilter::correlation_id);
         filter = self.since.into_iter().fold(filter, EventFilter::since);
         filter = self.until.into_iter().fold(filter, EventFilter::until);
         filter = self.after.into_iter().fold(filter, EventFilter::after);
-        if self.pending { filter.pending() } else { filter }
+        if self.pending {
+            filter.pending()
+        } else {
+            filter
+        }
     }
 }
 
 fn parse_time(text: &str) -> Result<DateTime<Utc>, &'static str> {
     let text = text.trim();
     let utc = || humantime::parse_rfc3339_weak(text).ok().map(DateTime::from);
-    let day = || Some(text.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0)?.and_utc());
+    let day = || {
+        Some(
+            text.parse::<NaiveDate>()
+                .ok()?
+                .and_hms_opt(0, 0, 0)?
+                .and_utc(),
+        )
+    };
     let ago = || {
         let ago = humantime::parse_duration(text.trim_end_matches("ago")).ok()?;
         Utc::now().checked_sub_signed(chrono::Duration::from_std(ago).ok()?)
@@ -91,14 +118,20 @@ pub struct List {
 impl List {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let filter = self.filters.build().limit(self.limit);
-        let filter = if self.newest_first { filter.newest_first() } else { filter };
+        let filter = if self.newest_first {
+            filter.newest_first()
+        } else {
+            filter
+        };
         let page = self.database.admin().await?.events(&filter).await?;
         if self.json {
             output::json(&page)?;
         } else if page.events.is_empty() {
             output::say("No event matches.")?;
         } else {
-            let titles = ["ID", "EVENT ID", "CREATED", "KEY", "TYPE", "STATE", "PAYLOAD"];
+            let titles = [
+                "ID", "EVENT ID", "CREATED", "KEY", "TYPE", "STATE", "PAYLOAD",
+            ];
             output::titled(titles, page.events.iter().map(row))?;
             if let Some(next) = page.next {
                 output::say(&format!("There are more: add --after {next}"))?;
@@ -138,7 +171,12 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let export = self.database.admin().await?.export(&self.filters.build()).await?;
+        let export = self
+            .database
+            .admin()
+            .await?
+            .export(&self.filters.build())
+            .await?;
         let style = ProgressStyle::with_template("{wide_bar} {percent}% {msg} events")?;
         let bar = ProgressBar::new(1000).with_style(style);
         let writing = export.write_to(tokio::io::stdout(), |done| {

@@ -22,7 +22,13 @@ enum Command {
         /// The name that its consumer will have
         group: String,
         /// The aggregates whose events it handles, such as Order,Shipment
-        #[arg(long, visible_alias = "aggregate", required = true, value_delimiter = ',', value_name = "NAMES")]
+        #[arg(
+            long,
+            visible_alias = "aggregate",
+            required = true,
+            value_delimiter = ',',
+            value_name = "NAMES"
+        )]
         aggregates: Vec<String>,
         #[command(flatten)]
         broker: BrokerFlags,
@@ -41,16 +47,40 @@ enum Command {
 impl Flags {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
-            Command::Declare { group, aggregates, broker } => {
-                let names: Vec<_> = aggregates.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
+            Command::Declare {
+                group,
+                aggregates,
+                broker,
+            } => {
+                let names: Vec<_> = aggregates
+                    .iter()
+                    .map(|name| name.trim())
+                    .filter(|name| !name.is_empty())
+                    .collect();
                 broker.open().await?.declare_group(&group, &names).await?;
-                output::say(&format!("Group {group:?} gets the events of {}.", names.join(", ")))?;
+                output::say(&format!(
+                    "Group {group:?} gets the events of {}.",
+                    names.join(", ")
+                ))?;
             }
-            Command::Remove { group, consent, broker } => {
+            Command::Remove {
+                group,
+                consent,
+                broker,
+            } => {
                 let broker = broker.open().await?;
-                let queue = broker.queue(&group).await?.with_context(|| format!("group {group:?} has no queue"))?;
-                ensure!(queue.consumers == 0, "group {group:?} still has a consumer: stop it first");
-                consent.ask(&format!("Delete the queue of group {group:?} with its {} messages?", queue.depth))?;
+                let queue = broker
+                    .queue(&group)
+                    .await?
+                    .with_context(|| format!("group {group:?} has no queue"))?;
+                ensure!(
+                    queue.consumers == 0,
+                    "group {group:?} still has a consumer: stop it first"
+                );
+                consent.ask(&format!(
+                    "Delete the queue of group {group:?} with its {} messages?",
+                    queue.depth
+                ))?;
                 broker.remove_group(&group).await?;
                 output::say(&format!("Group {group:?} is removed."))?;
             }

@@ -3,7 +3,9 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use outbox_runtime::{HeldFilter, HeldKey, ParkedFilter, ParkedId, ParkedMessage, ParkedState, Position};
+use outbox_runtime::{
+    HeldFilter, HeldKey, ParkedFilter, ParkedId, ParkedMessage, ParkedState, Position,
+};
 
 use crate::connect::DatabaseFlags;
 use crate::output;
@@ -58,22 +60,41 @@ impl Flags {
             output::say("Nothing that matches is held or parked.")?;
             return Ok(ExitCode::SUCCESS);
         }
-        let titles = ["EVENT ID", "WHERE", "KEY", "TYPE", "STATE", "ATTEMPTS", "SINCE", "REASON"];
-        output::titled(titles, held.iter().map(held_row).chain(parked.iter().map(parked_row)))?;
+        let titles = [
+            "EVENT ID", "WHERE", "KEY", "TYPE", "STATE", "ATTEMPTS", "SINCE", "REASON",
+        ];
+        output::titled(
+            titles,
+            held.iter()
+                .map(held_row)
+                .chain(parked.iter().map(parked_row)),
+        )?;
         let last = self.limit as usize - 1;
         if let Some(key) = held.get(last) {
-            output::say(&format!("There may be more held events: add --held-after {}", key.id))?;
+            output::say(&format!(
+                "There may be more held events: add --held-after {}",
+                key.id
+            ))?;
         }
         if let Some(message) = parked.get(last) {
-            output::say(&format!("There may be more parked messages: add --parked-after {}", message.id))?;
+            output::say(&format!(
+                "There may be more parked messages: add --parked-after {}",
+                message.id
+            ))?;
         }
         Ok(ExitCode::SUCCESS)
     }
 
     fn held_filter(&self) -> HeldFilter {
         let mut filter = HeldFilter::new().limit(self.limit);
-        filter = self.aggregate_type.iter().fold(filter, HeldFilter::aggregate_type);
-        filter = self.aggregate_id.iter().fold(filter, HeldFilter::aggregate_id);
+        filter = self
+            .aggregate_type
+            .iter()
+            .fold(filter, HeldFilter::aggregate_type);
+        filter = self
+            .aggregate_id
+            .iter()
+            .fold(filter, HeldFilter::aggregate_id);
         self.held_after.into_iter().fold(filter, HeldFilter::after)
     }
 
@@ -83,10 +104,19 @@ impl Flags {
             (_, true) => ParkedFilter::new(),
             _ => ParkedFilter::new().tried(),
         };
-        filter = self.aggregate_type.iter().fold(filter, ParkedFilter::aggregate_type);
-        filter = self.aggregate_id.iter().fold(filter, ParkedFilter::aggregate_id);
+        filter = self
+            .aggregate_type
+            .iter()
+            .fold(filter, ParkedFilter::aggregate_type);
+        filter = self
+            .aggregate_id
+            .iter()
+            .fold(filter, ParkedFilter::aggregate_id);
         filter = self.group.iter().fold(filter, ParkedFilter::group);
-        self.parked_after.into_iter().fold(filter, ParkedFilter::after).limit(self.limit)
+        self.parked_after
+            .into_iter()
+            .fold(filter, ParkedFilter::after)
+            .limit(self.limit)
     }
 }
 

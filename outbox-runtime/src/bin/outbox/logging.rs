@@ -14,12 +14,7 @@ const QUIET: &str = "lapin=off,amq_protocol_tcp=off,rustls_platform_verifier=off
 #[command(next_help_heading = "Logging")]
 pub struct Flags {
     /// What to log: a level, or a filter such as `info,lapin=debug`
-    #[arg(
-        long,
-        global = true,
-        default_value = "info",
-        value_name = "FILTER"
-    )]
+    #[arg(long, global = true, default_value = "info", value_name = "FILTER")]
     log: String,
 
     /// The form of the log's lines

@@ -5,15 +5,15 @@ mod connect;
 mod events;
 mod group;
 mod held;
+mod logging;
+mod migrate;
 mod output;
+mod relay;
 mod repair;
+mod schema;
 mod serve;
 mod signals;
 mod status;
-mod logging;
-mod migrate;
-mod relay;
-mod schema;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -77,15 +77,15 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
     match program.command {
         Command::Migrate(flags) => flags.run().await,
         Command::Relay(flags) => flags.run().await,
-Command::Status(flags) => flags.run().await,
-Command::Dashboard(flags) => flags.run().await,
-Command::Events(flags) => flags.run().await,
-Command::Held(flags) => flags.run().await,
-Command::Retry(flags) => flags.run().await,
-Command::Discard(flags) => flags.run().await,
-Command::Export(flags) => flags.run().await,
-Command::Cleanup(flags) => flags.run().await,
-Command::Group(flags) => flags.run().await,
+        Command::Status(flags) => flags.run().await,
+        Command::Dashboard(flags) => flags.run().await,
+        Command::Events(flags) => flags.run().await,
+        Command::Held(flags) => flags.run().await,
+        Command::Retry(flags) => flags.run().await,
+        Command::Discard(flags) => flags.run().await,
+        Command::Export(flags) => flags.run().await,
+        Command::Cleanup(flags) => flags.run().await,
+        Command::Group(flags) => flags.run().await,
         Command::Schema(flags) => flags.run(),
     }
 }

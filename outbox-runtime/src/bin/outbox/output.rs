@@ -36,7 +36,10 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> any
     Ok(writeln!(stdout(), "{}", table.trim_fmt())?)
 }
 
-pub fn titled<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> anyhow::Result<()> {
+pub fn titled<const N: usize>(
+    titles: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> anyhow::Result<()> {
     table([titles.map(String::from)].into_iter().chain(rows))
 }
 
@@ -47,7 +50,10 @@ pub fn time(time: DateTime<Utc>) -> String {
 /// The start of a payload.
 pub fn glimpse(payload: &[u8], bytes: usize) -> String {
     let more = if payload.len() > bytes { "…" } else { "" };
-    format!("{}{more}", String::from_utf8_lossy(&payload[..payload.len().min(bytes)]))
+    format!(
+        "{}{more}",
+        String::from_utf8_lossy(&payload[..payload.len().min(bytes)])
+    )
 }
 
 #[derive(Args)]

@@ -8,8 +8,8 @@ use outbox_core::Error::{SchemaMissing, SchemaVersion};
 use outbox_core::Outbox;
 use outbox_runtime::{Monitor, Part, Relay, RelayBuilder};
 
-use crate::connect::{BrokerFlags, DatabaseFlags};
 use crate::cleanup::RetentionFlags;
+use crate::connect::{BrokerFlags, DatabaseFlags};
 use crate::serve::{Server, TokenFlag};
 use crate::signals::stop_signal;
 
@@ -36,11 +36,7 @@ pub struct Flags {
 
     /// Counts events of these topics as published even if no queue takes them. `*` is one word
     /// and `#` any number. By default such events stay pending
-    #[arg(
-        long,
-        value_delimiter = ',',
-        value_name = "PATTERNS"
-    )]
+    #[arg(long, value_delimiter = ',', value_name = "PATTERNS")]
     allow_unrouted: Vec<String>,
 
     /// How often to look for events that no commit announced
@@ -97,9 +93,15 @@ impl Flags {
 
     async fn start(&self, outbox: &Outbox) -> anyhow::Result<Relay> {
         let Mode::Poll = self.mode;
-        let patterns = self.allow_unrouted.iter().filter(|pattern| !pattern.trim().is_empty());
+        let patterns = self
+            .allow_unrouted
+            .iter()
+            .filter(|pattern| !pattern.trim().is_empty());
         let relay = patterns
-            .fold(Relay::builder(outbox, &self.broker.open().await?), RelayBuilder::allow_unrouted)
+            .fold(
+                Relay::builder(outbox, &self.broker.open().await?),
+                RelayBuilder::allow_unrouted,
+            )
             .poll_interval(self.poll_interval)
             .lease(self.lease)
             .shutdown_grace(self.shutdown_grace)
@@ -116,8 +118,12 @@ async fn beyond_waiting(outbox: &Outbox, relay: &Relay) -> anyhow::Error {
         if !health.is_live() {
             return anyhow::anyhow!("{health}");
         }
-        if health.problems().iter().any(|problem| problem.part == Part::Database)
-            && let Err(error @ (SchemaMissing | SchemaVersion { .. })) = outbox.store().service().await
+        if health
+            .problems()
+            .iter()
+            .any(|problem| problem.part == Part::Database)
+            && let Err(error @ (SchemaMissing | SchemaVersion { .. })) =
+                outbox.store().service().await
         {
             return error.into();
         }

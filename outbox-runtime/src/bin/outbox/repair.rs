@@ -60,7 +60,9 @@ enum Stuck {
 
 impl Place {
     fn parked(&self) -> ParkedFilter {
-        self.group.iter().fold(ParkedFilter::new(), ParkedFilter::group)
+        self.group
+            .iter()
+            .fold(ParkedFilter::new(), ParkedFilter::group)
     }
 
     async fn find(&self, admin: &Admin, event_id: Uuid) -> anyhow::Result<Vec<Stuck>> {
@@ -70,7 +72,10 @@ impl Place {
             let held = admin.held(&HeldFilter::new().event_id(event_id)).await?;
             found.extend(held.into_iter().map(Stuck::Held));
         }
-        ensure!(!found.is_empty(), "event {event_id} is neither held nor parked here: `outbox held` lists what is");
+        ensure!(
+            !found.is_empty(),
+            "event {event_id} is neither held nor parked here: `outbox held` lists what is"
+        );
         Ok(found)
     }
 
@@ -111,18 +116,36 @@ impl Discard {
         let admin = self.place.database.admin().await?;
         let discarded = match &self.place.find(&admin, self.event_id).await?[..] {
             [Stuck::Held(key)] => {
-                let HeldKey { event_type, aggregate_type, aggregate_id, .. } = key;
-                self.consent.ask(&format!("Never publish {event_type} of {aggregate_type} {aggregate_id}?"))?;
+                let HeldKey {
+                    event_type,
+                    aggregate_type,
+                    aggregate_id,
+                    ..
+                } = key;
+                self.consent.ask(&format!(
+                    "Never publish {event_type} of {aggregate_type} {aggregate_id}?"
+                ))?;
                 admin.discard_held(self.event_id, &self.reason).await?
             }
             [Stuck::Parked(message)] => {
-                let ParkedMessage { event_type, aggregate_type, aggregate_id, group, .. } = message;
-                self.consent.ask(&format!("Never apply {event_type} of {aggregate_type} {aggregate_id} in group {group}?"))?;
+                let ParkedMessage {
+                    event_type,
+                    aggregate_type,
+                    aggregate_id,
+                    group,
+                    ..
+                } = message;
+                self.consent.ask(&format!(
+                    "Never apply {event_type} of {aggregate_type} {aggregate_id} in group {group}?"
+                ))?;
                 admin.discard_parked(message.id, &self.reason).await?
             }
             _ => bail!("the event is stuck in several places: choose one with --group"),
         };
-        ensure!(discarded, "the event went on in the meantime, so nothing was discarded");
+        ensure!(
+            discarded,
+            "the event went on in the meantime, so nothing was discarded"
+        );
         self.place.report("discarded", 1)
     }
 }

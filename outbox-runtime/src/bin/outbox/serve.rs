@@ -14,7 +14,9 @@ use crate::connect::DatabaseFlags;
 use crate::signals::stop_signal;
 
 /// The histograms' bounds, in seconds.
-const BUCKETS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0];
+const BUCKETS: [f64; 14] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0,
+];
 
 #[derive(Args)]
 pub struct TokenFlag {
@@ -32,7 +34,9 @@ pub struct Server {
 impl Server {
     pub async fn bind(address: &str, flag: &TokenFlag) -> anyhow::Result<Self> {
         let listener = TcpListener::bind(address.trim()).await;
-        let listener = listener.with_context(|| format!("cannot listen on {address:?}, which should be like 127.0.0.1:9464"))?;
+        let listener = listener.with_context(|| {
+            format!("cannot listen on {address:?}, which should be like 127.0.0.1:9464")
+        })?;
         let address = listener.local_addr()?;
         let access = match flag.token.as_deref().filter(|token| !token.is_empty()) {
             Some(token) => Access::token(token)?,
@@ -40,10 +44,18 @@ impl Server {
         };
         tracing::info!("listening on http://{address}");
         if access.is_closed() {
-            tracing::warn!("only /metrics and /healthz are served: beyond loopback, the dashboard needs OUTBOX_TOKEN");
+            tracing::warn!(
+                "only /metrics and /healthz are served: beyond loopback, the dashboard needs OUTBOX_TOKEN"
+            );
         }
-        let metrics = PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder()?;
-        Ok(Self { listener, access, metrics })
+        let metrics = PrometheusBuilder::new()
+            .set_buckets(&BUCKETS)?
+            .install_recorder()?;
+        Ok(Self {
+            listener,
+            access,
+            metrics,
+        })
     }
 
     pub async fn run(self, monitor: &Monitor) -> anyhow::Result<()> {
@@ -80,7 +92,10 @@ impl Flags {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let (stop, outbox) = (stop_signal()?, self.database.open().await?);
         outbox.store().service().await?;
-        let (server, monitor) = (Server::bind(&self.listen, &self.token).await?, Monitor::new(&outbox));
+        let (server, monitor) = (
+            Server::bind(&self.listen, &self.token).await?,
+            Monitor::new(&outbox),
+        );
         tokio::select! {
             served = server.run(&monitor) => served?,
             never = monitor.watch() => match never {},

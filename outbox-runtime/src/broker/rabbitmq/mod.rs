@@ -63,7 +63,7 @@ impl Transport for RabbitMq {
 
     async fn publisher(&self) -> Result<Arc<dyn Publisher>, BrokerError> {
         let link = Link::open(&self.address, "outbox relay").await?;
-        topology::declare_exchange(&link, &link.channel().await?, &self.exchange).await?;
+        topology::require_exchange(&link, &self.exchange).await?;
         Ok(Arc::new(publisher::Confirming::new(link, &self.exchange)))
     }
 
@@ -79,7 +79,12 @@ impl Transport for RabbitMq {
     }
 
     /// On one connection, because RabbitMQ logs each.
-    async fn watch_queue(&self, group: &str, interval: Duration, report: &QueueReport<'_>) -> Result<Infallible, BrokerError> {
+    async fn watch_queue(
+        &self,
+        group: &str,
+        interval: Duration,
+        report: &QueueReport<'_>,
+    ) -> Result<Infallible, BrokerError> {
         let link = Link::open(&self.address, &format!("outbox metrics of group {group}")).await?;
         let channel = link.channel().await?;
         loop {

@@ -28,6 +28,31 @@ pub(super) async fn declare_exchange(
     link.ask("declare the exchange", declaring).await
 }
 
+/// A publisher's user may lack the right to declare. An exchange that is there will do for it.
+pub(super) async fn require_exchange(
+    link: &Link,
+    exchange: &ShortString,
+) -> Result<(), BrokerError> {
+    let refusal = match declare_exchange(link, &link.channel().await?, exchange).await {
+        Err(refusal) if refusal.to_string().contains("ACCESS_REFUSED") => refusal,
+        other => return other,
+    };
+    let passive = ExchangeDeclareOptions {
+        passive: true,
+        ..Default::default()
+    };
+    let channel = link.channel().await?;
+    let looking = channel.exchange_declare(
+        exchange.clone(),
+        ExchangeKind::Topic,
+        passive,
+        FieldTable::default(),
+    );
+    link.ask("find the exchange", looking)
+        .await
+        .map_err(|_| refusal)
+}
+
 /// What one group needs.
 pub(super) struct Topology {
     exchange: ShortString,
@@ -94,7 +119,11 @@ fn queue_names(group: &str) -> Result<(ShortString, ShortString), BrokerError> {
     ))
 }
 
-pub(super) async fn inspect(link: &Link, channel: &Channel, group: &str) -> Result<Option<Queue>, BrokerError> {
+pub(super) async fn inspect(
+    link: &Link,
+    channel: &Channel,
+    group: &str,
+) -> Result<Option<Queue>, BrokerError> {
     let (queue, _) = queue_names(group)?;
     let passive = QueueDeclareOptions {
         passive: true,

@@ -1,0 +1,2 @@
+mod browser;
+pub mod http;

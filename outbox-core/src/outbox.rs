@@ -97,7 +97,7 @@ impl Outbox {
     /// ```no_run
     /// # use outbox_core::{Aggregate, IdOf, Outbox};
     /// # async fn pay<Order: Aggregate>(
-    /// #     outbox: Outbox, id: IdOf<Order>, pay: fn(&mut Order, i64) -> Result<(), std::io::Error>,
+    /// #     outbox: Outbox, id: impl Into<IdOf<Order>>, pay: fn(&mut Order, i64) -> Result<(), std::io::Error>,
     /// # ) -> Result<(), Box<dyn std::error::Error>> {
     /// let paid = outbox.execute(id, |order: &mut Order| pay(order, 900)).await??;
     /// # Ok(paid) }

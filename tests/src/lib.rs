@@ -43,6 +43,27 @@ pub use scalar::Scalar;
 pub use server::{ClientCertificate, Server, ServerKind};
 pub use wait::{PATIENCE, eventually, eventually_equals, soon};
 
+/// The examples in the manual compile.
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../docs/consumer.md")]
+    mod consumer {}
+    #[doc = include_str!("../../docs/contracts.md")]
+    mod contracts {}
+    #[doc = include_str!("../../docs/dashboard.md")]
+    mod dashboard {}
+    #[doc = include_str!("../../docs/macros.md")]
+    mod macros {}
+    #[doc = include_str!("../../docs/relay.md")]
+    mod relay {}
+    #[doc = include_str!("../../docs/repair.md")]
+    mod repair {}
+    #[doc = include_str!("../../docs/storage.md")]
+    mod storage {}
+    #[doc = include_str!("../../docs/testing.md")]
+    mod testing {}
+    #[doc = include_str!("../../docs/writing.md")]
+    mod writing {}
+}

@@ -24,22 +24,22 @@ const GROUP: &str = "stock";
 const BACKOFF: Duration = Duration::from_millis(20);
 
 /// A producer with a running relay, a broker with the group's queue, and the group's database.
-struct Bench {
-    db: TestDb,
+pub struct Bench {
+    pub db: TestDb,
     outbox: Outbox,
-    script: Script,
-    broker: Broker,
-    producer: TestDb,
+    pub script: Script,
+    pub broker: Broker,
+    pub producer: TestDb,
     relay: Relay,
     rabbit: Option<TestRabbit>,
 }
 
 impl Bench {
-    async fn local(engine: Engine) -> Self {
+    pub async fn local(engine: Engine) -> Self {
         Self::on(TestDb::new(engine).await, None).await
     }
 
-    async fn rabbitmq(engine: Engine) -> Self {
+    pub async fn rabbitmq(engine: Engine) -> Self {
         Self::on(TestDb::new(engine).await, Some(TestRabbit::new().await)).await
     }
 
@@ -74,11 +74,11 @@ impl Bench {
             .retry_backoff(BACKOFF, BACKOFF * 4)
     }
 
-    fn builder(&self) -> ConsumerBuilder {
+    pub fn builder(&self) -> ConsumerBuilder {
         self.member().handlers(handlers::usual())
     }
 
-    async fn consumer(&self) -> Consumer {
+    pub async fn consumer(&self) -> Consumer {
         self.builder().start().await.unwrap()
     }
 
@@ -98,13 +98,13 @@ impl Bench {
     }
 
     /// Sends a `Changed` for each name, such as `a1` for number 1 of the key `a`.
-    async fn send_all(&self, names: &[&str]) {
+    pub async fn send_all(&self, names: &[&str]) {
         for name in names {
             self.send(&changed(name)).await;
         }
     }
 
-    async fn wait_until_published(&self) {
+    pub async fn wait_until_published(&self) {
         let pending = "outbox_events WHERE published_at IS NULL";
         eventually_equals("pending", 0, async || self.producer.count(pending).await).await;
     }
@@ -115,12 +115,12 @@ impl Bench {
         self.db.column(&query).await
     }
 
-    async fn effects_of(&self, key: &str) -> Vec<String> {
+    pub async fn effects_of(&self, key: &str) -> Vec<String> {
         self.effects(&format!("order_id = '{key}'")).await
     }
 
     /// Waits for as many effects of the key as there are names, and compares them.
-    async fn expect(&self, key: &str, names: &[&str]) {
+    pub async fn expect(&self, key: &str, names: &[&str]) {
         let description = format!("{names:?} take effect");
         let enough = async || self.effects_of(key).await.len() >= names.len();
         eventually(&description, enough).await;
@@ -137,7 +137,7 @@ impl Bench {
         }
     }
 
-    fn admin(&self) -> Admin {
+    pub fn admin(&self) -> Admin {
         Admin::new(&self.outbox)
     }
 
@@ -147,7 +147,7 @@ impl Bench {
     }
 
     /// Waits until the parked messages are in these states, oldest first.
-    async fn wait_for_parked(&self, states: &[ParkedState]) -> Vec<ParkedMessage> {
+    pub async fn wait_for_parked(&self, states: &[ParkedState]) -> Vec<ParkedMessage> {
         let mut parked = Vec::new();
         eventually_equals("the parked messages", states, async || {
             parked = self.parked().await;

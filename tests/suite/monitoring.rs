@@ -1,2 +1,20 @@
+//! Metrics, alerts, health, traces and the dashboard.
+
+mod access;
 mod browser;
+mod dashboard;
 pub mod http;
+mod metrics;
+mod traces;
+
+use std::process::Command;
+
+use outbox_tests::Process;
+
+/// Starts the program on a free port of `host`, and gives its URL on loopback.
+async fn listening(mut command: Command, host: &str) -> (Process, String) {
+    let mut process = Process::spawn(command.env("OUTBOX_LISTEN", format!("{host}:0")));
+    let line = process.wait_for_line("listening on http://").await;
+    let port = line.trim().rsplit(':').next().unwrap();
+    (process, format!("http://127.0.0.1:{port}"))
+}

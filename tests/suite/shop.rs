@@ -57,10 +57,9 @@ async fn everything_works(shop: impl Fn() -> Command) -> Vec<u32> {
                     .map(|count| count.parse::<u32>().unwrap()),
             )
         });
-    assert_eq!(
-        (&first[..3], &second[..3]),
-        (&[35, 3, 0][..], &[32, 0, 3][..])
-    );
+    assert_eq!(first[..3], [35, 3, 0]);
+    // With no broker, a consumer's kill takes the producer's open transaction with it.
+    assert!(matches!(second[..3], [32, 0, 3] | [29, 0, 6]), "{second:?}");
     assert_eq!(outbox, [35, 0, 0, 0]);
     vec![first[3], second[3]]
 }

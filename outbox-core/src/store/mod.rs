@@ -36,7 +36,7 @@ pub(crate) mod transaction;
 
 use std::time::Duration;
 
-use sea_orm::{DatabaseConnection, DatabaseConnectionType, DbBackend, DbErr, RuntimeErr};
+use sea_orm::{DatabaseConnection, DatabaseConnectionType, DbErr, RuntimeErr};
 use uuid::Uuid;
 
 pub use attempts::{Claimed, Due};
@@ -111,11 +111,13 @@ impl Store {
     pub(crate) fn new(db: DatabaseConnection) -> Self {
         let backend = match db.inner {
             #[cfg(feature = "postgres")]
-            DatabaseConnectionType::SqlxPostgresPoolConnection(_) => Some(DbBackend::Postgres),
+            DatabaseConnectionType::SqlxPostgresPoolConnection(_) => {
+                Some(sea_orm::DbBackend::Postgres)
+            }
             #[cfg(feature = "mysql")]
-            DatabaseConnectionType::SqlxMySqlPoolConnection(_) => Some(DbBackend::MySql),
+            DatabaseConnectionType::SqlxMySqlPoolConnection(_) => Some(sea_orm::DbBackend::MySql),
             #[cfg(feature = "sqlite")]
-            DatabaseConnectionType::SqlxSqlitePoolConnection(_) => Some(DbBackend::Sqlite),
+            DatabaseConnectionType::SqlxSqlitePoolConnection(_) => Some(sea_orm::DbBackend::Sqlite),
             DatabaseConnectionType::Disconnected => None,
             #[allow(unreachable_patterns, reason = "SeaORM's features add variants")]
             _ => None,

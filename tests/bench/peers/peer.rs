@@ -68,5 +68,3 @@ pub async fn play<P: Peer>() -> anyhow::Result<()> {
         Role::Relay => relay.await,
     }
 }
-
-pub fn tune(name: &str, default: usize) -> usize { std::env::var(name).map_or(default, |v| v.parse().unwrap()) }

@@ -84,7 +84,7 @@ fn each_event_under_the_paths_gets_one_file() {
 fn the_bytes_are_the_same_even_with_a_random_default() {
     let bytes = || fs::read(written(&catalog_of::<Everything>()).path().join(FILE)).unwrap();
     assert_eq!(bytes(), bytes());
-    let schema = schema_of::<Everything>();
+    let schema = &schema_of::<Everything>()["$defs"]["Everything"];
     assert_eq!(
         schema["properties"]["default"],
         json!({ "type": "boolean" }),

@@ -22,6 +22,7 @@ fn each_mistake_gives_its_message_at_its_token() {
         .args([this_test, "--exact", "--include-ignored"])
         .env("CARGO_PKG_NAME", PACKAGE)
         .env("CARGO_MANIFEST_DIR", Path::new(TESTS).join("ui"))
+        .current_dir(Path::new(TESTS).join("ui"))
         .output()
         .unwrap();
     let summary = String::from_utf8_lossy(&child.stdout);
@@ -63,5 +64,48 @@ fn handlers_in_another_crate_survive_a_release_build_with_lto() {
     assert_eq!(
         String::from_utf8_lossy(&program.stdout),
         "charge_postage\nnotify\n"
+    );
+}
+
+#[test]
+#[ignore = "builds the dependencies a second time; tests/run runs it"]
+fn a_service_outside_the_workspace_builds_its_schemas_and_runs() {
+    let (copy, root) = (
+        tempfile::tempdir().unwrap(),
+        Path::new(TESTS).parent().unwrap(),
+    );
+    std::fs::copy(root.join("Cargo.lock"), copy.path().join("Cargo.lock")).unwrap();
+    for file in [
+        "Cargo.toml",
+        "build.rs",
+        "src/main.rs",
+        "events/Cargo.toml",
+        "events/src/lib.rs",
+    ] {
+        let text = std::fs::read_to_string(root.join("tests/outside").join(file)).unwrap();
+        let text = text
+            .replace("../../../", "../../")
+            .replace("../..", root.to_str().unwrap());
+        let to = copy.path().join(file);
+        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
+        std::fs::write(to, text).unwrap();
+    }
+    let program = Command::new(env!("CARGO"))
+        .args(["run", "--quiet", "--target-dir"])
+        .arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside"))
+        .env("DATABASE_URL", "sqlite://orders.db?mode=rwc")
+        .current_dir(&copy)
+        .output()
+        .unwrap();
+
+    assert!(
+        program.status.success(),
+        "{}",
+        String::from_utf8_lossy(&program.stderr)
+    );
+    let said = String::from_utf8_lossy(&program.stdout);
+    assert!(
+        said.starts_with("OrderCreated: 0 of 900 due\n") && said.contains("\"sku\""),
+        "{said}"
     );
 }

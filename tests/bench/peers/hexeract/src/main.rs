@@ -60,12 +60,12 @@ impl peer::Peer for Hexeract {
 
     async fn relay(&self, broker: lapin::Connection) -> anyhow::Result<()> {
         let mut workers = JoinSet::new();
-        for _ in 0..peer::tune("WORKERS", 16) {
+        for _ in 0..16 {
             let worker = PgOutboxWorkerBuilder::new(self.0.pool().clone())
                 .table_name(TABLE)
                 .register_handler::<OrderChanged, _>(Publish(confirming(&broker).await?))
-                .poll_interval(Duration::from_millis(peer::tune("POLL", 10) as u64))
-                .batch_size(peer::tune("BATCH", 100));
+                .poll_interval(Duration::from_millis(10))
+                .batch_size(100);
             workers.spawn(worker.build()?.run(CancellationToken::new()));
         }
         Ok(workers.join_all().await.into_iter().collect::<Result<_, _>>()?)

@@ -28,10 +28,10 @@ impl peer::Peer for Obix {
 
     async fn open(pool: PgPool) -> anyhow::Result<Self> {
         let config = MailboxConfig::builder()
-            .event_buffer_size(peer::tune("BUF", 2000))
+            .event_buffer_size(2000)
             .event_cache_size(10_000)
-            .backfill_page_size(peer::tune("PAGE", 1000))
-            .notify_debounce(Duration::from_millis(peer::tune("DEB", 1) as u64));
+            .backfill_page_size(1000)
+            .notify_debounce(Duration::from_millis(1));
         Ok(Self(Outbox::init(&pool, config.build()).await?, pool))
     }
 

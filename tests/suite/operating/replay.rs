@@ -1,0 +1,165 @@
+//! Rebuilding a read model from an export.
+
+use outbox_core::{HandlerError, UnitOfWork, event_handler, handlers_in};
+use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Replay};
+use outbox_tests::{Engine, engine_tests, server_tests};
+
+use super::{add_published, migrated, outbox};
+use crate::consuming::Bench;
+use crate::consuming::handlers::{self, Act, Changed};
+
+engine_tests!(an_interrupted_replay_resumes);
+server_tests!([Postgres, Mysql, Sqlite]: only_one_handler_runs_again_and_live_copies_are_skipped);
+server_tests!(a_long_history_is_exported_and_replayed);
+
+async fn export(bench: &Bench) -> Vec<u8> {
+    let source = outbox_core::Outbox::new(bench.producer.connect().await);
+    let (export, mut lines) = (
+        Admin::new(&source)
+            .export(&EventFilter::new())
+            .await
+            .unwrap(),
+        Vec::new(),
+    );
+    export.write_to(&mut lines, drop).await.unwrap();
+    lines
+}
+
+async fn refusal(replay: Replay, lines: &[u8]) -> String {
+    replay.run(lines, drop).await.unwrap_err().to_string()
+}
+
+async fn only_one_handler_runs_again_and_live_copies_are_skipped(engine: Engine) {
+    let bench = Bench::rabbitmq(engine).await;
+    let group = || bench.builder().handlers(handlers::auditing());
+    let replay = || group().replay("move_stock").publish_follow_ups(false);
+    let consumer = group().start().await.unwrap();
+    bench.send_all(&["a1", "a2"]).await;
+    bench.expect("a", &["audit1", "a1", "audit2", "a2"]).await;
+    assert!(
+        refusal(replay(), &export(&bench).await)
+            .await
+            .contains("running consumer")
+    );
+    consumer.shutdown().await.unwrap();
+
+    let left = async || {
+        bench
+            .broker
+            .queue("stock")
+            .await
+            .unwrap()
+            .unwrap()
+            .consumers
+            == 0
+    };
+    outbox_tests::eventually("the consumer has left", left).await;
+    bench.send_all(&["a3"]).await;
+    bench.wait_until_published().await;
+    bench.db.execute("DELETE FROM effects").await;
+    // As an editor on Windows saves it.
+    let lines = format!(
+        "\u{feff}{}\r\n",
+        String::from_utf8(export(&bench).await)
+            .unwrap()
+            .replace('\n', "\r\n")
+    );
+    assert!(
+        refusal(group().replay("nobody"), lines.as_bytes())
+            .await
+            .contains("move_stock")
+    );
+    assert!(refusal(replay(), b"a,b\n").await.contains("line 1"));
+    assert_eq!(
+        replay().run(lines.as_bytes(), drop).await.unwrap().applied,
+        3
+    );
+    assert_eq!(
+        bench.db.count("outbox_events").await,
+        4,
+        "no follow-up went out again"
+    );
+
+    let _consumer = group().start().await.unwrap();
+    bench.send_all(&["a4"]).await;
+    bench
+        .expect("a", &["a1", "a2", "a3", "audit3", "audit4", "a4"])
+        .await;
+}
+
+async fn an_interrupted_replay_resumes(engine: Engine) {
+    let bench = Bench::local(engine).await;
+    bench.send_all(&["a1", "a2", "a3"]).await;
+    let lines = export(&bench).await;
+    let undecided = || bench.builder().replay("move_stock");
+    let replay = || undecided().publish_follow_ups(true);
+    assert!(
+        refusal(undecided(), &lines)
+            .await
+            .contains("publish_follow_ups")
+    );
+
+    bench.script.set("a2", Act::Fail("disk full".into()));
+    let said = refusal(replay().resume(false), &lines).await;
+    assert!(
+        said.contains("line 2") && said.contains("disk full"),
+        "{said}"
+    );
+    assert!(
+        bench
+            .builder()
+            .start()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("replay")
+    );
+    assert!(refusal(replay(), &lines).await.contains("resume"));
+
+    bench.script.clear("a2");
+    let done = replay().resume(true).run(&lines[..], drop).await.unwrap();
+    assert_eq!(
+        (done.applied, done.skipped, done.bytes),
+        (2, 1, lines.len() as u64)
+    );
+    assert_eq!(bench.effects_of("a").await, ["a1", "a2", "a3"]);
+    assert_eq!(bench.db.count("outbox_events").await, 3);
+}
+
+#[event_handler]
+async fn note(event: Changed, uow: &mut UnitOfWork) -> Result<(), HandlerError> {
+    sea_orm::ConnectionTrait::execute_unprepared(
+        uow,
+        &format!("INSERT INTO notes VALUES ({})", event.n),
+    )
+    .await?;
+    Ok(())
+}
+
+/// 10,000 events, or with `OUTBOX_TEST_REPLAY_DIGITS=6` a million.
+async fn a_long_history_is_exported_and_replayed() {
+    let digits =
+        std::env::var("OUTBOX_TEST_REPLAY_DIGITS").map_or(4, |digits| digits.parse().unwrap());
+    let (db, service) = migrated(Engine::Postgres, "orders").await;
+    add_published(&db, digits, 1).await;
+    db.execute("CREATE TABLE notes (n int)").await;
+
+    let mut export = tokio::process::Command::from(outbox(db.url(), "export"));
+    let mut export = export
+        .stdout(std::process::Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let broker = Broker::connect("local:").await.unwrap();
+    let replay = Consumer::builder("notes", &service, &broker)
+        .handlers(handlers_in!(self))
+        .replay("note");
+    let mut reports = 0;
+    replay
+        .run(export.stdout.take().unwrap(), |_| reports += 1)
+        .await
+        .unwrap();
+    assert!(export.wait().await.unwrap().success());
+    assert_eq!(db.count("notes").await, 10i64.pow(digits));
+    assert!(reports >= 10);
+}

@@ -100,7 +100,7 @@ impl Script {
                 Some(Act::Fail(reason)) => return Err(reason.into()),
                 Some(Act::FailForGood) => return Err(HandlerError::permanent("no such item")),
                 Some(Act::Panic) => panic!("out of shelves"),
-                Some(Act::Run(sql)) => drop(uow.execute_unprepared(&sql).await?),
+                Some(Act::Run(sql)) => _ = uow.execute_unprepared(&sql).await?,
                 Some(Act::RunAndIgnoreErrors(sql)) => drop(uow.execute_unprepared(&sql).await),
                 Some(Act::KillTheProcess) => std::process::exit(9),
                 Some(Act::Stall) => {

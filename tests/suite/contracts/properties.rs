@@ -25,7 +25,7 @@ struct Case {
 }
 
 pub fn payloads_of<T: Payload + Sample>() -> Vec<String> {
-    let mut rng = StdRng::seed_from_u64(2020_12);
+    let mut rng = StdRng::seed_from_u64(202_012);
     let one = |_| serde_json::to_string(&T::sample(&mut rng)).unwrap();
     (0..VALUES).map(one).collect()
 }

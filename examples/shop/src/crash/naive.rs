@@ -55,7 +55,7 @@ enum Bus {
     /// With no broker, publishing calls the consumer. Nothing is ever delivered again.
     Direct(DatabaseConnection),
     RabbitMq {
-        connection: Connection,
+        connection: Box<Connection>,
         channel: Channel,
         consumer: JoinHandle<Result<()>>,
     },
@@ -78,7 +78,7 @@ impl Bus {
             .await?;
         let consumer = tokio::spawn(consume(channel.clone(), ledger, script.clone()));
         Ok(Self::RabbitMq {
-            connection,
+            connection: Box::new(connection),
             channel,
             consumer,
         })

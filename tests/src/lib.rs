@@ -43,7 +43,7 @@ pub use scalar::Scalar;
 pub use server::{ClientCertificate, Server, ServerKind};
 pub use wait::{PATIENCE, eventually, eventually_equals, soon};
 
-/// The examples in the manual compile.
+/// The examples on these pages compile. Other pages hold only fragments.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../../README.md")]
@@ -54,8 +54,6 @@ mod manual {
     mod contracts {}
     #[doc = include_str!("../../docs/dashboard.md")]
     mod dashboard {}
-    #[doc = include_str!("../../docs/macros.md")]
-    mod macros {}
     #[doc = include_str!("../../docs/relay.md")]
     mod relay {}
     #[doc = include_str!("../../docs/repair.md")]
@@ -64,6 +62,4 @@ mod manual {
     mod storage {}
     #[doc = include_str!("../../docs/testing.md")]
     mod testing {}
-    #[doc = include_str!("../../docs/writing.md")]
-    mod writing {}
 }

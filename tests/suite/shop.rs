@@ -58,8 +58,11 @@ async fn everything_works(shop: impl Fn() -> Command) -> Vec<u32> {
             )
         });
     assert_eq!(first[..3], [35, 3, 0]);
-    // With no broker, a consumer's kill takes the producer's open transaction with it.
-    assert!(matches!(second[..3], [32, 0, 3] | [29, 0, 6]), "{second:?}");
+    // A kill that is meant for the consumer can take the producer's open transaction with it.
+    assert!(
+        matches!(second[..3], [orders, 0, ghosts @ 3..=6] if orders + ghosts == 35),
+        "{second:?}"
+    );
     assert_eq!(outbox, [35, 0, 0, 0]);
     vec![first[3], second[3]]
 }

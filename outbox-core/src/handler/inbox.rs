@@ -82,18 +82,22 @@ impl Inbox {
         payload: &[u8],
         parked: Option<RowId>,
     ) -> Result<Applied, NotApplied> {
-        self.apply_then(handler, meta, payload, parked, |_| Ok(()))
+        self.apply_then(handler, meta, payload, parked, None, |_, _| Ok(()))
             .await
     }
 
     /// Like [`apply`](Self::apply), with a last word between the handler and the commit.
+    ///
+    /// For a replay, an inbox row up to the time `replay_started` does not stop the handler, and
+    /// `then` is told whether there was one.
     pub async fn apply_then(
         &self,
         handler: &Handler,
         meta: &Metadata,
         payload: &[u8],
         parked: Option<RowId>,
-        then: impl FnOnce(&mut UnitOfWork) -> Result<(), HandlerError>,
+        replay_started: Option<i64>,
+        then: impl FnOnce(&mut UnitOfWork, bool) -> Result<(), HandlerError>,
     ) -> Result<Applied, NotApplied> {
         let decoded = catch_unwind(AssertUnwindSafe(|| handler.prepare(meta, payload)));
         let Some(prepared) = decoded.map_err(panicked)? else {
@@ -101,10 +105,30 @@ impl Inbox {
         };
         let prepared = prepared.map_err(NotApplied::Undecodable)?;
         let (mut uow, entry) = self.enter(handler, meta, parked).await?;
-        let result = match entry {
+        let again = match (&entry, replay_started) {
+            (Entry::Done, Some(started)) => {
+                let store = self.outbox.store();
+                let renewing = store.renew_inbox_row(
+                    &uow,
+                    &self.group,
+                    handler.name(),
+                    meta.event_id(),
+                    started,
+                );
+                within(DEADLINE, renewing)
+                    .await
+                    .map_err(|error| self.judge(Some(error), None))?
+            }
+            _ => false,
+        };
+        let result = match if again { Entry::Granted } else { entry } {
             Entry::Granted => {
                 let ran = self.run(prepared, &mut uow, meta).await;
-                ran.and_then(|applied| then(&mut uow).map(|()| applied).map_err(NotApplied::Failed))
+                ran.and_then(|applied| {
+                    then(&mut uow, again)
+                        .map(|()| applied)
+                        .map_err(NotApplied::Failed)
+                })
             }
             Entry::Done => Ok(Applied::Needless),
             Entry::Held => Ok(Applied::Held),

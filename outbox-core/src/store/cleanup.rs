@@ -74,13 +74,14 @@ impl Store {
     }
 
     async fn clean_inbox(&self, group: &str, cutoff: &str, limit: usize) -> Result<Batch, Error> {
-        // A parked event's other handlers must not run again when it is retried.
-        let unparked = "NOT EXISTS (SELECT 1 FROM outbox_parked_messages p \
+        // A parked event's other handlers must not run again when it is retried. The row `*` of a
+        // discard stays, so that no replay applies the event.
+        let is_spent = "handler <> '*' AND NOT EXISTS (SELECT 1 FROM outbox_parked_messages p \
             WHERE p.event_id = processed_events.event_id AND p.consumer_group = processed_events.consumer_group LIMIT 1 OFFSET 0)";
         let find = |sql: &Sql| {
             format!(
                 "{}SELECT {} FROM processed_events {} WHERE consumer_group = {} AND processed_at <= {cutoff} \
-                 AND {unparked} ORDER BY processed_at LIMIT {limit}",
+                 AND {is_spent} ORDER BY processed_at LIMIT {limit}",
                 sql.prefer_indexes(),
                 sql.as_text("event_id"),
                 sql.use_index("processed_events_time"),
@@ -91,7 +92,7 @@ impl Store {
         let remove = |sql: &Sql| {
             let old = is_old(sql, "processed_at", cutoff);
             vec![format!(
-                "{} AND {old} AND {unparked}",
+                "{} AND {old} AND {is_spent}",
                 delete_inbox_rows(sql, group, &ids)
             )]
         };
@@ -129,7 +130,7 @@ fn is_old(sql: &Sql, column: &str, cutoff: &str) -> String {
 }
 
 /// More conditions can follow. The group is compared as bytes, so that only the primary key serves.
-pub(super) fn delete_inbox_rows(sql: &Sql, group: &str, event_ids: &[uuid::Uuid]) -> String {
+fn delete_inbox_rows(sql: &Sql, group: &str, event_ids: &[uuid::Uuid]) -> String {
     format!(
         "{}{} WHERE event_id IN ({}) AND {} = {}",
         sql.prefer_indexes(),

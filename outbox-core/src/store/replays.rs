@@ -1,10 +1,10 @@
-//! A replay's row. Inbox rows up to its start are forgotten, and later ones are its own progress.
+//! A replay's row. Inbox rows up to its start do not stop it, and later ones are its own progress.
 
 use std::time::Duration;
 
+use sea_orm::ConnectionTrait;
 use uuid::Uuid;
 
-use super::cleanup::delete_inbox_rows;
 use super::{Row, Sql, Store};
 use crate::Error;
 
@@ -30,7 +30,7 @@ impl Store {
                 sql.on_conflict("consumer_group, handler"),
                 if afresh { &restart } else { "" },
                 sql.micros("started_at"),
-                is_replay(sql, group, handler),
+                is_of(sql, group, handler),
             )
         };
         let started = self.query(begin, Row::int).await?.pop();
@@ -38,32 +38,35 @@ impl Store {
         Ok(started.unwrap_or_default())
     }
 
-    /// Lets the handler apply these events again, unless this replay already has.
-    pub async fn forget_applied(
+    /// Makes an inbox row from before the replay its own, and says whether there was one.
+    pub(crate) async fn renew_inbox_row(
         &self,
+        transaction: &impl ConnectionTrait,
         group: &str,
         handler: &str,
-        events: &[Uuid],
+        event: Uuid,
         started: i64,
-    ) -> Result<(), Error> {
-        let forget = |sql: &Sql| {
-            let (delete, time) = (
-                delete_inbox_rows(sql, group, events),
-                sql.micros("processed_at"),
-            );
-            format!(
-                "{delete} AND handler = {} AND {time} <= {started}",
-                sql.text(handler)
-            )
-        };
-        self.execute(forget).await.map(drop)
+    ) -> Result<bool, Error> {
+        let sql = Sql::literal(self.dialect()?);
+        let renew = format!(
+            "UPDATE processed_events SET processed_at = {} WHERE event_id = {} AND {} AND {} <= {started}",
+            sql.now(),
+            sql.uuid(event),
+            is_of(&sql, group, handler),
+            sql.micros("processed_at"),
+        );
+        let renewed = transaction.execute_unprepared(&renew).await;
+        Ok(renewed
+            .map_err(|error| self.explain(error))?
+            .rows_affected()
+            > 0)
     }
 
     pub async fn finish_replay(&self, group: &str, handler: &str) -> Result<(), Error> {
         let finish = |sql: &Sql| {
             format!(
                 "UPDATE outbox_replays SET finished = 1 WHERE {}",
-                is_replay(sql, group, handler)
+                is_of(sql, group, handler)
             )
         };
         self.execute(finish).await.map(drop)
@@ -81,7 +84,7 @@ impl Store {
     }
 }
 
-fn is_replay(sql: &Sql, group: &str, handler: &str) -> String {
+fn is_of(sql: &Sql, group: &str, handler: &str) -> String {
     format!(
         "consumer_group = {} AND handler = {}",
         sql.text(group),

@@ -190,7 +190,9 @@ impl TestOutbox {
                 // A failure of the handler's own comes again below.
                 let _ = self
                     .inbox
-                    .apply_then(handler, meta, payload, None, |_| Err("a crash".into()))
+                    .apply_then(handler, meta, payload, None, None, |_, _| {
+                        Err("a crash".into())
+                    })
                     .await;
             }
             for _ in 0..=u8::from(self.twice) {

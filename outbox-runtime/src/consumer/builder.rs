@@ -122,6 +122,7 @@ impl ConsumerBuilder {
             handlers: self.handlers.clone(),
             handler: handler.into(),
             concurrency: self.limits().map_or(1, |limits| limits.running),
+            inbox_retention: self.inbox_retention,
             choices: Default::default(),
         }
     }

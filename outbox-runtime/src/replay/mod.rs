@@ -12,7 +12,7 @@ use outbox_core::store::ParkedQuery;
 use outbox_core::{Handlers, UnitOfWork, text};
 use tokio::io::{AsyncRead, BufReader};
 
-use crate::{Broker, Error};
+use crate::{Broker, Error, Keep};
 use line::{Event, Lines};
 
 /// A replay of an export through one handler, to rebuild a read model or to feed a new service.
@@ -36,6 +36,7 @@ pub struct Replay {
     pub(crate) handlers: Handlers,
     pub(crate) handler: String,
     pub(crate) concurrency: usize,
+    pub(crate) inbox_retention: Keep,
     pub(crate) choices: Choices,
 }
 
@@ -70,6 +71,9 @@ impl Replay {
     /// Says whether events that the handler records are published or dropped. Those of a rebuild
     /// went out the first time, and those of a new service did not. Until this is chosen, a
     /// handler that records one stops the replay.
+    ///
+    /// Even with `false` they are published for an event that is younger than the inbox's retention
+    /// and that the handler has never had, such as one that waits in the queue.
     pub fn publish_follow_ups(mut self, publish: bool) -> Self {
         self.choices.follow_ups = Some(publish);
         self
@@ -97,9 +101,7 @@ impl Replay {
             .await?;
         let mut done = ReplayProgress::default();
         while !batch.is_empty() {
-            let ids: Vec<_> = batch.iter().map(|event| event.meta.event_id()).collect();
-            store.forget_applied(group, name, &ids, started).await?;
-            let applied = self.apply_batch(handler, &batch).await?;
+            let applied = self.apply_batch(handler, &batch, started).await?;
             done.applied += applied;
             done.skipped += batch.len() as u64 - applied;
             done.bytes = lines.bytes;
@@ -132,6 +134,10 @@ impl Replay {
             group: Some(group.clone()),
             ..ParkedQuery::default()
         };
+        let unfinished = store
+            .unfinished_replays(group)
+            .await?
+            .contains(&self.handler);
         let obstacle = if self
             .broker
             .queue(group)
@@ -141,12 +147,9 @@ impl Replay {
             "has a running consumer: stop it first"
         } else if !store.parked(&parked, 1).await?.is_empty() {
             "has parked messages: retry or discard them first"
-        } else if self.choices.resume.is_none()
-            && store
-                .unfinished_replays(group)
-                .await?
-                .contains(&self.handler)
-        {
+        } else if self.choices.resume == Some(true) && !unfinished {
+            "has no unfinished replay of this handler: start one without `.resume(true)`"
+        } else if self.choices.resume.is_none() && unfinished {
             "has an unfinished replay of this handler: choose `.resume(true)` or `.resume(false)`"
         } else {
             return Ok(());
@@ -155,7 +158,12 @@ impl Replay {
     }
 
     /// Gives the number applied. After a failure, running handlers end and no other starts.
-    async fn apply_batch(&self, handler: &Handler, batch: &[Event]) -> Result<u64, Error> {
+    async fn apply_batch(
+        &self,
+        handler: &Handler,
+        batch: &[Event],
+        started: i64,
+    ) -> Result<u64, Error> {
         let mut keys = BTreeMap::<_, Vec<_>>::new();
         for event in batch {
             let key = (event.meta.aggregate_type(), event.meta.aggregate_id());
@@ -164,7 +172,7 @@ impl Replay {
         let failed = AtomicBool::new(false);
         let lanes = keys
             .values()
-            .map(|events| self.apply_key(handler, events, &failed));
+            .map(|events| self.apply_key(handler, events, started, &failed));
         let lanes = stream::iter(Vec::from_iter(lanes)).buffer_unordered(self.concurrency);
         lanes.collect::<Vec<_>>().await.into_iter().sum()
     }
@@ -173,6 +181,7 @@ impl Replay {
         &self,
         handler: &Handler,
         events: &[&Event],
+        started: i64,
         failed: &AtomicBool,
     ) -> Result<u64, Error> {
         let mut applied = 0;
@@ -181,10 +190,14 @@ impl Replay {
                 break;
             }
             let apply = || {
-                self.inbox
-                    .apply_then(handler, &event.meta, &event.payload, None, |uow| {
-                        self.follow_ups(uow)
-                    })
+                self.inbox.apply_then(
+                    handler,
+                    &event.meta,
+                    &event.payload,
+                    None,
+                    Some(started),
+                    |uow, again| self.follow_ups(uow, again || self.is_past_inbox(event)),
+                )
             };
             let passes = |error: &NotApplied| {
                 matches!(error, NotApplied::KeyBusy | NotApplied::Contention(_))
@@ -211,7 +224,17 @@ impl Replay {
         Ok(applied)
     }
 
-    fn follow_ups(&self, uow: &mut UnitOfWork) -> Result<(), outbox_core::HandlerError> {
+    /// Whether the event's inbox row may have been cleaned.
+    fn is_past_inbox(&self, event: &Event) -> bool {
+        let age = (chrono::Utc::now() - event.meta.time()).to_std();
+        age.is_ok_and(|age| Keep::from(age) >= self.inbox_retention)
+    }
+
+    fn follow_ups(
+        &self,
+        uow: &mut UnitOfWork,
+        had_it: bool,
+    ) -> Result<(), outbox_core::HandlerError> {
         match self.choices.follow_ups {
             None if !uow.event_ids().is_empty() => {
                 return Err(
@@ -219,8 +242,8 @@ impl Replay {
                         .into(),
                 );
             }
-            Some(false) => uow.drop_events()?,
-            None | Some(true) => {}
+            Some(false) if had_it => uow.drop_events()?,
+            _ => {}
         }
         Ok(())
     }

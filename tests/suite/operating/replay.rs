@@ -1,14 +1,18 @@
 //! Rebuilding a read model from an export.
 
 use outbox_core::{HandlerError, UnitOfWork, event_handler, handlers_in};
-use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Replay};
+use outbox_runtime::ParkedState::{Dead, Waiting};
+use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Keep, Replay};
 use outbox_tests::{Engine, engine_tests, server_tests};
 
 use super::{add_published, migrated, outbox};
 use crate::consuming::Bench;
 use crate::consuming::handlers::{self, Act, Changed};
 
-engine_tests!(an_interrupted_replay_resumes);
+engine_tests!(
+    an_interrupted_replay_resumes,
+    a_cleaned_inbox_brings_back_no_discard_and_no_follow_up
+);
 server_tests!([Postgres, Mysql, Sqlite]: only_one_handler_runs_again_and_live_copies_are_skipped);
 server_tests!(a_long_history_is_exported_and_replayed);
 
@@ -76,8 +80,8 @@ async fn only_one_handler_runs_again_and_live_copies_are_skipped(engine: Engine)
     );
     assert_eq!(
         bench.db.count("outbox_events").await,
-        4,
-        "no follow-up went out again"
+        5,
+        "only a3 had a follow-up that was not yet out"
     );
 
     let _consumer = group().start().await.unwrap();
@@ -124,6 +128,52 @@ async fn an_interrupted_replay_resumes(engine: Engine) {
     );
     assert_eq!(bench.effects_of("a").await, ["a1", "a2", "a3"]);
     assert_eq!(bench.db.count("outbox_events").await, 3);
+    assert!(
+        refusal(replay().resume(true), &lines)
+            .await
+            .contains("no unfinished replay")
+    );
+}
+
+async fn a_cleaned_inbox_brings_back_no_discard_and_no_follow_up(engine: Engine) {
+    let bench = Bench::local(engine).await;
+    let consumer = bench.consumer().await;
+    bench.script.set("a1", Act::FailForGood);
+    bench.send_all(&["a1", "a2"]).await;
+    let dead = bench.wait_for_parked(&[Dead, Waiting]).await[0].id;
+    bench
+        .admin()
+        .discard_parked(dead, "a mistake")
+        .await
+        .unwrap();
+    bench.expect("a", &["a2"]).await;
+    bench.wait_for_parked(&[]).await;
+    consumer.shutdown().await.unwrap();
+
+    let (created, applied) = (
+        super::days_ago(Engine::Sqlite, 15),
+        super::days_ago(engine, 15),
+    );
+    bench
+        .producer
+        .execute(&format!("UPDATE outbox_events SET created_at = {created}"))
+        .await;
+    bench
+        .db
+        .execute(&format!(
+            "UPDATE processed_events SET processed_at = {applied}"
+        ))
+        .await;
+    assert_eq!(bench.admin().clean_inbox(Keep::days(14)).await.unwrap(), 1);
+    bench.script.clear("a1");
+    bench.db.execute("DELETE FROM effects").await;
+    let replay = bench
+        .builder()
+        .replay("move_stock")
+        .publish_follow_ups(false);
+    replay.run(&export(&bench).await[..], drop).await.unwrap();
+    assert_eq!(bench.effects_of("a").await, ["a2"]);
+    assert_eq!(bench.db.count("outbox_events").await, 1);
 }
 
 #[event_handler]

@@ -17,7 +17,7 @@ use url::{Position, Url};
 
 #[derive(Args)]
 pub struct ServerFlags {
-    /// A PostgreSQL server, on which shop_<service> databases are created [default: SQLite]
+    /// A PostgreSQL server, on which `shop_<service>` databases are created [default: SQLite]
     #[arg(long, env, global = true, hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
 

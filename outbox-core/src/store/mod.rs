@@ -1,4 +1,4 @@
-//! All SQL. Each database is one module behind [`Dialect`]; the other files hold the statements
+//! All SQL. Each database is one module behind `Dialect`; the other files hold the statements
 //! of one job each, written once for all databases.
 //!
 //! Statements run in two ways. Inside a transaction they are prepared, with bound values. On the
@@ -15,12 +15,20 @@ mod holds;
 mod inbox;
 mod insert;
 mod leases;
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "mysql")),
+    allow(dead_code, reason = "only servers have row locks")
+)]
 mod locking;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod parked;
 mod partition;
 mod pending;
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "mysql", feature = "sqlite")),
+    allow(dead_code, reason = "no database is compiled in")
+)]
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;

@@ -123,6 +123,7 @@ pub(crate) struct Delivery {
 /// How often a message was delivered before and not acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Redeliveries {
+    #[cfg_attr(not(feature = "rabbitmq"), allow(dead_code))]
     Counted(u32),
     /// The broker forgets when a process dies, so the consumer must count that itself.
     Unknown,

@@ -22,6 +22,8 @@ pub(super) struct Member {
     link: Arc<Link>,
     channel: Channel,
     consumer: Consumer,
+    /// The channel of `rebinding`, which must outlive the link's close.
+    upkeep: Channel,
     /// Ends only with the reason why the bindings could not be kept.
     rebinding: Option<AbortOnDropHandle<BrokerError>>,
 }
@@ -39,11 +41,11 @@ impl Member {
         let consuming = channel.basic_consume(queue, "".into(), options, FieldTable::default());
         let consumer = link.ask("consume the group's queue", consuming).await?;
 
-        let shared = link.clone();
+        let (shared, binding) = (link.clone(), upkeep.clone());
         let rebinding = tokio::spawn(async move {
             loop {
                 sleep(REBIND).await;
-                if let Err(error) = topology.bind(&shared, &upkeep).await {
+                if let Err(error) = topology.bind(&shared, &binding).await {
                     return error;
                 }
             }
@@ -52,6 +54,7 @@ impl Member {
             link,
             channel,
             consumer,
+            upkeep,
             rebinding: Some(AbortOnDropHandle::new(rebinding)),
         })
     }
@@ -60,11 +63,11 @@ impl Member {
     /// holds older messages. So it is kept until the channel has closed and returned them.
     fn leave(&self) -> impl Future<Output = ()> + use<> {
         let (link, channel) = (self.link.clone(), self.channel.clone());
-        let consumer = self.consumer.clone();
+        let kept = (self.consumer.clone(), self.upkeep.clone());
         async move {
             let _ = timeout(CLOSE_DEADLINE, channel.close(200, "OK".into())).await;
             link.close().await;
-            drop(consumer);
+            drop(kept);
         }
     }
 }

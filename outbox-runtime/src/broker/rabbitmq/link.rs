@@ -124,6 +124,8 @@ impl Link {
         status.blocked().then(|| BrokerError::busy(alarm()))
     }
 
+    /// Keep the channels until this returns. A dropped one closes itself in the background, and
+    /// lapin logs an error if the connection has closed first.
     pub async fn close(&self) {
         // If this fails, the connection is as good as closed.
         let _ = timeout(CLOSE_DEADLINE, self.connection.close(200, "OK".into())).await;

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use lapin::Channel;
 use lapin::types::ShortString;
 
 use super::transport::{Deliveries, Publisher, QueueReport, Subscription, Transport};
@@ -41,10 +42,11 @@ impl RabbitMq {
     /// Does one piece of work on a connection of its own.
     async fn visit<T>(
         &self,
-        work: impl AsyncFnOnce(&Link) -> Result<T, BrokerError>,
+        work: impl AsyncFnOnce(&Link, &Channel) -> Result<T, BrokerError>,
     ) -> Result<T, BrokerError> {
         let link = Link::open(&self.address, "outbox").await?;
-        let result = work(&link).await;
+        let channel = link.channel().await?;
+        let result = work(&link, &channel).await;
         link.close().await;
         result
     }
@@ -58,7 +60,7 @@ impl Transport for RabbitMq {
     }
 
     async fn check(&self) -> Result<(), BrokerError> {
-        self.visit(async |_| Ok(())).await
+        self.visit(async |_, _| Ok(())).await
     }
 
     async fn publisher(&self) -> Result<Arc<dyn Publisher>, BrokerError> {
@@ -69,12 +71,12 @@ impl Transport for RabbitMq {
 
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
         let topology = Topology::new(&self.exchange, group)?;
-        self.visit(async |link| topology.declare(link, &link.channel().await?).await)
+        self.visit(async |link, channel| topology.declare(link, channel).await)
             .await
     }
 
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError> {
-        self.visit(async |link| topology::inspect(link, &link.channel().await?, group).await)
+        self.visit(async |link, channel| topology::inspect(link, channel, group).await)
             .await
     }
 
@@ -94,7 +96,7 @@ impl Transport for RabbitMq {
     }
 
     async fn remove(&self, group: &str) -> Result<(), BrokerError> {
-        self.visit(async |link| topology::remove(link, group).await)
+        self.visit(async |link, channel| topology::remove(link, channel, group).await)
             .await
     }
 

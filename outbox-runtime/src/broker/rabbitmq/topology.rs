@@ -145,9 +145,8 @@ pub(super) async fn inspect(
     }))
 }
 
-pub(super) async fn remove(link: &Link, group: &str) -> Result<(), BrokerError> {
+pub(super) async fn remove(link: &Link, channel: &Channel, group: &str) -> Result<(), BrokerError> {
     let (queue, dead_letters) = queue_names(group)?;
-    let channel = link.channel().await?;
     for name in [dead_letters, queue] {
         let deleting = channel.queue_delete(name, QueueDeleteOptions::default());
         link.ask("delete the group's queue", deleting).await?;

@@ -54,7 +54,14 @@ struct Faults {
 #[derive(Debug)]
 struct Trap {
     bytes: Vec<u8>,
-    forward: bool,
+    effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Effect {
+    CutBefore,
+    CutAfter,
+    Swallow,
 }
 
 const CHUNK: usize = 64 << 10;
@@ -124,22 +131,27 @@ impl Proxy {
     ///
     /// TLS hides the bytes, and a prepared statement's text passes only once on each connection.
     pub fn cut_before(&self, bytes: impl AsRef<[u8]>) {
-        self.set_trap(bytes.as_ref(), false);
+        self.set_trap(bytes.as_ref(), Effect::CutBefore);
     }
 
     /// Like [`cut_before`](Self::cut_before), but the receiver gets the bytes and whatever was read
     /// with them. The sender gets no reply, and is cut once the receiver has closed its end.
     pub fn cut_after(&self, bytes: impl AsRef<[u8]>) {
-        self.set_trap(bytes.as_ref(), true);
+        self.set_trap(bytes.as_ref(), Effect::CutAfter);
     }
 
-    fn set_trap(&self, bytes: &[u8], forward: bool) {
+    /// Like [`cut_before`](Self::cut_before), but nothing closes: the sender is never heard again.
+    pub fn silence_before(&self, bytes: impl AsRef<[u8]>) {
+        self.set_trap(bytes.as_ref(), Effect::Swallow);
+    }
+
+    fn set_trap(&self, bytes: &[u8], effect: Effect) {
         assert!(
             (1..=LONGEST_TRAP).contains(&bytes.len()),
             "give 1 to {LONGEST_TRAP} bytes"
         );
         let bytes = bytes.to_vec();
-        *self.link.trap.lock().unwrap() = Some(Trap { bytes, forward });
+        *self.link.trap.lock().unwrap() = Some(Trap { bytes, effect });
     }
 
     /// How often [`cut_before`](Self::cut_before) or [`cut_after`](Self::cut_after) has met its bytes.
@@ -236,7 +248,11 @@ impl Link {
             recent.drain(..recent.len().saturating_sub(LONGEST_TRAP));
             recent.extend_from_slice(chunk);
             if let Some(trap) = self.spring(&recent, length) {
-                return Ok(trap.forward.then(|| chunk.to_vec()));
+                return Ok(match trap.effect {
+                    Effect::CutBefore => None,
+                    Effect::CutAfter => Some(chunk.to_vec()),
+                    Effect::Swallow => std::future::pending().await,
+                });
             }
             receiver.write_all(chunk).await?;
         }

@@ -182,5 +182,11 @@ where
     drop(parts);
     // After an error it is closed too: after a failover it may lead to a server that only reads.
     connection.1 = Abandoned::Keep;
+    if abandoned == Abandoned::Close {
+        // The pool pings what it takes back, with no deadline. A link that went silent just now
+        // would keep its place in the pool until the operating system gave it up.
+        let returning = connection.0.return_to_pool();
+        tokio::spawn(tokio::time::timeout(DEADLINE / 2, returning));
+    }
     Ok(answer)
 }

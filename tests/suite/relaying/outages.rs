@@ -27,6 +27,7 @@ server_tests!([Postgres]:
     an_outage_of_the_broker_holds_no_key_and_logs_two_lines,
     an_event_whose_confirm_is_lost_goes_again_with_the_same_id,
     a_silent_broker_is_named_and_then_reached_anew,
+    a_link_that_goes_silent_between_statements_leaves_the_pool,
     a_shutdown_ends_while_both_links_are_silent,
     a_deleted_exchange_or_queue_loses_nothing,
     a_user_who_may_only_write_to_the_exchange_can_relay,
@@ -171,6 +172,27 @@ async fn a_silent_database_is_named_and_then_reached_anew(engine: Engine) {
     bench.all_arrive(20, 10).await;
     recovery(&relay).await;
     assert_eq!(logged(Part::Database), (1, 1));
+}
+
+async fn a_link_that_goes_silent_between_statements_leaves_the_pool(engine: Engine) {
+    /// What the pool sends to PostgreSQL before it takes a connection back.
+    const PING: &[u8] = b"S\0\0\0\x04";
+
+    let bench = Bench::new(engine).await;
+    let link = Proxy::to(bench.db.url()).await;
+    let mut options = sea_orm::ConnectOptions::new(link.url());
+    options.max_connections(1).test_before_acquire(false);
+    let outbox = Outbox::new(sea_orm::Database::connect(options).await.unwrap());
+    let broker = Broker::connect(bench.rabbit.url()).await.unwrap();
+    let builder = hasty(Relay::builder(&outbox, &broker));
+    let _relay = builder.start().await.unwrap();
+    bench.write(20, 1..=5).await;
+    bench.wait_for_pending(0).await;
+
+    link.silence_before(PING);
+    link.wait_for_match().await;
+    bench.write(20, 6..=10).await;
+    bench.all_arrive(20, 10).await;
 }
 
 async fn a_shutdown_ends_while_both_links_are_silent(engine: Engine) {

@@ -67,8 +67,9 @@ daemon() {
     disown
 }
 
+# Any thread counts: the files and ports stay open until the last one has ended.
 alive() {
-    [[ $(ps -o stat= -p "$1") == [^Z]* ]]
+    [[ $(ps -L -o state= -p "$1") == *[A-Ya-z]* ]]
 }
 
 await_exit() {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::inbox::EVERY_HANDLER;
 use super::locking::KeyHash;
 use super::sql::list;
 use super::{Row, Sql, Store};
@@ -76,8 +77,10 @@ impl Store {
     async fn clean_inbox(&self, group: &str, cutoff: &str, limit: usize) -> Result<Batch, Error> {
         // A parked event's other handlers must not run again when it is retried. The row `*` of a
         // discard stays, so that no replay applies the event.
-        let is_spent = "handler <> '*' AND NOT EXISTS (SELECT 1 FROM outbox_parked_messages p \
-            WHERE p.event_id = processed_events.event_id AND p.consumer_group = processed_events.consumer_group LIMIT 1 OFFSET 0)";
+        let is_spent = format!(
+            "handler <> '{EVERY_HANDLER}' AND NOT EXISTS (SELECT 1 FROM outbox_parked_messages p \
+             WHERE p.event_id = processed_events.event_id AND p.consumer_group = processed_events.consumer_group LIMIT 1 OFFSET 0)"
+        );
         let find = |sql: &Sql| {
             format!(
                 "{}SELECT {} FROM processed_events {} WHERE consumer_group = {} AND processed_at <= {cutoff} \

@@ -60,7 +60,8 @@ impl Transport for RabbitMq {
     }
 
     async fn check(&self) -> Result<(), BrokerError> {
-        self.visit(async |_, _| Ok(())).await
+        Link::open(&self.address, "outbox").await?.close().await;
+        Ok(())
     }
 
     async fn publisher(&self) -> Result<Arc<dyn Publisher>, BrokerError> {

@@ -5,7 +5,7 @@ use lapin::protocol::AMQPSoftError;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{Channel, ExchangeKind};
 
-use super::link::closed_for;
+use super::link::{DEADLINE, closed_for};
 use super::{Link, short};
 use crate::broker::transport::Subscription;
 use crate::broker::{BrokerError, Queue};
@@ -14,18 +14,17 @@ use crate::broker::{BrokerError, Queue};
 /// a returned message at the back of the queue. The consumer parks a message long before this.
 const DELIVERY_LIMIT: i32 = 1_000_000;
 
-pub(super) async fn declare_exchange(
-    link: &Link,
-    channel: &Channel,
-    exchange: &ShortString,
-) -> Result<(), BrokerError> {
+const DECLARE_EXCHANGE: &str = "declare the exchange";
+
+async fn declare_exchange(channel: &Channel, exchange: &ShortString) -> lapin::Result<()> {
     let durable = ExchangeDeclareOptions {
         durable: true,
         ..Default::default()
     };
     let (name, kind) = (exchange.clone(), ExchangeKind::Topic);
-    let declaring = channel.exchange_declare(name, kind, durable, FieldTable::default());
-    link.ask("declare the exchange", declaring).await
+    channel
+        .exchange_declare(name, kind, durable, FieldTable::default())
+        .await
 }
 
 /// A publisher's user may lack the right to declare. An exchange that is there will do for it.
@@ -33,10 +32,15 @@ pub(super) async fn require_exchange(
     link: &Link,
     exchange: &ShortString,
 ) -> Result<(), BrokerError> {
-    let refusal = match declare_exchange(link, &link.channel().await?, exchange).await {
-        Err(refusal) if refusal.to_string().contains("ACCESS_REFUSED") => refusal,
-        other => return other,
+    let channel = link.channel().await?;
+    let declaring = declare_exchange(&channel, exchange);
+    let Err(error) = link.within(DEADLINE, DECLARE_EXCHANGE, declaring).await? else {
+        return Ok(());
     };
+    let refusal = link.explain(DECLARE_EXCHANGE, &error);
+    if closed_for(&error, AMQPSoftError::ACCESSREFUSED).is_none() {
+        return Err(refusal);
+    }
     let passive = ExchangeDeclareOptions {
         passive: true,
         ..Default::default()
@@ -96,7 +100,8 @@ impl Topology {
 
     /// Deleting an exchange deletes its bindings and tells no consumer, so this is repeated.
     pub async fn bind(&self, link: &Link, channel: &Channel) -> Result<(), BrokerError> {
-        declare_exchange(link, channel, &self.exchange).await?;
+        link.ask(DECLARE_EXCHANGE, declare_exchange(channel, &self.exchange))
+            .await?;
         for pattern in &self.patterns {
             let binding = channel.queue_bind(
                 self.queue.clone(),

@@ -11,9 +11,9 @@ use std::process::Command;
 
 use outbox_tests::Process;
 
-/// Starts the program on a free port of `host`, and gives its URL on loopback.
-async fn listening(mut command: Command, host: &str) -> (Process, String) {
-    let mut process = Process::spawn(command.env("OUTBOX_LISTEN", format!("{host}:0")));
+/// Starts the program on a free port of loopback, and gives its URL.
+async fn listening(mut command: Command) -> (Process, String) {
+    let mut process = Process::spawn(command.env("OUTBOX_LISTEN", "127.0.0.1:0"));
     let line = process.wait_for_line("listening on http://").await;
     let port = line.trim().rsplit(':').next().unwrap();
     (process, format!("http://127.0.0.1:{port}"))

@@ -88,6 +88,13 @@ pub fn days_ago(engine: Engine, days: i64) -> String {
     time.format(form).to_string()
 }
 
+/// Makes every event that many days old.
+pub async fn backdate(db: &TestDb, days: i64) {
+    let time = days_ago(db.engine(), days);
+    db.execute(&format!("UPDATE outbox_events SET created_at = {time}"))
+        .await;
+}
+
 /// Adds `10^digits` events of 1,000 keys, which were published that many days ago.
 pub async fn add_published(db: &TestDb, digits: u32, days: i64) {
     let ten = Vec::from_iter((0..10).map(|d| format!("SELECT {d} AS d"))).join(" UNION ALL ");

@@ -23,11 +23,7 @@ async fn beyond_loopback_only_metrics_and_health_are_open() {
     on(&db, "dashboard --listen 127.0.0.1:0 --token short")
         .await
         .fails_with("16 characters");
-    let (_server, url) = listening(
-        outbox(db.url(), &format!("dashboard --token {TOKEN}")),
-        "127.0.0.1",
-    )
-    .await;
+    let (_server, url) = listening(outbox(db.url(), &format!("dashboard --token {TOKEN}"))).await;
     let (login, bearer) = (
         format!("any:{TOKEN}"),
         format!("Authorization: Bearer {TOKEN}"),

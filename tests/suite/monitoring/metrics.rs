@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::http::{get, serve};
 use super::listening;
 use crate::consuming::handlers::{self, Act, Script};
-use crate::operating::{add_published, days_ago, migrated, outbox};
+use crate::operating::{add_published, backdate, migrated, outbox};
 
 server_tests!(
     every_metric_is_exported_and_every_query_names_one,
@@ -132,17 +132,13 @@ async fn lag_shows_while_the_broker_is_down() {
     );
     rabbit.subscribe("all", EXCHANGE, "#").await;
     Backlog::new(2, 3).insert(&db).await;
-    db.execute(&format!(
-        "UPDATE outbox_events SET created_at = {}",
-        days_ago(db.engine(), 1)
-    ))
-    .await;
+    backdate(&db, 1).await;
     let proxy = Proxy::to(rabbit.url()).await;
     proxy.refuse();
-    let (_relay, url) = listening(
-        outbox(db.url(), &format!("relay --broker-url {}", proxy.url())),
-        "127.0.0.1",
-    )
+    let (_relay, url) = listening(outbox(
+        db.url(),
+        &format!("relay --broker-url {}", proxy.url()),
+    ))
     .await;
 
     let metric = async |name| value(&get(&format!("{url}/metrics")).await.body, name);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use outbox_runtime::{Admin, Broker, Keep, Relay, Retention};
 use outbox_tests::{Backlog, Engine, TestDb, engine_tests, eventually_equals, server_tests};
 
-use super::{add_published, days_ago, migrated, on};
+use super::{add_published, backdate, days_ago, migrated, on};
 use crate::consuming::Bench;
 
 engine_tests!(
@@ -29,11 +29,7 @@ async fn counts(db: &TestDb) -> [i64; 3] {
 /// 3 pending events that are ancient, and 10, 100 and 1,000 that were published 1, 8 and 91 days ago.
 async fn add_history(db: &TestDb) {
     Backlog::new(1, 3).insert(db).await;
-    db.execute(&format!(
-        "UPDATE outbox_events SET created_at = {}",
-        days_ago(db.engine(), 400)
-    ))
-    .await;
+    backdate(db, 400).await;
     for (digits, days) in [(1, 1), (2, 8), (3, 91)] {
         add_published(db, digits, days).await;
     }

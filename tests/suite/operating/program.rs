@@ -6,7 +6,7 @@ use outbox_tests::{
 };
 use serde_json::Value;
 
-use super::{days_ago, migrated, on, outbox, run};
+use super::{backdate, migrated, on, outbox, run};
 
 server_tests!([Postgres, Mysql, Sqlite]: it_migrates_relays_and_reports, the_printed_migration_works);
 server_tests!(mistakes_are_named_and_passwords_are_not);
@@ -17,11 +17,7 @@ async fn it_migrates_relays_and_reports(engine: Engine) {
     on(&db, "status").await.fails_with("outbox migrate");
     on(&db, "migrate --service orders").await.ok();
     Backlog::new(10, 10).insert(&db).await;
-    db.execute(&format!(
-        "UPDATE outbox_events SET created_at = {}",
-        days_ago(engine, 1)
-    ))
-    .await;
+    backdate(&db, 1).await;
 
     let status = on(&db, "status --json").await.json();
     assert_eq!(

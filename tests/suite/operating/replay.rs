@@ -5,7 +5,7 @@ use outbox_runtime::ParkedState::{Dead, Waiting};
 use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Keep, Replay};
 use outbox_tests::{Engine, engine_tests, server_tests};
 
-use super::{add_published, migrated, outbox};
+use super::{add_published, backdate, days_ago, migrated, outbox};
 use crate::consuming::Bench;
 use crate::consuming::handlers::{self, Act, Changed};
 
@@ -150,14 +150,8 @@ async fn a_cleaned_inbox_brings_back_no_discard_and_no_follow_up(engine: Engine)
     bench.wait_for_parked(&[]).await;
     consumer.shutdown().await.unwrap();
 
-    let (created, applied) = (
-        super::days_ago(Engine::Sqlite, 15),
-        super::days_ago(engine, 15),
-    );
-    bench
-        .producer
-        .execute(&format!("UPDATE outbox_events SET created_at = {created}"))
-        .await;
+    backdate(&bench.producer, 15).await;
+    let applied = days_ago(engine, 15);
     bench
         .db
         .execute(&format!(

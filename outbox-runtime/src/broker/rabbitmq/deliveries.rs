@@ -1,19 +1,21 @@
 //! A member of a group, consuming its queue.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use lapin::types::FieldTable;
-use lapin::{Acker, Channel, Consumer};
+use lapin::{Channel, Consumer};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::link::{CLOSE_DEADLINE, DEADLINE};
+use super::acks::Acks;
+use super::link::CLOSE_DEADLINE;
 use super::{Link, Topology, wire};
 use crate::broker::BrokerError;
-use crate::broker::transport::{Ack, Deliveries, Delivery, PREFETCH, Redeliveries};
+use crate::broker::transport::{Deliveries, Delivery, PREFETCH, Redeliveries};
 
 /// How often the bindings are made again, which also shows that the broker still answers.
 const REBIND: Duration = Duration::from_secs(5);
@@ -22,6 +24,8 @@ pub(super) struct Member {
     link: Arc<Link>,
     channel: Channel,
     consumer: Consumer,
+    acks: Arc<Acks>,
+    _acking: AbortOnDropHandle<Infallible>,
     /// The channel of `rebinding`, which must outlive the link's close.
     upkeep: Channel,
     /// Ends only with the reason why the bindings could not be kept.
@@ -50,7 +54,12 @@ impl Member {
                 }
             }
         });
+        let acks = Acks::new(channel.clone());
+        let sender = acks.clone();
+        let acking = tokio::spawn(async move { sender.keep_sending().await });
         Ok(Self {
+            acks,
+            _acking: AbortOnDropHandle::new(acking),
             link,
             channel,
             consumer,
@@ -94,12 +103,13 @@ impl Deliveries for Member {
             envelope: wire::envelope(&delivery.properties),
             payload: delivery.data,
             redeliveries: Redeliveries::Counted(earlier.unwrap_or(0)),
-            ack: Box::new(Receipt(delivery.acker)),
+            ack: self.acks.receipt(delivery.delivery_tag),
         })
     }
 
     async fn close(mut self: Box<Self>) {
         self.rebinding = None;
+        let _ = timeout(CLOSE_DEADLINE, self.acks.send(true)).await;
         self.leave().await;
     }
 }
@@ -111,15 +121,5 @@ impl Drop for Member {
         {
             runtime.spawn(self.leave());
         }
-    }
-}
-
-struct Receipt(Acker);
-
-#[async_trait]
-impl Ack for Receipt {
-    async fn ack(self: Box<Self>) {
-        // A broken link shows in `next`, and the message comes again.
-        let _ = timeout(DEADLINE, self.0.ack(Default::default())).await;
     }
 }

@@ -4,6 +4,7 @@
 //! everything on a connection that publishes, acknowledgements too. lapin's own recovery is off: it
 //! republishes nothing, so callers reconnect and start again from the database or the queue.
 
+mod acks;
 mod address;
 mod deliveries;
 mod link;

@@ -4,6 +4,7 @@ mod brokers;
 mod failing;
 pub(crate) mod handlers;
 mod outages;
+mod plans;
 mod processes;
 mod starting;
 

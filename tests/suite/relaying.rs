@@ -4,6 +4,7 @@ mod crashes;
 mod draining;
 mod holding;
 mod outages;
+pub(crate) mod plans;
 mod pooler;
 mod sharing;
 mod wire;

@@ -7,12 +7,23 @@ use std::time::Duration;
 
 use sea_orm::DbErr;
 
-use super::{Row, Sql, Store};
+use super::{Row, Sql, Store, schema};
 use crate::Error;
 
 const COUNTED: u64 = 50_000;
 const STRETCHES: i128 = 50;
 const SAMPLED: u64 = 200;
+
+/// What is cheap to count. For an idle outbox it is all that there is to know.
+#[derive(Clone, Debug)]
+pub struct Tally {
+    pub service: String,
+    pub held_keys: u64,
+    pub published: u64,
+    pub relays: u64,
+    pub any_pending: bool,
+    pub any_parked: bool,
+}
 
 /// The pending events.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,19 +90,36 @@ impl Store {
         })
     }
 
-    /// The held keys, and the events that were published within the last `span`.
-    pub async fn count_holds_and_published(&self, span: Duration) -> Result<(u64, u64), Error> {
+    /// `span` is how far back published events are counted.
+    pub async fn tally(&self, span: Duration) -> Result<Tally, Error> {
         let count = |sql: &Sql| {
+            let (index, order) = (sql.use_index("outbox_events_pending"), sql.scan_order("e"));
             format!(
-                "{}SELECT (SELECT COUNT(*) FROM outbox_held_keys), (SELECT COUNT(*) FROM outbox_events WHERE published_at > {})",
+                "{}SELECT version, service, (SELECT COUNT(*) FROM outbox_held_keys), \
+                 (SELECT COUNT(*) FROM outbox_events WHERE published_at > {}), \
+                 (SELECT COUNT(*) FROM outbox_relays WHERE expires_at > {}), \
+                 (SELECT e.id FROM outbox_events e {index} WHERE e.published_at IS NULL ORDER BY {order} LIMIT 1), \
+                 (SELECT MAX(id) FROM outbox_parked_messages) FROM outbox_schema WHERE id = 1",
                 sql.prefer_indexes(),
-                sql.now_plus(&format!("-{}", span.as_micros()))
+                sql.now_plus(&format!("-{}", span.as_micros())),
+                sql.now(),
             )
         };
-        let counts = self
-            .query(count, |row| Ok((row.count()?, row.count()?)))
-            .await?;
-        Ok(counts.first().copied().unwrap_or_default())
+        let read = |row: &mut Row| {
+            let version = row.int()?;
+            let tally = Tally {
+                service: row.text()?,
+                held_keys: row.count()?,
+                published: row.count()?,
+                relays: row.count()?,
+                any_pending: row.opt_int()?.is_some(),
+                any_parked: row.opt_int()?.is_some(),
+            };
+            Ok((version, tally))
+        };
+        let (version, tally) = self.query(count, read).await?.pop().unzip();
+        schema::check(version)?;
+        tally.ok_or(Error::SchemaMissing)
     }
 
     pub async fn count_parked(&self) -> Result<Vec<ParkedCount>, Error> {

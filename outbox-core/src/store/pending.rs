@@ -66,6 +66,7 @@ pub struct PendingEvent {
 }
 
 impl Store {
+    /// It needs no planner settings: each part is the first entry of an index.
     pub async fn glance(&self, find_first: bool, deadline: Duration) -> Result<Glance, Error> {
         let write = |sql: &Sql| {
             let first = if find_first {
@@ -77,9 +78,8 @@ impl Store {
                 sql.as_int("NULL")
             };
             format!(
-                "{}SELECT version, service, (SELECT MAX(id) FROM outbox_events), {first}, \
-                 (SELECT MIN(event_row) FROM outbox_held_keys) FROM outbox_schema WHERE id = 1",
-                sql.prefer_indexes(),
+                "SELECT version, service, (SELECT MAX(id) FROM outbox_events), {first}, \
+                 (SELECT MIN(event_row) FROM outbox_held_keys) FROM outbox_schema WHERE id = 1"
             )
         };
         let read = |row: &mut Row| {

@@ -77,13 +77,16 @@ impl Admin {
     /// Counts what waits. It reads about 60,000 pending events at most, however many there are.
     pub async fn status(&self) -> Result<Status, Error> {
         let store = self.outbox.store();
-        let service = store.service().await?;
-        let backlog = store.backlog().await?;
-        let (relay_held_keys, published) = store
-            .count_holds_and_published(Duration::from_secs(5))
-            .await?;
-        let groups = store.count_parked().await?.into_iter();
-        let groups = groups.map(|count| GroupStatus {
+        let tally = store.tally(Duration::from_secs(5)).await?;
+        let backlog = match tally.any_pending {
+            true => store.backlog().await?,
+            false => Default::default(),
+        };
+        let groups = match tally.any_parked {
+            true => store.count_parked().await?,
+            false => Vec::new(),
+        };
+        let groups = groups.into_iter().map(|count| GroupStatus {
             group: count.group,
             parked: count.parked,
             dead: count.dead,
@@ -93,17 +96,17 @@ impl Admin {
         groups.sort_by(|a, b| a.group.cmp(&b.group));
         let sum = |count: fn(&GroupStatus) -> u64| groups.iter().map(count).sum::<u64>();
         Ok(Status {
-            service,
+            service: tally.service,
             pending: backlog.pending,
             estimated: backlog.estimated,
             max_lag: backlog.max_lag,
             avg_lag: backlog.avg_lag,
-            held_keys: relay_held_keys + sum(|group| group.held_keys),
-            relay_held_keys,
-            published_in_5_seconds: published,
+            held_keys: tally.held_keys + sum(|group| group.held_keys),
+            relay_held_keys: tally.held_keys,
+            published_in_5_seconds: tally.published,
             parked: sum(|group| group.parked),
             dead: sum(|group| group.dead),
-            relays: self.relays().await?.len() as u64,
+            relays: tally.relays,
             groups,
         })
     }

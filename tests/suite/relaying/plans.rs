@@ -1,0 +1,57 @@
+//! What PostgreSQL reads when its statistics are wrong, by its own counters.
+
+use outbox_tests::{Backlog, Engine, Process, TestDb, eventually, server_tests};
+
+use super::Bench;
+
+server_tests!(
+    statistics_of_an_empty_table_make_no_read_grow_with_the_backlog,
+    statistics_of_a_published_table_make_no_read_grow_with_the_backlog,
+    statistics_of_one_pending_key_make_no_read_grow_with_the_backlog,
+);
+
+const EVENTS: i64 = 20_000;
+
+async fn statistics_of_an_empty_table_make_no_read_grow_with_the_backlog() {
+    drain_after_analyzing(0, "now()").await;
+}
+
+async fn statistics_of_a_published_table_make_no_read_grow_with_the_backlog() {
+    drain_after_analyzing(50_000, "now() - interval '1 hour'").await;
+}
+
+async fn statistics_of_one_pending_key_make_no_read_grow_with_the_backlog() {
+    drain_after_analyzing(50_000, "NULL").await;
+}
+
+async fn drain_after_analyzing(old_rows: i64, published_at: &str) {
+    let bench = Bench::new(Engine::Postgres).await;
+    let history = format!(
+        "ALTER TABLE outbox_events SET (autovacuum_enabled = off); \
+         INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, published_at) \
+         SELECT 'Order', 'k0', 'Changed', '0', {published_at} FROM generate_series(1, {old_rows}); \
+         ANALYZE; \
+         UPDATE outbox_events SET published_at = now() - interval '1 hour' WHERE published_at IS NULL"
+    );
+    bench.db.execute(&history).await;
+    Backlog::new(1000, 20).insert(&bench.db).await;
+
+    let mut relay = Process::spawn(bench.command().env("PGAPPNAME", "counted"));
+    let arrived = async || bench.rabbit.depth(super::QUEUE).await as i64 >= EVENTS;
+    eventually("the backlog arrives", arrived).await;
+    relay.terminate();
+    assert!(relay.wait().await.success());
+    // A session reports its counters at the latest when it ends.
+    let sessions = "pg_stat_activity WHERE datname = current_database() AND application_name = 'counted'";
+    eventually("its sessions end", async || bench.db.count(sessions).await == 0).await;
+
+    // A plan that walks the backlog for each row or batch reads far more.
+    let read = rows_read(&bench.db, "outbox_events").await;
+    assert!((EVENTS..12 * EVENTS + old_rows).contains(&read), "{read} rows were read");
+}
+
+/// From the table and through its indexes.
+pub(crate) async fn rows_read(db: &TestDb, table: &str) -> i64 {
+    let read = format!("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = '{table}'");
+    db.scalar(&read).await
+}

@@ -16,6 +16,7 @@ pub use crate::{
     handler::{Handler, Prepared},
     metadata::Envelope,
     trace::continue_trace,
+    wake::{SoleRelay, Waker},
 };
 
 #[cfg(feature = "orm")]

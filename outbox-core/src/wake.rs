@@ -12,9 +12,11 @@ use uuid::Uuid;
 
 use crate::store::Store;
 
-/// The least time between two notifications. NOTIFY takes a server-wide lock, so a busy writer
-/// sends one for many commits.
-const NOTIFY_SPACING: Duration = Duration::from_millis(3);
+/// After a notification, the next waits this long for each commit that it covered, within bounds.
+/// One costs a third of a small transaction, so above 500 commits a second they thin out.
+const PAUSE_PER_COMMIT: Duration = Duration::from_millis(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(3);
+const LONGEST_PAUSE: Duration = Duration::from_millis(25);
 
 /// By database, so that a relay hears of commits made through another pool in this process.
 static WAKERS: Mutex<BTreeMap<String, Weak<Shared>>> = Mutex::new(BTreeMap::new());
@@ -29,6 +31,13 @@ struct Shared {
     token: Uuid,
     /// Commits that no notification has covered yet. Whoever raises it from 0 starts the sender.
     unannounced: AtomicUsize,
+    /// Shared with each [`SoleRelay`].
+    sole_relays: Arc<()>,
+}
+
+/// A relay in this process has every partition, so no other needs to hear of a commit.
+pub struct SoleRelay {
+    _counted: Arc<()>,
 }
 
 impl Waker {
@@ -41,6 +50,7 @@ impl Waker {
                 signal: watch::Sender::new(()),
                 token: Uuid::new_v4(),
                 unannounced: AtomicUsize::new(0),
+                sole_relays: Arc::default(),
             });
             *known = Arc::downgrade(&shared);
             shared
@@ -55,8 +65,16 @@ impl Waker {
     /// Wakes the relays of this process, and of others where the database can reach them.
     pub fn wake(&self, store: &Store) {
         self.0.signal.send_replace(());
-        if store.can_notify() && self.0.unannounced.fetch_add(1, Ordering::AcqRel) == 0 {
+        let others = store.can_notify() && Arc::strong_count(&self.0.sole_relays) == 1;
+        if others && self.0.unannounced.fetch_add(1, Ordering::AcqRel) == 0 {
             tokio::spawn(Announcer(Some(self.0.clone())).run(store.clone()));
+        }
+    }
+
+    /// Stops the notifications for as long as the result is kept.
+    pub fn sole_relay(&self) -> SoleRelay {
+        SoleRelay {
+            _counted: self.0.sole_relays.clone(),
         }
     }
 
@@ -79,7 +97,8 @@ impl Announcer {
     async fn run(mut self, store: Store) {
         while let Some(shared) = &self.0 {
             let covered = shared.unannounced.load(Ordering::Acquire);
-            let next = tokio::time::Instant::now() + NOTIFY_SPACING;
+            let pause = PAUSE_PER_COMMIT * u32::try_from(covered).unwrap_or(u32::MAX);
+            let next = tokio::time::Instant::now() + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             if let Err(error) = store.notify(shared.token).await {
                 tracing::debug!(%error, "could not wake relays in other processes");
             }

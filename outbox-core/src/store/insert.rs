@@ -106,12 +106,15 @@ fn insert_statement(
 ) -> Statement {
     let sql = Sql::bound(dialect);
     let headers = Some(&context.headers).filter(|headers| !headers.is_empty());
+    let headers = headers.and_then(|headers| serde_json::to_string(headers).ok());
+    // A NULL is cheaper in the text than as a parameter.
+    let text = |text: Option<&str>| text.map_or("NULL".into(), |text| sql.text(text));
     let shared = list([
-        sql.text(context.correlation_id.as_deref()),
-        sql.text(context.causation_id.as_deref()),
-        sql.text(context.traceparent.as_deref()),
-        sql.text(context.tracestate.as_deref()),
-        sql.json(headers.and_then(|headers| serde_json::to_string(headers).ok())),
+        text(context.correlation_id.as_deref()),
+        text(context.causation_id.as_deref()),
+        text(context.traceparent.as_deref()),
+        text(context.tracestate.as_deref()),
+        headers.map_or("NULL".into(), |headers| sql.json(headers)),
     ]);
     let rows = list(events.into_iter().map(|event| {
         let own = list([
@@ -120,8 +123,8 @@ fn insert_statement(
             sql.text(event.aggregate_id.as_str()),
             sql.text(event.info.event_type()),
             sql.json(event.payload),
-            sql.text(event.info.topic_override()),
-            sql.int(i64::from(event.info.version())),
+            text(event.info.topic_override()),
+            event.info.version().to_string(),
             sql.int(event.aggregate_version),
         ]);
         format!("({own}, {shared})")

@@ -155,7 +155,7 @@ impl RelayBuilder {
 
         let stop = CancellationToken::new();
         let signals = Signals {
-            commits: self.outbox.waker().subscribe(),
+            waker: self.outbox.waker().clone(),
             link: link.current(),
             grants: granted,
             stop: stop.clone(),

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use outbox_core::__private::{SoleRelay, Waker};
 use outbox_core::store::{Key, Partitions, RowId, Scan};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -39,7 +40,7 @@ enum Done {
 
 /// What the loop hears from outside.
 pub(super) struct Signals {
-    pub commits: watch::Receiver<()>,
+    pub waker: Waker,
     pub link: Current,
     pub grants: mpsc::Receiver<Grant>,
     pub stop: CancellationToken,
@@ -48,6 +49,8 @@ pub(super) struct Signals {
 pub(super) struct Driver {
     database: Database,
     signals: Signals,
+    commits: watch::Receiver<()>,
+    sole_relay: Option<SoleRelay>,
     window: Window<Outgoing>,
     schedule: Schedule,
     judge: Judge,
@@ -74,6 +77,8 @@ impl Driver {
     ) -> Self {
         Self {
             database,
+            commits: signals.waker.subscribe(),
+            sole_relay: None,
             signals,
             window: Window::new(Limits::DEFAULT),
             schedule: Schedule::new(poll_interval, Instant::now()),
@@ -98,7 +103,7 @@ impl Driver {
             let now = Instant::now();
             if stop_by.is_some() || self.leased_until.is_some_and(|until| now >= until) {
                 self.leased_until = None;
-                self.window.own(Partitions::NONE);
+                self.own(Partitions::NONE);
             }
             if (stop_by.is_some() || self.hand_over.is_some()) && self.window.is_drained() {
                 self.hand_over = None;
@@ -121,7 +126,7 @@ impl Driver {
                     Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
                     Err(_) => return,
                 },
-                Ok(()) = self.signals.commits.changed() => self.schedule.wake(),
+                Ok(()) = self.commits.changed() => self.schedule.wake(),
                 Ok(()) = self.signals.link.changed() => {}
                 Some(grant) = self.signals.grants.recv() => self.accept(grant),
                 () = self.signals.stop.cancelled(), if stop_by.is_none() => stop_by = Some(Instant::now() + grace),
@@ -134,9 +139,14 @@ impl Driver {
         if !(grant.partitions - self.window.owned()).is_empty() {
             self.schedule.want_sweep();
         }
-        self.window.own(grant.partitions);
+        self.own(grant.partitions);
         self.leased_until = Some(grant.until);
         self.hand_over = Some(grant.drained);
+    }
+
+    fn own(&mut self, partitions: Partitions) {
+        self.window.own(partitions);
+        self.sole_relay = (partitions == Partitions::ALL).then(|| self.signals.waker.sole_relay());
     }
 
     fn send(&mut self) {

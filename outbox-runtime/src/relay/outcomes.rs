@@ -18,7 +18,7 @@ use crate::broker::transport::Verdict;
 
 /// Outcomes are stored once there are this many, or the oldest has waited this long.
 const BATCH: usize = 1000;
-const PATIENCE: Duration = Duration::from_millis(20);
+const PATIENCE: Duration = Duration::from_millis(50);
 
 const NO_QUEUE: &str = "no queue takes its topic";
 

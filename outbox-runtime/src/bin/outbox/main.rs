@@ -52,6 +52,10 @@ enum Command {
     Schema(schema::Flags),
 }
 
+/// The system's allocator took a third of a busy relay's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const ERROR: u8 = 2;
 
 #[tokio::main]

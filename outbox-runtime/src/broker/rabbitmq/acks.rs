@@ -93,7 +93,10 @@ impl Acks {
         let frames = self.ledger().round(last);
         for (tag, multiple) in frames {
             // A broken link shows in the deliveries, and the messages come again.
-            let _ = self.channel.basic_ack(tag, BasicAckOptions { multiple }).await;
+            let _ = self
+                .channel
+                .basic_ack(tag, BasicAckOptions { multiple })
+                .await;
         }
     }
 

@@ -42,16 +42,25 @@ async fn drain_after_analyzing(old_rows: i64, published_at: &str) {
     relay.terminate();
     assert!(relay.wait().await.success());
     // A session reports its counters at the latest when it ends.
-    let sessions = "pg_stat_activity WHERE datname = current_database() AND application_name = 'counted'";
-    eventually("its sessions end", async || bench.db.count(sessions).await == 0).await;
+    let sessions =
+        "pg_stat_activity WHERE datname = current_database() AND application_name = 'counted'";
+    eventually("its sessions end", async || {
+        bench.db.count(sessions).await == 0
+    })
+    .await;
 
     // A plan that walks the backlog for each row or batch reads far more.
     let read = rows_read(&bench.db, "outbox_events").await;
-    assert!((EVENTS..12 * EVENTS + old_rows).contains(&read), "{read} rows were read");
+    assert!(
+        (EVENTS..12 * EVENTS + old_rows).contains(&read),
+        "{read} rows were read"
+    );
 }
 
 /// From the table and through its indexes.
 pub(crate) async fn rows_read(db: &TestDb, table: &str) -> i64 {
-    let read = format!("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = '{table}'");
+    let read = format!(
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = '{table}'"
+    );
     db.scalar(&read).await
 }

@@ -4,19 +4,22 @@ use std::time::{Duration, Instant};
 
 use outbox_core::{Outbox, aggregate};
 use outbox_tests::{Engine, TestDb};
+use sea_orm::ActiveValue::{Set, Unchanged};
 use sea_orm::sea_query::Expr;
 use sea_orm::{
-    ColumnTrait, ConnectionTrait, DbBackend, EntityTrait, QueryFilter, Statement, TransactionTrait,
+    ColumnTrait, ConnectionTrait, DatabaseTransaction, DbBackend, EntityTrait, QueryFilter,
+    Statement, TransactionTrait,
 };
 use tokio::task::JoinSet;
+use uuid::Uuid;
 
 use super::RATE;
 use crate::event::OrderChanged;
 use crate::figures::Figures;
 
-/// The two ways take turns this often, for this long, since the disk's speed drifts.
+/// The ways take turns this often, for this long, since the disk's speed drifts.
 const TURNS: usize = 6;
-const TURN: Duration = Duration::from_millis(500);
+const TURN: Duration = Duration::from_millis(300);
 
 mod orders {
     use sea_orm::entity::prelude::*;
@@ -55,11 +58,37 @@ async fn through_the_unit_of_work(outbox: &Outbox, id: i32) -> anyhow::Result<()
     Ok(uow.commit().await?)
 }
 
+/// The statements that the unit of work sends.
 async fn by_hand(outbox: &Outbox, id: i32) -> anyhow::Result<()> {
-    let transaction = outbox.db().begin().await?;
-    let order = orders::Entity::find_by_id(id).one(&transaction).await?;
-    let mut order = order.ok_or(sea_orm::DbErr::RecordNotUpdated)?;
-    let event = order.change();
+    let (transaction, order, event) = begin(outbox, id).await?;
+    let changed = orders::ActiveModel {
+        id: Unchanged(id),
+        changes: Set(order.changes),
+        version: Set(order.version + 1),
+    };
+    let update = orders::Entity::update(changed).validate()?;
+    update
+        .filter(orders::Column::Version.eq(order.version))
+        .exec(&transaction)
+        .await?;
+    let insert = "INSERT INTO outbox_events (event_id, aggregate_type, aggregate_id, event_type, payload, aggregate_version) \
+                  VALUES ($1, $2, $3, $4, $5::json, $6) RETURNING id";
+    let values = [
+        Uuid::now_v7().into(),
+        "Order".into(),
+        id.to_string().into(),
+        "OrderChanged".into(),
+        event.json().into(),
+        (order.version + 1).into(),
+    ];
+    let insert = Statement::from_sql_and_values(DbBackend::Postgres, insert, values);
+    transaction.query_all_raw(insert).await?;
+    Ok(transaction.commit().await?)
+}
+
+/// Nothing is read back, and the event has neither a known id nor a version.
+async fn with_the_least_sql(outbox: &Outbox, id: i32) -> anyhow::Result<()> {
+    let (transaction, order, event) = begin(outbox, id).await?;
     let update = orders::Entity::update_many()
         .col_expr(orders::Column::Changes, Expr::value(order.changes))
         .col_expr(orders::Column::Version, Expr::value(order.version + 1))
@@ -72,28 +101,47 @@ async fn by_hand(outbox: &Outbox, id: i32) -> anyhow::Result<()> {
     let insert = "INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) \
                   VALUES ('Order', $1, 'OrderChanged', $2::json)";
     let values = [id.to_string().into(), event.json().into()];
-    transaction
-        .execute_raw(Statement::from_sql_and_values(
-            DbBackend::Postgres,
-            insert,
-            values,
-        ))
-        .await?;
+    let insert = Statement::from_sql_and_values(DbBackend::Postgres, insert, values);
+    transaction.execute_raw(insert).await?;
     Ok(transaction.commit().await?)
 }
 
+async fn begin(
+    outbox: &Outbox,
+    id: i32,
+) -> anyhow::Result<(DatabaseTransaction, Order, OrderChanged)> {
+    let transaction = outbox.db().begin().await?;
+    let order = orders::Entity::find_by_id(id).one(&transaction).await?;
+    let mut order = order.ok_or(sea_orm::DbErr::RecordNotUpdated)?;
+    let event = order.change();
+    Ok((transaction, order, event))
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    ByHand,
+    Outbox,
+    LeastSql,
+}
+
+const WAYS: [(Way, &str); 3] = [
+    (Way::ByHand, "the same SQL by hand"),
+    (Way::Outbox, "outbox"),
+    (Way::LeastSql, "the least SQL by hand"),
+];
+
 /// Gives the number of commits, and their time.
-async fn turn(outbox: &Outbox, writers: i32, ours: bool) -> (u32, Duration) {
+async fn turn(outbox: &Outbox, writers: i32, way: Way) -> (u32, Duration) {
     let (began, mut tasks) = (Instant::now(), JoinSet::new());
     for id in 1..=writers {
         let outbox = outbox.clone();
         tasks.spawn(async move {
             let mut commits = 0;
             while began.elapsed() < TURN {
-                let done = if ours {
-                    through_the_unit_of_work(&outbox, id).await
-                } else {
-                    by_hand(&outbox, id).await
+                let done = match way {
+                    Way::ByHand => by_hand(&outbox, id).await,
+                    Way::Outbox => through_the_unit_of_work(&outbox, id).await,
+                    Way::LeastSql => with_the_least_sql(&outbox, id).await,
                 };
                 done.expect("a commit");
                 commits += 1;
@@ -114,28 +162,25 @@ pub async fn round(figures: &mut Figures) {
         db.execute("INSERT INTO orders SELECT generate_series(1, 32), 0, 1")
             .await;
 
-        let mut all = turn(&outbox, writers, true).await.0 + turn(&outbox, writers, false).await.0;
-        let mut sums = [(0, Duration::ZERO); 2];
-        // By hand, ours, ours, by hand, and so on.
-        for ours in (0..2 * TURNS).map(|turn| turn.div_ceil(2) % 2 == 1) {
-            let ((commits, time), sum) = (
-                turn(&outbox, writers, ours).await,
-                &mut sums[usize::from(ours)],
-            );
-            *sum = (sum.0 + commits, sum.1 + time);
-            all += commits;
+        let (mut all, mut sums) = (0, [(0, Duration::ZERO); WAYS.len()]);
+        // The first lap warms up, and each starts with another way.
+        for lap in 0..=TURNS {
+            for place in (lap..lap + WAYS.len()).map(|place| place % WAYS.len()) {
+                let (commits, time) = turn(&outbox, writers, WAYS[place].0).await;
+                all += commits;
+                if lap > 0 {
+                    sums[place] = (sums[place].0 + commits, sums[place].1 + time);
+                }
+            }
         }
         assert_eq!(db.count("outbox_events").await, i64::from(all));
-        let base = format!("by hand, {writers} at once");
-        for (name, (commits, time)) in [base.clone(), format!("outbox, {writers} at once")]
-            .into_iter()
-            .zip(sums)
-        {
+        let names = WAYS.map(|(_, name)| format!("{name}, {writers} at once"));
+        for (name, (commits, time)) in names.iter().zip(sums) {
             figures.add(
                 name,
                 f64::from(commits) / time.as_secs_f64(),
                 RATE,
-                Some(&base),
+                Some(&names[0]),
             );
         }
     }

@@ -58,6 +58,15 @@ async fn fresh(engine: Engine, contender: Contender, shape: Shape, relays: usize
 }
 
 /// `role` publishes with no database.
+async fn alone(role: &str, shape: Shape) -> f64 {
+    let stage = Stage::new(Engine::Postgres).await;
+    let mut lapin = stage.start(Contender::Outbox.command(role).args(shape.arguments()));
+    let rate = stage.fill_rate(shape.events, Duration::MAX).await;
+    assert!(lapin.wait().await.success());
+    assert_eq!(stage.consume(shape.events, |_| {}).await, Faults::default());
+    rate
+}
+
 async fn against(
     name: &str,
     role: &str,
@@ -65,18 +74,7 @@ async fn against(
     shape: Shape,
     figures: &mut Figures,
 ) {
-    let stage = Stage::new(Engine::Postgres).await;
-    let mut lapin = stage.start(Contender::Outbox.command(role).args(shape.arguments()));
-    figures.add(
-        name,
-        stage.fill_rate(shape.events, Duration::MAX).await,
-        RATE,
-        None,
-    );
-    assert!(lapin.wait().await.success());
-    assert_eq!(stage.consume(shape.events, |_| {}).await, Faults::default());
-    drop(stage);
-
+    figures.add(name, alone(role, shape).await, RATE, None);
     for contender in contenders {
         let drained = fresh(Engine::Postgres, contender, shape, 1).await;
         let base = if contender == Contender::Outbox {
@@ -156,6 +154,13 @@ pub async fn million(figures: &mut Figures) {
             drained.megabytes,
             "MB",
             None,
+        );
+        let rate = alone("ceiling", Shape::new(events, 10_000)).await;
+        figures.add(
+            format!("lapin alone, {name}"),
+            rate,
+            RATE,
+            Some("lapin alone, 100,000"),
         );
     }
 }

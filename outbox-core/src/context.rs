@@ -18,7 +18,8 @@ const RESERVED_PREFIXES: [&str; 7] = [
     "x-first-death-",
     "x-last-death-",
 ];
-const RESERVED_NAMES: [&str; 6] = [
+const RESERVED_NAMES: [&str; 7] = [
+    "content-type",
     "cc",
     "bcc",
     "id",

@@ -133,9 +133,24 @@ pub enum Error {
     #[cfg(feature = "orm")]
     #[error(transparent)]
     CommitUnknown(crate::UnknownCommit),
+
+    /// The database's log cannot be used, by a relay in CDC mode or by Debezium.
+    #[error("change data capture is not possible: {reason}")]
+    #[non_exhaustive]
+    ChangeCapture {
+        /// What is in the way, and what to do.
+        reason: String,
+    },
 }
 
 impl Error {
+    #[doc(hidden)]
+    pub fn change_capture(reason: impl Into<String>) -> Self {
+        Self::ChangeCapture {
+            reason: reason.into(),
+        }
+    }
+
     pub(crate) fn invalid(what: impl Into<String>, reason: impl Into<String>) -> Self {
         Self::Invalid {
             what: what.into(),

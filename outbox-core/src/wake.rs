@@ -65,7 +65,7 @@ impl Waker {
     /// Wakes the relays of this process, and of others where the database can reach them.
     pub fn wake(&self, store: &Store) {
         self.0.signal.send_replace(());
-        let others = store.can_notify() && Arc::strong_count(&self.0.sole_relays) == 1;
+        let others = store.is_postgres() && Arc::strong_count(&self.0.sole_relays) == 1;
         if others && self.0.unannounced.fetch_add(1, Ordering::AcqRel) == 0 {
             tokio::spawn(Announcer(Some(self.0.clone())).run(store.clone()));
         }

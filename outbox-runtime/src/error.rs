@@ -38,6 +38,18 @@ pub enum Error {
         ours: String,
     },
 
+    /// Only a relay in the Debezium mode may run on this database.
+    #[error(
+        "Debezium owns this table: run the relay with `--mode debezium`, or take the table back with `outbox debezium stop`"
+    )]
+    DebeziumOwns,
+
+    /// The Debezium mode needs a table that Debezium owns.
+    #[error(
+        "Debezium does not own this table: on PostgreSQL, hand it over with `outbox debezium start`"
+    )]
+    NotHandedOver,
+
     /// A parked message cannot be discarded while a handler runs for its key.
     #[error("a handler is running for this message's key: try again when it has ended")]
     KeyBusy,

@@ -76,6 +76,10 @@ pub enum Part {
     Broker,
     /// The other relays of the database.
     Relays,
+    /// PostgreSQL's log, in the CDC mode. The relay polls until it has the log back.
+    Log,
+    /// Debezium's connector, in the Debezium mode.
+    Connector,
     /// A replay that the group waits for.
     Replay,
     /// Its own background task, which has ended.
@@ -88,6 +92,8 @@ impl fmt::Display for Part {
             Self::Database => "database",
             Self::Broker => "broker",
             Self::Relays => "other relays",
+            Self::Log => "log",
+            Self::Connector => "connector",
             Self::Replay => "replay",
             Self::Task => "task",
         })

@@ -14,6 +14,7 @@ mod relay;
 mod replay;
 
 pub use admin::{Admin, EventFilter, EventPage, EventRecord, Export, ExportProgress, GroupStatus};
+pub use admin::{ConnectorState, Slots};
 pub use admin::{HeldFilter, HeldKey, HoldCause, LiveRelay, Position, Status};
 pub use admin::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedState};
 pub use broker::{Broker, BrokerBuilder, BrokerError, Queue};

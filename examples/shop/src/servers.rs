@@ -15,13 +15,16 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use url::{Position, Url};
 
+/// The default, which the services use.
+pub const EXCHANGE: &str = "outbox.events";
+
 #[derive(Args)]
 pub struct ServerFlags {
     /// A PostgreSQL server, on which `shop_<service>` databases are created [default: SQLite]
     #[arg(long, env, global = true, hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
 
-    /// RabbitMQ, as amqp://USER:PASSWORD@HOST/VHOST [default: local:, inside this process]
+    /// amqp://USER:PASSWORD@HOST/VHOST or kafka://HOST:PORT [default: local:, inside this process]
     #[arg(long, env, global = true, hide_env_values = true, value_name = "URL")]
     broker_url: Option<String>,
 
@@ -112,17 +115,27 @@ impl Servers {
 
     /// Connects to the broker. A service would wait out an outage, but a person wants to be told.
     pub async fn broker(&self, exchange: &str) -> Result<Broker> {
-        let broker = Broker::builder(&self.broker_url)
-            .exchange(exchange)
-            .connect()
-            .await?;
+        // Kafka has no exchanges, so there a namespace keeps a demonstration apart.
+        let mut url = self.broker_url.clone();
+        if self.broker_is("kafka") && exchange != EXCHANGE {
+            let end = url.find('?').unwrap_or(url.len());
+            let has_namespace = url[..end].matches('/').count() > 2;
+            url.insert_str(
+                end,
+                &format!("{}{exchange}", if has_namespace { "" } else { "/" }),
+            );
+        }
+        let broker = Broker::builder(&url).exchange(exchange).connect().await?;
         broker.check().await?;
         Ok(broker)
     }
 
     pub fn rabbitmq_url(&self) -> Option<&str> {
-        let is_local = self.broker_url.to_lowercase().starts_with("local:");
-        (!is_local).then_some(&self.broker_url)
+        self.broker_is("amqp").then_some(&self.broker_url)
+    }
+
+    fn broker_is(&self, scheme: &str) -> bool {
+        self.broker_url.to_lowercase().starts_with(scheme)
     }
 
     /// This program once more, on the same servers.
@@ -147,9 +160,11 @@ impl fmt::Display for Servers {
             Databases::Postgres(_) => "PostgreSQL",
             Databases::Sqlite { .. } => "SQLite",
         };
-        let broker = self
-            .rabbitmq_url()
-            .map_or("the local: broker", |_| "RabbitMQ");
+        let broker = match self.rabbitmq_url() {
+            Some(_) => "RabbitMQ",
+            None if self.broker_is("kafka") => "Kafka",
+            None => "the local: broker",
+        };
         write!(f, "{database} and {broker}")
     }
 }

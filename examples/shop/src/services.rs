@@ -5,7 +5,7 @@ use outbox_core::Outbox;
 use outbox_runtime::{Consumer, ConsumerBuilder, Monitor, Relay};
 use shop_shipping::Carrier;
 
-use crate::servers::Servers;
+use crate::servers::{EXCHANGE, Servers};
 
 pub struct Shop {
     pub orders: Outbox,
@@ -19,7 +19,7 @@ pub struct Shop {
 
 impl Shop {
     pub async fn start(servers: &Servers) -> Result<Self> {
-        let broker = servers.broker("outbox.events").await?;
+        let broker = servers.broker(EXCHANGE).await?;
 
         let orders = servers.outbox("orders").await?;
         shop_orders::create_tables(orders.db()).await?;

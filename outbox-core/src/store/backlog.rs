@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use sea_orm::DbErr;
 
+use super::replication::any_slot;
 use super::{Row, Sql, Store, schema};
 use crate::Error;
 
@@ -23,6 +24,7 @@ pub struct Tally {
     pub relays: u64,
     pub any_pending: bool,
     pub any_parked: bool,
+    pub any_slot: bool,
 }
 
 /// The pending events.
@@ -99,10 +101,11 @@ impl Store {
                  (SELECT COUNT(*) FROM outbox_events WHERE published_at > {}), \
                  (SELECT COUNT(*) FROM outbox_relays WHERE expires_at > {}), \
                  (SELECT e.id FROM outbox_events e {index} WHERE e.published_at IS NULL ORDER BY {order} LIMIT 1), \
-                 (SELECT MAX(id) FROM outbox_parked_messages) FROM outbox_schema WHERE id = 1",
+                 (SELECT MAX(id) FROM outbox_parked_messages), {} FROM outbox_schema WHERE id = 1",
                 sql.prefer_indexes(),
                 sql.now_plus(&format!("-{}", span.as_micros())),
                 sql.now(),
+                any_slot(sql),
             )
         };
         let read = |row: &mut Row| {
@@ -114,6 +117,7 @@ impl Store {
                 relays: row.count()?,
                 any_pending: row.opt_int()?.is_some(),
                 any_parked: row.opt_int()?.is_some(),
+                any_slot: row.opt_int()?.is_some(),
             };
             Ok((version, tally))
         };

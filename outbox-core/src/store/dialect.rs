@@ -73,6 +73,15 @@ pub(super) trait Dialect: super::locking::Locking + Sync {
     /// The bytes of a text or JSON column.
     fn as_bytes(&self, column: &str) -> String;
 
+    /// Follows an expression, which must be one of these numbers or UUIDs. There are some.
+    fn one_of(&self, values: Vec<String>, are_text: bool) -> String {
+        let quote = if are_text { "'" } else { "" };
+        format!(
+            "IN ({quote}{}{quote})",
+            values.join(&format!("{quote}, {quote}"))
+        )
+    }
+
     /// Ends a query that locks its rows.
     fn for_update(&self) -> &'static str {
         "FOR UPDATE"

@@ -80,7 +80,7 @@ impl Store {
     /// Moves the event to the discards and frees its key. Gives `false` if it is no longer pending.
     pub async fn discard_held(&self, held: &HeldRow, reason: &str) -> Result<bool, Error> {
         let (source, dialect) = (self.service().await?, self.dialect()?);
-        let event = among("id", &[held.at]);
+        let event = among(&Sql::literal(dialect), "id", &[held.at]);
         let lock = Sql::bound(dialect).statement(format!(
             "SELECT {} FROM outbox_events e WHERE {event} AND published_at IS NULL {}",
             stored::columns(&Sql::literal(dialect)),
@@ -103,7 +103,7 @@ impl Store {
                 text(reason),
                 text(&envelope),
                 dialect.as_bytes("payload"),
-                among("event_row", &[held.at]),
+                among(&Sql::literal(dialect), "event_row", &[held.at]),
             );
             transaction.execute_unprepared(&script).await?;
             transaction.commit().await?;

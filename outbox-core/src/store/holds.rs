@@ -72,7 +72,7 @@ impl Store {
                 sql.text(hold.reason.as_str()),
                 sql.after(hold.retry_in),
                 sql.use_primary_key(),
-                among("id", events),
+                among(sql, "id", events),
                 sql.on_conflict("aggregate_id, aggregate_type"),
                 list(UPDATED.map(|column| format!("{column} = {}", sql.inserted(column)))),
             )
@@ -113,10 +113,10 @@ impl Store {
         if events.is_empty() {
             return Ok(());
         }
-        let write = |_: &Sql| {
+        let write = |sql: &Sql| {
             format!(
                 "DELETE FROM outbox_held_keys WHERE {}",
-                among("event_row", events)
+                among(sql, "event_row", events)
             )
         };
         self.execute(write).await.map(drop)

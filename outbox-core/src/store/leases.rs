@@ -5,6 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
+use super::replication::debezium_owns;
 use super::sql::list;
 use super::{Partition, Partitions, Row, Sql, Store};
 use crate::Error;
@@ -35,6 +36,7 @@ pub struct RelayRow {
 pub struct Leases {
     pub relays: Vec<RelayRow>,
     pub owners: Vec<(Partition, Option<RelayId>)>,
+    pub debezium_owns: bool,
 }
 
 impl Leases {
@@ -77,7 +79,7 @@ impl Store {
             format!(
                 "SELECT {}, {}, mode, destination, ready, {}, {} FROM outbox_relays UNION ALL \
                  SELECT partition_no, {}, NULL, NULL, NULL, NULL, NULL FROM outbox_leases \
-                 UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL, version FROM outbox_schema",
+                 UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, {}, version FROM outbox_schema",
                 sql.as_int("NULL"),
                 sql.as_text("id"),
                 sql.micros("started_at"),
@@ -86,6 +88,7 @@ impl Store {
                     sql.now()
                 )),
                 sql.as_text("relay_id"),
+                debezium_owns(sql),
             )
         };
         let (mut leases, mut version) = (Leases::default(), None);
@@ -103,8 +106,9 @@ impl Store {
                     live: row.int()? != 0,
                 }),
                 (None, None) => {
-                    // Mode, destination, ready and start.
-                    row.skip(4);
+                    // Mode, destination and ready.
+                    row.skip(3);
+                    leases.debezium_owns = row.opt_int()?.is_some();
                     version = row.opt_int()?;
                 }
             }

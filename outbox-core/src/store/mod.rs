@@ -8,7 +8,10 @@
 mod attempts;
 mod backlog;
 mod cleanup;
+mod debezium;
 mod dialect;
+#[cfg(feature = "postgres")]
+mod handover;
 mod held;
 mod history;
 mod holds;
@@ -34,6 +37,7 @@ mod pool;
 mod postgres;
 mod repair;
 mod replays;
+mod replication;
 mod row;
 mod schema;
 mod sql;
@@ -49,6 +53,7 @@ use uuid::Uuid;
 
 pub use attempts::{Claimed, Due};
 pub use cleanup::Chore;
+pub use debezium::Ownership;
 use dialect::Dialect;
 pub use held::{HeldQuery, HeldRow};
 pub use history::{History, HistoryQuery, HistoryRow};
@@ -62,6 +67,7 @@ pub use partition::{Partition, Partitions};
 pub use pending::{Glance, KeyScan, PendingEvent, Scan};
 pub use pool::within;
 pub use repair::{ParkedQuery, ParkedRow};
+pub use replication::{Lsn, Publication, Slot, Xid, replication_remedy};
 use row::Row;
 pub(crate) use schema::migration_sql;
 use sql::Sql;

@@ -267,7 +267,7 @@ impl Store {
                 sql.prefer_indexes(),
                 sql.delete_by_primary_key("outbox_events"),
             );
-            format!("{prefer}{delete} WHERE {}", among("id", events))
+            format!("{prefer}{delete} WHERE {}", among(sql, "id", events))
         };
         self.execute(write).await.map(drop)
     }
@@ -282,7 +282,7 @@ impl Store {
                 sql.prefer_indexes(),
                 sql.use_primary_key(),
                 sql.now(),
-                among("id", events),
+                among(sql, "id", events),
             )
         };
         self.run(DEADLINE, write).await.map(drop)
@@ -369,10 +369,11 @@ pub(super) fn not_among(column: &str, rows: &[RowId]) -> String {
 }
 
 /// The condition that a row is one of these events, of which there must be some.
-pub(super) fn among(row_column: &str, events: &[EventRef]) -> String {
+pub(super) fn among(sql: &Sql, row_column: &str, events: &[EventRef]) -> String {
+    let each = |part: fn(&EventRef) -> String| events.iter().map(part).collect();
     format!(
-        "{row_column} IN ({}) AND event_id IN ({})",
-        ids(events.iter().map(|event| event.row)),
-        list(events.iter().map(|event| format!("'{}'", event.event_id))),
+        "{row_column} {} AND event_id {}",
+        sql.one_of(each(|event| event.row.0.to_string()), false),
+        sql.one_of(each(|event| event.event_id.to_string()), true),
     )
 }

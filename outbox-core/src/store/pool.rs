@@ -99,8 +99,8 @@ impl Store {
         .await
     }
 
-    /// Whether the database can wake relays in other processes.
-    pub fn can_notify(&self) -> bool {
+    /// Only PostgreSQL can wake relays in other processes, and has a log that they can read.
+    pub fn is_postgres(&self) -> bool {
         self.dialect
             .is_some_and(|dialect| dialect.backend() == DbBackend::Postgres)
     }
@@ -130,7 +130,7 @@ pub async fn within<T>(
     timed.unwrap_or(Err(Error::Timeout { waited: deadline }))
 }
 
-fn db_err(error: sqlx::Error) -> DbErr {
+pub(super) fn db_err(error: sqlx::Error) -> DbErr {
     DbErr::Query(RuntimeErr::SqlxError(error.into()))
 }
 

@@ -138,6 +138,11 @@ impl Dialect for Postgres {
         format!("{column}::text")
     }
 
+    fn one_of(&self, values: Vec<String>, _are_text: bool) -> String {
+        // One literal is parsed several times faster than thousands.
+        format!("= ANY ('{{{}}}')", values.join(","))
+    }
+
     fn as_bytes(&self, column: &str) -> String {
         format!("convert_to({column}::text, 'UTF8')")
     }

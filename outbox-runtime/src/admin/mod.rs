@@ -1,10 +1,13 @@
 //! What an operator can look up and repair.
 
+#[cfg(feature = "postgres")]
+mod debezium;
 mod events;
 mod export;
 mod held;
 mod parked;
 mod record;
+mod slots;
 mod status;
 
 use outbox_core::{Outbox, text};
@@ -15,6 +18,7 @@ pub use export::{Export, ExportProgress};
 pub use held::{HeldFilter, HeldKey, HoldCause};
 pub use parked::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedState};
 pub use record::{EventRecord, Position};
+pub use slots::{ConnectorState, Slots};
 pub use status::{GroupStatus, LiveRelay, Status};
 
 /// An operator's view of one service's database. It needs no broker, and works beside running

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
-use super::Admin;
+use super::{Admin, Slots};
 use crate::Error;
 
 /// What waits in one service's database. Its JSON form is that of `outbox status --json`.
@@ -39,6 +39,9 @@ pub struct Status {
     pub relays: u64,
     /// The groups that have parked messages, by name.
     pub groups: Vec<GroupStatus>,
+    /// Set while the outbox has a replication slot, or Debezium owns it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slots: Option<Slots>,
 }
 
 /// What one group has parked.
@@ -108,6 +111,10 @@ impl Admin {
             dead: sum(|group| group.dead),
             relays: tally.relays,
             groups,
+            slots: match tally.any_slot {
+                true => Some(Slots::read(store).await?),
+                false => None,
+            },
         })
     }
 

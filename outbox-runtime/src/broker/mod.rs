@@ -1,6 +1,10 @@
 //! The brokers: one handle for users, and one module for each behind [`Transport`].
 
 mod error;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) mod kafka_names;
 mod local;
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
@@ -25,6 +29,8 @@ const DEFAULT_EXCHANGE: &str = "outbox.events";
 /// |---|---|
 /// | `amqp://user:password@host:5672/vhost` | RabbitMQ |
 /// | `amqps://...?cacertfile=ca.pem&certfile=me.pem&keyfile=me.key` | RabbitMQ over TLS; the files are optional |
+/// | `kafka://host:9092,other:9092` | Kafka, with the feature `kafka` |
+/// | `kafkas://user:password@host:9093/namespace?setting=value` | Kafka over TLS. The login, the prefix for topics and groups, and librdkafka's settings are optional |
 /// | `local:` | A new broker inside this process, shared by this value's clones |
 ///
 /// ```
@@ -62,10 +68,7 @@ impl Broker {
         aggregates: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
         check_name("the group name", group)?;
-        let mut subscription = Subscription {
-            group: group.to_owned(),
-            aggregates: [].into(),
-        };
+        let mut subscription = Subscription::new(group);
         for aggregate in aggregates {
             let aggregate = aggregate.as_ref();
             check_name("the aggregate name", aggregate)?;
@@ -75,8 +78,7 @@ impl Broker {
                     format!("{aggregate:?} is not the name of one aggregate, such as Order");
                 return Err(Error::setting("an aggregate of the group", reason));
             }
-            let word = topic.trim_end_matches('.');
-            subscription.aggregates.insert(word.to_owned());
+            subscription.add(aggregate);
         }
         if subscription.aggregates.is_empty() {
             return Err(Error::setting("the group", "it names no aggregate"));
@@ -91,6 +93,7 @@ impl Broker {
     }
 
     /// Deletes a retired group's queue **with the messages in it**, and gives its last state.
+    /// On Kafka it deletes only the offsets.
     /// It is refused while the group has a consumer, which would only declare the queue again.
     pub async fn remove_group(&self, group: &str) -> Result<Option<Queue>, Error> {
         let queue = self.queue(group).await?;
@@ -122,7 +125,7 @@ impl fmt::Debug for Broker {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Queue {
-    /// The messages that wait for delivery. Those that a consumer has prefetched are not counted.
+    /// The messages that wait for delivery. Those that a consumer has prefetched count only on Kafka.
     pub depth: u64,
     /// The connected consumers, active or standing by.
     pub consumers: u64,
@@ -157,9 +160,13 @@ impl BrokerBuilder {
             "amqp" | "amqps" => Arc::new(rabbitmq::RabbitMq::new(&self.url, &self.exchange)?),
             #[cfg(not(feature = "rabbitmq"))]
             "amqp" | "amqps" => return Err(bad_url("it needs the feature `rabbitmq`")),
+            #[cfg(feature = "kafka")]
+            "kafka" | "kafkas" => Arc::new(kafka::Kafka::new(&self.url)?),
+            #[cfg(not(feature = "kafka"))]
+            "kafka" | "kafkas" => return Err(bad_url("it needs the feature `kafka`")),
             _ => {
                 return Err(bad_url(
-                    "it must start with amqp:// or amqps://, or be local:",
+                    "it must start with amqp://, amqps://, kafka:// or kafkas://, or be local:",
                 ));
             }
         };
@@ -181,4 +188,16 @@ impl fmt::Debug for BrokerBuilder {
 
 fn bad_url(reason: impl Into<String>) -> Error {
     Error::setting("the broker URL", reason)
+}
+
+/// A piece of a password with a bare `/` would be taken for the host, and shown in errors.
+#[cfg(any(feature = "rabbitmq", feature = "kafka"))]
+fn check_at_signs(url: &str) -> Result<(), Error> {
+    let after_scheme = url.split_once("://").map_or("", |(_, rest)| rest);
+    match after_scheme.split_once(['/', '?', '#']) {
+        Some((_, tail)) if tail.contains('@') => Err(bad_url(
+            "percent-encode `/`, `?` and `#` in the password (%2F, %3F, %23), and `@` after the host (%40)",
+        )),
+        _ => Ok(()),
+    }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_core::__private::Envelope;
-use outbox_core::Metadata;
+use outbox_core::{Metadata, topic_for};
 
 use super::{BrokerError, Queue};
 
@@ -62,6 +62,25 @@ pub(crate) struct Subscription {
     pub group: String,
     /// The first word of its topics: aggregate types in snake case.
     pub aggregates: BTreeSet<String>,
+    /// The aggregate types as they are declared.
+    pub types: BTreeSet<String>,
+}
+
+impl Subscription {
+    pub fn new(group: &str) -> Self {
+        Self {
+            group: group.to_owned(),
+            aggregates: BTreeSet::new(),
+            types: BTreeSet::new(),
+        }
+    }
+
+    pub fn add(&mut self, aggregate_type: &str) {
+        let word = topic_for(aggregate_type, "");
+        self.aggregates
+            .insert(word.trim_end_matches('.').to_owned());
+        self.types.insert(aggregate_type.to_owned());
+    }
 }
 
 #[async_trait]

@@ -221,13 +221,8 @@ impl ConsumerBuilder {
     fn subscription(&self) -> Result<Subscription, Error> {
         text::check_name("the group name", &self.inbox.group)?;
         let events = self.handlers.iter().flat_map(|handler| handler.accepts());
-        let first_word = |topic: String| Some(topic.split_once('.')?.0.to_owned());
-        let subscription = Subscription {
-            group: self.inbox.group.clone(),
-            aggregates: events
-                .filter_map(|event| first_word(event.topic()))
-                .collect(),
-        };
+        let mut subscription = Subscription::new(&self.inbox.group);
+        events.for_each(|event| subscription.add(event.aggregate_type()));
         if subscription.aggregates.is_empty() {
             let reason = "it takes no event; pass handlers to `.handlers(..)`";
             return Err(Error::setting("the group", reason));

@@ -58,9 +58,23 @@ pub(super) async fn show(monitor: &Monitor, wanted: &Wanted) -> Response {
             detail: detail.into(),
         })
     };
+    let slots = tables
+        .as_ref()
+        .ok()
+        .and_then(|tables| tables.status.slots.as_ref());
+    let connector = slots.and_then(|slots| Some((slots.trouble()?, slots.wal_bytes)));
+    if let Some((state, wal_bytes)) = connector {
+        let headline = format!(
+            "Debezium sends nothing, and {} MB of WAL are kept.",
+            wal_bytes / 1_000_000
+        );
+        find(true, headline, &state.to_string());
+    }
     for problem in monitor.health().problems() {
         let headline = match problem.part {
             Part::Database if tables.is_err() => continue,
+            // The status has it too.
+            Part::Connector if connector.is_some() => continue,
             Part::Task => "A background task has ended.".into(),
             part => format!(
                 "Waiting for the {part} for {}.",

@@ -9,7 +9,7 @@ use metrics::{counter, gauge, histogram};
 use outbox_core::Metadata;
 use outbox_core::store::Chore;
 
-use crate::{GroupStatus, Queue, Status};
+use crate::{GroupStatus, Queue, Slots, Status};
 
 pub(crate) fn status(status: &Status) {
     let labels = [("outbox", status.service.clone())];
@@ -18,6 +18,15 @@ pub(crate) fn status(status: &Status) {
     gauge!("outbox_avg_lag_seconds", &labels).set(status.avg_lag);
     gauge!("outbox_held_keys", &labels).set(status.relay_held_keys as f64);
     gauge!("outbox_live_relays", &labels).set(status.relays as f64);
+    let slots = |part: fn(&Slots) -> u64| status.slots.as_ref().map_or(0, part) as f64;
+    gauge!("outbox_slot_wal_bytes", &labels).set(slots(|slots| slots.wal_bytes));
+    gauge!("outbox_slot_behind_bytes", &labels).set(slots(|slots| slots.behind_bytes));
+    gauge!("outbox_connector_down", &labels).set(slots(|slots| slots.trouble().is_some().into()));
+}
+
+#[cfg(feature = "cdc")]
+pub(crate) fn log_lag(service: &str, lag: Duration) {
+    gauge!("outbox_log_lag_seconds", "outbox" => service.to_owned()).set(lag);
 }
 
 /// `None` stands for a group with nothing parked.

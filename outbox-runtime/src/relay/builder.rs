@@ -1,29 +1,13 @@
-//! A relay's settings, and putting its parts together.
+//! A relay's settings.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use outbox_core::Outbox;
-use outbox_core::store::{Route, Trouble};
-use tokio::sync::mpsc;
-use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 
-use super::Relay;
-use super::database::Database;
-use super::driver::{Driver, Signals};
-use super::leases::Leaseholder;
-use super::link::Link;
-use super::outcomes::Judge;
-use super::topics::{Pattern, Topics};
+use super::topics::Pattern;
+use super::{Mode, Relay, starting};
 use crate::backoff::{Backoff, check_duration};
-use crate::cleanup::keep_events_clean;
-use crate::health::Troubles;
-use crate::monitor::gauges::Gauges;
-use crate::{Broker, Error, Part, Retention};
-
-/// How long a stopping relay tries to free its leases.
-const LEAVING: Duration = Duration::from_secs(3);
+use crate::{Broker, Error, Retention};
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
@@ -31,21 +15,24 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 #[must_use]
 pub struct RelayBuilder {
-    outbox: Outbox,
-    broker: Broker,
+    pub(super) outbox: Outbox,
+    /// Missing in the Debezium mode.
+    pub(super) broker: Option<Broker>,
+    pub(super) mode: Mode,
     allow_unrouted: Vec<String>,
-    poll_interval: Duration,
-    backoff: Backoff,
-    lease: Duration,
-    shutdown_grace: Duration,
-    retention: Retention,
+    pub(super) poll_interval: Duration,
+    pub(super) backoff: Backoff,
+    pub(super) lease: Duration,
+    pub(super) shutdown_grace: Duration,
+    pub(super) retention: Retention,
 }
 
 impl RelayBuilder {
-    pub(super) fn new(outbox: &Outbox, broker: &Broker) -> Self {
+    pub(super) fn new(outbox: &Outbox, broker: Option<&Broker>) -> Self {
         Self {
             outbox: outbox.clone(),
-            broker: broker.clone(),
+            broker: broker.cloned(),
+            mode: broker.map_or(Mode::Debezium, |_| Mode::Poll),
             allow_unrouted: Vec::new(),
             poll_interval: Duration::from_secs(1),
             backoff: Backoff::RECONNECT,
@@ -53,6 +40,15 @@ impl RelayBuilder {
             shutdown_grace: Duration::from_secs(5),
             retention: Retention::new(),
         }
+    }
+
+    /// Learns of new events from PostgreSQL's log, whoever wrote them, and polls only while the
+    /// log is out of reach or a key is held. It needs `wal_level = logical` and a role with
+    /// `REPLICATION`. Its slot is temporary, so a relay that is down keeps no WAL.
+    #[cfg(feature = "cdc")]
+    pub fn cdc(mut self) -> Self {
+        self.mode = Mode::Cdc;
+        self
     }
 
     /// Counts events of matching topics as published even if no queue takes them, so that nobody
@@ -107,89 +103,7 @@ impl RelayBuilder {
     /// relay starts and waits for it.
     pub async fn start(self) -> Result<Relay, Error> {
         let allowed = self.check()?;
-        let (store, transport) = (self.outbox.store().clone(), self.broker.transport());
-        let (troubles, backoff) = (Troubles::new("the relay"), self.backoff);
-        let database = Database {
-            store: store.clone(),
-            troubles: troubles.clone(),
-            backoff,
-            deletes_on_publish: self.retention.deletes_on_publish(),
-        };
-        let link = Link::new(transport.clone(), troubles.clone(), backoff);
-        let destination = transport.destination();
-        let route = Route {
-            mode: "poll".into(),
-            destination: destination.clone(),
-        };
-        let (grants, granted) = mpsc::channel(1);
-        let mut leases =
-            Leaseholder::new(route, self.lease, database.clone(), link.current(), grants);
-
-        let can_wait = |error: Error| {
-            let passes = |cause| {
-                matches!(
-                    store.trouble_in(cause),
-                    Trouble::Outage | Trouble::Contention
-                )
-            };
-            match &error {
-                Error::Broker(cause) if cause.is_outage() => {
-                    troubles.begin(Part::Broker, "connecting", cause)
-                }
-                Error::Outbox(cause) if passes(cause) => {
-                    troubles.begin(Part::Database, "leasing", cause)
-                }
-                _ => return Err(error),
-            }
-            Ok(())
-        };
-        let schema = store.service().await;
-        let has_database = schema.is_ok();
-        schema.map(drop).or_else(|error| can_wait(error.into()))?;
-        link.connect()
-            .await
-            .or_else(|error| can_wait(error.into()))?;
-        if has_database {
-            leases.enter().await.map(drop).or_else(can_wait)?;
-        }
-
-        let stop = CancellationToken::new();
-        let signals = Signals {
-            waker: self.outbox.waker().clone(),
-            link: link.current(),
-            grants: granted,
-            stop: stop.clone(),
-        };
-        let topics = Topics::new(allowed, backoff.longest * 2 + Duration::from_secs(1));
-        let judge = Judge::new(topics, backoff, destination.clone());
-        let driver = Driver::new(database, signals, judge, self.poll_interval);
-        tracing::info!("the relay sends to {destination}");
-
-        let (outbox, grace, stopping) = (self.outbox, self.shutdown_grace, stop.clone());
-        let (gauges, retention, alive) = (Gauges::new(&outbox), self.retention, troubles.alive());
-        let kept = gauges.clone();
-        let task = tokio::spawn(async move {
-            let _alive = alive;
-            let overdue = async {
-                stopping.cancelled().await;
-                sleep(grace + LEAVING).await;
-            };
-            tokio::select! {
-                _ = async { tokio::join!(driver.run(grace), leases.keep()) } => {}
-                () = overdue => {}
-                never = link.keep() => match never {},
-                never = listen(&outbox, backoff) => match never {},
-                never = keep_events_clean(outbox.store(), retention) => match never {},
-                never = kept.keep(None, |_| {}) => match never {},
-            }
-            link.close().await;
-        });
-        Ok(Relay {
-            troubles,
-            gauges,
-            task,
-            stop: stop.drop_guard(),
-        })
+        starting::start(self, allowed).await
     }
 
     fn check(&self) -> Result<Vec<Pattern>, Error> {
@@ -207,19 +121,5 @@ impl RelayBuilder {
             .iter()
             .map(|text| Pattern::parse(text))
             .collect()
-    }
-}
-
-/// Hears other processes' commits. Its failures are no trouble of their own: the poll covers them.
-async fn listen(outbox: &Outbox, backoff: Backoff) -> Infallible {
-    loop {
-        let pause = match outbox.waker().listen(outbox.store()).await {
-            Ok(()) => backoff.first,
-            Err(error) => {
-                tracing::debug!(%error, "the relay cannot listen for commits");
-                backoff.longest
-            }
-        };
-        sleep(pause).await;
     }
 }

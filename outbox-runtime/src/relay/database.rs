@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use outbox_core::Error;
-use outbox_core::store::{DEADLINE, Store, Trouble};
+use outbox_core::store::{DEADLINE, EventRef, Store, Trouble};
 use tokio::time::{Instant, sleep};
 
 use crate::Part;
@@ -24,6 +24,13 @@ pub(super) struct Database {
 }
 
 impl Database {
+    pub async fn mark(&self, events: &[EventRef]) -> Result<(), Error> {
+        match self.deletes_on_publish {
+            true => self.store.delete_published(events).await,
+            false => self.store.mark_published(events).await,
+        }
+    }
+
     /// Gives the result, and how long the successful attempt took. `work` gets the deadline for
     /// statements whose cost grows with the table.
     pub async fn persist<T, F>(

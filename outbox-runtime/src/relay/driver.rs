@@ -17,7 +17,7 @@ use super::leases::Grant;
 use super::link::Current;
 use super::outcomes::{Judge, Outcomes};
 use super::reading::{Found, News, Outgoing, Query, Read};
-use super::schedule::{Schedule, Step, Wants};
+use super::schedule::{Logged, Schedule, Step, Wants};
 use super::window::{Admission, Item, Limits, Line, Size, Window};
 use crate::broker::transport::Verdict;
 use crate::monitor::{metrics, spans::Publishing};
@@ -41,6 +41,7 @@ enum Done {
 /// What the loop hears from outside.
 pub(super) struct Signals {
     pub waker: Waker,
+    pub log: mpsc::Receiver<Logged>,
     pub link: Current,
     pub grants: mpsc::Receiver<Grant>,
     pub stop: CancellationToken,
@@ -127,6 +128,7 @@ impl Driver {
                     Err(_) => return,
                 },
                 Ok(()) = self.commits.changed() => self.schedule.wake(),
+                Some(news) = self.signals.log.recv() => self.schedule.hear(news),
                 Ok(()) = self.signals.link.changed() => {}
                 Some(grant) = self.signals.grants.recv() => self.accept(grant),
                 () = self.signals.stop.cancelled(), if stop_by.is_none() => stop_by = Some(Instant::now() + grace),
@@ -202,6 +204,7 @@ impl Driver {
         let room = window.room();
         let wants = Wants {
             scan: window.wants_scan(),
+            way: window.is_crowded(),
             refill: window.refills().next().is_some(),
             retry: room.rows > 0 && room.bytes > 0 && window.in_line(Line::Retries) == 0,
         };
@@ -327,7 +330,7 @@ impl Driver {
             self.to_forget.push((key, event.event_id));
         }
         for (hold, events) in outcomes.holds {
-            self.schedule.want_retry(now + hold.retry_in);
+            self.schedule.held(now + hold.retry_in);
             for (key, event) in events {
                 self.window.held(&key, event);
             }

@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
+use super::Mode;
 use super::database::Database;
 use super::link::Current;
 use crate::{Error, Part};
@@ -80,7 +81,7 @@ impl Leaseholder {
                     failures = 0;
                     pause
                 }
-                Err(rival @ Error::OtherRelay { .. }) => {
+                Err(rival @ (Error::OtherRelay { .. } | Error::DebeziumOwns)) => {
                     troubles.end(Part::Database, "leasing");
                     troubles.begin(Part::Relays, "leasing", &rival);
                     self.renewal()
@@ -121,7 +122,9 @@ impl Leaseholder {
         let leases = store.leases().await.map_err(Error::from);
         let leases = leases.and_then(|leases| self.refuse_rivals(&leases).map(|()| leases));
         if let Err(
-            Error::OtherRelay { .. } | Error::Outbox(outbox_core::Error::SchemaVersion { .. }),
+            Error::OtherRelay { .. }
+            | Error::DebeziumOwns
+            | Error::Outbox(outbox_core::Error::SchemaVersion { .. }),
         ) = leases
         {
             self.announced = None;
@@ -140,6 +143,9 @@ impl Leaseholder {
 
     /// Of two relays with different routes, the one that entered first stays.
     fn refuse_rivals(&self, leases: &Leases) -> Result<(), Error> {
+        if leases.debezium_owns {
+            return Err(Error::DebeziumOwns);
+        }
         let rank = |relay: &RelayRow| (relay.started_at, relay.id);
         let live = || leases.relays.iter().filter(|relay| relay.live);
         let own = live().find(|relay| relay.id == self.id).map(rank);
@@ -148,7 +154,7 @@ impl Leaseholder {
             |route: &Route| format!("mode {} and sends to {}", route.mode, route.destination);
         match live()
             .filter(senior)
-            .find(|relay| relay.route != self.route)
+            .find(|relay| relay.route != self.route && relay.route.mode != Mode::Debezium.name())
         {
             Some(rival) => Err(Error::OtherRelay {
                 theirs: outbox_core::text::reason(&describe(&rival.route)),

@@ -5,12 +5,16 @@
 
 mod builder;
 mod database;
+mod debezium;
 mod driver;
 mod leases;
 mod link;
+#[cfg(feature = "cdc")]
+mod log;
 mod outcomes;
 mod reading;
 mod schedule;
+mod starting;
 mod topics;
 mod window;
 
@@ -22,6 +26,26 @@ use crate::health::Troubles;
 use crate::monitor::gauges::Gauges;
 use crate::{Broker, Error, Health};
 pub use builder::RelayBuilder;
+
+/// How events get from the table to the broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    Poll,
+    #[cfg_attr(not(feature = "cdc"), allow(dead_code))]
+    Cdc,
+    Debezium,
+}
+
+impl Mode {
+    /// As `outbox_relays` has it.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Poll => "poll",
+            Self::Cdc => "cdc",
+            Self::Debezium => "debezium",
+        }
+    }
+}
 
 /// A running relay. Any number can share a database, in one process or in many.
 ///
@@ -49,7 +73,15 @@ pub struct Relay {
 impl Relay {
     /// Starts on a relay from this database to this broker.
     pub fn builder(outbox: &Outbox, broker: &Broker) -> RelayBuilder {
-        RelayBuilder::new(outbox, broker)
+        RelayBuilder::new(outbox, Some(broker))
+    }
+
+    /// Starts on a relay that sends nothing. It marks the events that Debezium has sent, cleans up,
+    /// and watches the connector. Of its settings, only the retention and the back-off matter.
+    ///
+    /// The table must be Debezium's: see `Admin::hand_to_debezium`.
+    pub fn beside_debezium(outbox: &Outbox) -> RelayBuilder {
+        RelayBuilder::new(outbox, None)
     }
 
     /// The outages that it is waiting out.

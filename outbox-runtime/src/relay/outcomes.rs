@@ -38,11 +38,8 @@ impl Outcomes {
     /// Safe to repeat. Marks go first, so a stored hold always names its key's oldest pending event.
     pub async fn store(&self, database: &Database, partitions: Partitions) -> Result<(), Error> {
         let refs = |events: &Events| events.iter().map(|(_, event)| *event).collect::<Vec<_>>();
-        let (store, confirmed) = (&database.store, refs(&self.confirmed));
-        match database.deletes_on_publish {
-            true => store.delete_published(&confirmed).await?,
-            false => store.mark_published(&confirmed).await?,
-        }
+        let store = &database.store;
+        database.mark(&refs(&self.confirmed)).await?;
         store.release_holds(&self.released).await?;
         for (hold, events) in &self.holds {
             store.hold(&refs(events), hold).await?;
@@ -137,7 +134,7 @@ impl Judge {
                 if self.topics.came_back(topic) {
                     tracing::warn!(
                         "no queue takes topic {topic:?} at {}, so its events stay pending and hold their keys. \
-                         Start a consumer or declare its group (`outbox group declare`), bind a queue, \
+                         Start a consumer or declare its group (`outbox group declare`), bind a queue or create the Kafka topic, \
                          or let them go unread with `allow_unrouted` (`--allow-unrouted`)",
                         self.destination,
                     );

@@ -4,6 +4,8 @@
 //! finds no more. After a wake-up it starts where the table ended a poll interval or two ago. A
 //! *sweep* is a pass from the oldest pending row: it finds whatever the others missed, and runs on
 //! every poll unless dead or held rows make it expensive.
+//!
+//! While the log is followed, it says where each pass starts, and the polls stop unless a key is held.
 
 use std::time::Duration;
 
@@ -26,10 +28,24 @@ pub(super) enum Step {
     Retry,
 }
 
+/// What the CDC mode tells the relay.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "cdc"), allow(dead_code))]
+pub(super) enum Logged {
+    /// Whether every commit from now on will be told.
+    Following(bool),
+    /// Rows are visible, and this is the lowest.
+    Committed(RowId),
+    /// An event is late, perhaps one that an UPDATE has made pending again.
+    Overdue,
+}
+
 /// What the window has room for.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Wants {
     pub scan: bool,
+    /// Busy keys have stopped the scans, which only a sweep undoes.
+    pub way: bool,
     pub refill: bool,
     pub retry: bool,
 }
@@ -61,6 +77,11 @@ pub(super) struct Schedule {
     /// Where the running pass goes on.
     cursor: Option<RowId>,
     woken: bool,
+    following: bool,
+    /// A key may be held, and an operator can free it with no trace in the log.
+    unsettled: bool,
+    /// Where the log says that the next scan must start, at the latest.
+    logged: Option<RowId>,
     pass_at: Instant,
     pass_cost: Cost,
     refilled_last: bool,
@@ -85,6 +106,9 @@ impl Schedule {
             ends: None,
             cursor: None,
             woken: false,
+            following: false,
+            unsettled: false,
+            logged: None,
             pass_at: now,
             pass_cost: Cost::default(),
             refilled_last: false,
@@ -100,7 +124,27 @@ impl Schedule {
 
     /// Something was committed.
     pub fn wake(&mut self) {
-        self.woken = true;
+        self.woken |= !self.following;
+    }
+
+    pub fn hear(&mut self, news: Logged) {
+        match news {
+            Logged::Following(now) => {
+                self.sweep_wanted |= now != self.following;
+                self.following = now;
+            }
+            Logged::Committed(RowId(first)) => {
+                let after = RowId(first.saturating_sub(1));
+                self.logged = Some(self.logged.map_or(after, |known| known.min(after)));
+            }
+            Logged::Overdue => self.unsettled = true,
+        }
+    }
+
+    /// A hold was stored, which is due at this time.
+    pub fn held(&mut self, due: Instant) {
+        self.unsettled = true;
+        self.want_retry(due);
     }
 
     /// There are rows to send behind the cursor.
@@ -123,10 +167,11 @@ impl Schedule {
         let sweep_at = self.swept_at + self.sweep_cost.times(rest);
         // An urgent sweep lets the one before it scan first, and waits for room.
         let urgent = self.sweep_wanted && wants.scan && self.sweep_began.is_none();
-        let glance_at = if urgent {
-            sweep_at.min(self.poll_at)
-        } else {
-            self.poll_at
+        let polls = !self.following || self.unsettled || self.sweep_wanted || wants.way;
+        let glance_at = match (urgent, polls) {
+            (true, _) => sweep_at.min(self.poll_at),
+            (false, true) => self.poll_at,
+            (false, false) => now + LONGEST_REST,
         };
         if now >= glance_at {
             let sweep = now >= sweep_at;
@@ -147,7 +192,7 @@ impl Schedule {
         let scan_at = match self.cursor {
             _ if !wants.scan => None,
             Some(_) => Some(now),
-            None => self.woken.then_some(self.pass_at),
+            None => (self.woken || self.logged.is_some()).then_some(self.pass_at),
         };
         let can_scan = scan_at.is_some_and(|at| now >= at);
         if wants.refill && !(can_scan && self.refilled_last) {
@@ -156,7 +201,8 @@ impl Schedule {
         }
         if can_scan {
             self.refilled_last = false;
-            let after = self.cursor.take().unwrap_or_else(|| {
+            let known = [self.cursor.take(), self.logged.take()];
+            let after = known.into_iter().flatten().min().unwrap_or_else(|| {
                 self.woken = false;
                 self.ends.map_or(RowId(0), |[older, _]| older)
             });
@@ -186,6 +232,7 @@ impl Schedule {
         } else {
             self.woken = true;
         }
+        self.unsettled = glance.any_held || (self.unsettled && !sweep);
         if glance.any_held {
             self.want_retry(now.max(self.retried_at + self.retry_cost.times(ROUTINE_REST)));
         }
@@ -210,7 +257,7 @@ impl Schedule {
         self.retry_cost.note(took);
         if more {
             self.want_retry(now);
-        } else if self.poll_interval > HOLD_CHECK {
+        } else if self.poll_interval > HOLD_CHECK && self.unsettled {
             self.want_retry(now + HOLD_CHECK.max(self.retry_cost.times(ROUTINE_REST)));
         }
     }

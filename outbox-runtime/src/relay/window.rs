@@ -154,7 +154,7 @@ impl<T> Window<T> {
         room.rows >= all.rows / 8 && room.bytes >= all.bytes / 8 && !self.is_crowded()
     }
 
-    fn is_crowded(&self) -> bool {
+    pub fn is_crowded(&self) -> bool {
         self.busy.len() >= self.limits.busy_keys
     }
 

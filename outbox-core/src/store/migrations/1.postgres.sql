@@ -78,6 +78,13 @@ INSERT INTO outbox_leases (partition_no) VALUES
     (16), (17), (18), (19), (20), (21), (22), (23), (24), (25), (26), (27), (28), (29), (30), (31)
 ON CONFLICT DO NOTHING;
 
+-- It has a row while Debezium owns outbox_events.
+CREATE TABLE IF NOT EXISTS outbox_debezium (
+    id   integer PRIMARY KEY DEFAULT 1 CHECK (id = 1),
+    slot text NOT NULL,
+    lost bigint NOT NULL DEFAULT 0
+);
+
 -- The inbox. The handler '*' stands for all of them, after a discard.
 CREATE TABLE IF NOT EXISTS processed_events (
     consumer_group text COLLATE "C" NOT NULL,
@@ -86,7 +93,9 @@ CREATE TABLE IF NOT EXISTS processed_events (
     processed_at   timestamptz NOT NULL DEFAULT statement_timestamp(),
     PRIMARY KEY (event_id, consumer_group, handler)
 );
-CREATE INDEX IF NOT EXISTS processed_events_time ON processed_events (consumer_group, processed_at);
+-- The condition hides it from look-ups of one event, which a plan for an empty table would walk it for.
+CREATE INDEX IF NOT EXISTS processed_events_time
+    ON processed_events (consumer_group, processed_at) WHERE processed_at IS NOT NULL;
 
 -- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
 -- Only a key's oldest has a retry_at.
@@ -109,8 +118,9 @@ CREATE TABLE IF NOT EXISTS outbox_parked_messages (
     payload        bytea NOT NULL,
     UNIQUE (event_id, consumer_group)
 );
+-- The condition hides it from look-ups of one event, as in the inbox.
 CREATE INDEX IF NOT EXISTS outbox_parked_messages_key
-    ON outbox_parked_messages (aggregate_id, aggregate_type, consumer_group, set_aside, id);
+    ON outbox_parked_messages (aggregate_id, aggregate_type, consumer_group, set_aside, id) WHERE aggregate_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS outbox_parked_messages_due
     ON outbox_parked_messages (consumer_group, retry_at) WHERE retry_at IS NOT NULL;
 

@@ -143,9 +143,10 @@ fn timed_out(error: &DbErr) -> bool {
 #[derive(Args)]
 pub struct BrokerFlags {
     /// The broker: amqp://USER:PASSWORD@HOST/VHOST, or amqps://... with an optional
-    /// ?cacertfile=FILE&certfile=FILE&keyfile=FILE
+    /// ?cacertfile=FILE&certfile=FILE&keyfile=FILE. Or kafka://HOST:PORT, or
+    /// kafkas://USER:PASSWORD@HOST:PORT/NAMESPACE?SETTING=VALUE
     #[arg(long, env = "BROKER_URL", hide_env_values = true, value_name = "URL")]
-    broker_url: String,
+    broker_url: Option<String>,
 
     /// RabbitMQ's topic exchange
     #[arg(long, default_value = "outbox.events", value_name = "NAME")]
@@ -154,17 +155,14 @@ pub struct BrokerFlags {
 
 impl BrokerFlags {
     pub async fn open(&self) -> anyhow::Result<Broker> {
-        if self
-            .broker_url
-            .trim()
-            .to_ascii_lowercase()
-            .starts_with("local:")
-        {
+        let url = self.broker_url.as_deref();
+        let url = url.context("name the broker with --broker-url or BROKER_URL")?;
+        if url.trim().to_ascii_lowercase().starts_with("local:") {
             bail!(
                 "`local:` lives inside one service's process, where this program cannot reach it"
             );
         }
-        Ok(Broker::builder(&self.broker_url)
+        Ok(Broker::builder(url)
             .exchange(self.exchange.trim())
             .connect()
             .await?)

@@ -6,8 +6,9 @@ use anyhow::Context;
 use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
-/// lapin and sqlx would log each failed attempt of an outage that the relay reports once.
-const QUIET: &str = "lapin=off,amq_protocol_tcp=off,rustls_platform_verifier=off,sqlx=error";
+/// The clients would log each failed attempt of an outage that the relay reports once.
+const QUIET: &str =
+    "lapin=off,pgwire_replication=off,amq_protocol_tcp=off,rustls_platform_verifier=off,sqlx=error";
 
 #[derive(Args)]
 #[group(skip)]

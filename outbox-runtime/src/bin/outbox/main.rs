@@ -2,6 +2,8 @@
 
 mod cleanup;
 mod connect;
+#[cfg(feature = "postgres")]
+mod debezium;
 mod events;
 mod group;
 mod held;
@@ -49,6 +51,8 @@ enum Command {
     Export(events::Export),
     Cleanup(cleanup::Flags),
     Group(group::Flags),
+    #[cfg(feature = "postgres")]
+    Debezium(debezium::Flags),
     Schema(schema::Flags),
 }
 
@@ -90,6 +94,8 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
         Command::Export(flags) => flags.run().await,
         Command::Cleanup(flags) => flags.run().await,
         Command::Group(flags) => flags.run().await,
+        #[cfg(feature = "postgres")]
+        Command::Debezium(flags) => flags.run().await,
         Command::Schema(flags) => flags.run(),
     }
 }

@@ -59,6 +59,10 @@ pub struct Flags {
 enum Mode {
     /// Query the table, on each commit and on a timer
     Poll,
+    /// Follow PostgreSQL's log
+    Cdc,
+    /// Send nothing, and mark what Debezium has sent. It needs no broker
+    Debezium,
 }
 
 impl Flags {
@@ -92,16 +96,23 @@ impl Flags {
     }
 
     async fn start(&self, outbox: &Outbox) -> anyhow::Result<Relay> {
-        let Mode::Poll = self.mode;
+        let sending = async || anyhow::Ok(Relay::builder(outbox, &self.broker.open().await?));
+        let relay = match self.mode {
+            Mode::Poll => sending().await?,
+            #[cfg(feature = "cdc")]
+            Mode::Cdc => sending().await?.cdc(),
+            #[cfg(not(feature = "cdc"))]
+            Mode::Cdc => anyhow::bail!(
+                "this program was built without the feature `cdc`: install it with --features cli,cdc"
+            ),
+            Mode::Debezium => Relay::beside_debezium(outbox),
+        };
         let patterns = self
             .allow_unrouted
             .iter()
             .filter(|pattern| !pattern.trim().is_empty());
         let relay = patterns
-            .fold(
-                Relay::builder(outbox, &self.broker.open().await?),
-                RelayBuilder::allow_unrouted,
-            )
+            .fold(relay, RelayBuilder::allow_unrouted)
             .poll_interval(self.poll_interval)
             .lease(self.lease)
             .shutdown_grace(self.shutdown_grace)

@@ -31,7 +31,7 @@ impl Flags {
             output::json(&status)?;
         } else {
             let about = if status.estimated { "about " } else { "" };
-            let rows = [
+            let mut rows = vec![
                 ("service", status.service),
                 ("pending", format!("{about}{}", status.pending)),
                 ("max lag", seconds(status.max_lag)),
@@ -41,7 +41,13 @@ impl Flags {
                 ("dead", status.dead.to_string()),
                 ("relays", status.relays.to_string()),
             ];
-            output::table(rows.map(|(name, value)| [name.into(), value]))?;
+            if let Some(slots) = &status.slots {
+                let megabytes = |bytes| format!("{:.1} MB", bytes as f64 / 1e6);
+                rows.push(("WAL kept", megabytes(slots.wal_bytes)));
+                rows.push(("WAL behind", megabytes(slots.behind_bytes)));
+                rows.extend(slots.connector.map(|state| ("Debezium", state.to_string())));
+            }
+            output::table(rows.into_iter().map(|(name, value)| [name.into(), value]))?;
             if status.held_keys + status.parked > 0 {
                 output::say("`outbox held` shows what is stuck, and why.")?;
             }

@@ -8,7 +8,7 @@ use lapin::uri::{AMQPScheme, AMQPUri};
 use outbox_core::text::printable;
 
 use crate::Error;
-use crate::broker::{BrokerError, bad_url};
+use crate::broker::{BrokerError, bad_url, check_at_signs};
 
 /// A silent link is noticed after about two of these, in seconds. RabbitMQ's own default is 60.
 const HEARTBEAT: u16 = 10;
@@ -29,16 +29,7 @@ pub(super) struct Address {
 
 impl Address {
     pub fn parse(url: &str) -> Result<Self, Error> {
-        // Otherwise a piece of the password would be taken for the host, and shown in errors.
-        let after_scheme = url.split_once("://").map_or("", |(_, rest)| rest);
-        if after_scheme
-            .split_once(['/', '?', '#'])
-            .is_some_and(|(_, tail)| tail.contains('@'))
-        {
-            return Err(bad_url(
-                "percent-encode `/`, `?` and `#` in the password (%2F, %3F, %23), and `@` after the host (%40)",
-            ));
-        }
+        check_at_signs(url)?;
         let mut uri: AMQPUri = url.parse().map_err(bad_url)?;
         if uri.vhost.is_empty() {
             // What someone who ends the URL with a slash means.

@@ -1,0 +1,59 @@
+//! What a relay beside Debezium reads and notes.
+
+use std::time::Duration;
+
+use super::{EventRef, Row, RowId, Sql, Store};
+use crate::Error;
+
+/// Debezium's hold on the table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ownership {
+    /// New at each hand-over, so that no connector resumes at the offsets of an earlier one.
+    pub slot: String,
+    /// The slot was once seen gone. One of the same name would have missed events.
+    pub lost: bool,
+}
+
+impl Store {
+    pub async fn debezium(&self) -> Result<Option<Ownership>, Error> {
+        if !self.is_postgres() {
+            return Ok(None);
+        }
+        let read = |row: &mut Row| {
+            Ok(Ownership {
+                slot: row.text()?,
+                lost: row.int()? != 0,
+            })
+        };
+        let found = self.query(|_| "SELECT slot, lost FROM outbox_debezium".into(), read);
+        Ok(found.await?.pop())
+    }
+
+    pub async fn note_lost_slot(&self, slot: &str) -> Result<(), Error> {
+        let note = |sql: &Sql| {
+            format!(
+                "UPDATE outbox_debezium SET lost = 1 WHERE slot = {}",
+                sql.text(slot)
+            )
+        };
+        self.execute(note).await.map(drop)
+    }
+
+    /// Pending events in the order of their ids.
+    pub async fn pending_after(
+        &self,
+        after: RowId,
+        limit: usize,
+        deadline: Duration,
+    ) -> Result<Vec<EventRef>, Error> {
+        let find = |sql: &Sql| {
+            let (prefer, order) = (sql.prefer_indexes(), sql.scan_order("e"));
+            format!(
+                "{prefer}SELECT e.id, e.event_id::text FROM outbox_events e \
+                 WHERE e.published_at IS NULL AND {order} > {} ORDER BY {order} LIMIT {limit}",
+                after.0
+            )
+        };
+        self.query_within(deadline, find, Row::event_ref).await
+    }
+}

@@ -1,0 +1,117 @@
+//! Passing the table to Debezium and back.
+//!
+//! Debezium sends what is committed after its slot was made. So the slot becomes permanent, and
+//! Debezium the owner, only once the relays have published everything from before.
+
+use std::time::Duration;
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tokio::time::{Instant, sleep, timeout_at};
+use uuid::Uuid;
+
+use super::pool::{db_err, within};
+use super::replication::{NO_PRIVILEGE, SET_UP_LOCK, has_code, replication_remedy};
+use super::{DEADLINE, Publication, Row, Store};
+use crate::Error;
+
+const SLOT_PREFIX: &str = "outbox_debezium_";
+const IN_USE: &str = "55006";
+const LOOK: Duration = Duration::from_millis(100);
+
+impl Store {
+    /// If it fails or is dropped, no slot is left.
+    pub async fn hand_to_debezium(&self, patience: Duration) -> Result<(), Error> {
+        self.publish_inserts(Publication::Debezium).await?;
+        let options = self.db.get_postgres_connection_pool().connect_options();
+        let connecting = async { Ok(PgConnection::connect_with(&options).await.map_err(db_err)?) };
+        let mut session = within(DEADLINE, connecting).await?;
+        let mut run = async |sql: String| -> Result<(), Error> {
+            // Safe: the text holds nothing but our own names.
+            let ran = sqlx::raw_sql(AssertSqlSafe(sql))
+                .execute(&mut session)
+                .await;
+            Ok(ran.map(drop).map_err(db_err)?)
+        };
+        let (id, deadline) = (Uuid::new_v4().simple(), Instant::now() + patience);
+        let (trial, slot) = (format!("outbox_trial_{id}"), format!("{SLOT_PREFIX}{id}"));
+
+        let made = async {
+            run(format!(
+                "SET client_connection_check_interval = 1000; SELECT pg_create_logical_replication_slot('{trial}', 'pgoutput', true)"
+            ))
+            .await?;
+            self.outlast_open_transactions().await
+        };
+        match timeout_at(deadline, made).await {
+            Ok(Err(error)) if has_code(&error, NO_PRIVILEGE) => {
+                return Err(Error::change_capture(replication_remedy(
+                    options.get_username(),
+                )));
+            }
+            Ok(made) => made?,
+            Err(_) => {
+                return Err(Error::change_capture(format!(
+                    "a transaction was still open after {patience:?}: find it in pg_stat_activity"
+                )));
+            }
+        }
+        timeout_at(deadline, self.outlast_pending_events()).await.map_err(|_| {
+            Error::change_capture(format!(
+                "events from before its slot were still pending after {patience:?}, and Debezium would never send them: \
+                 keep a relay running, and see `outbox held`"
+            ))
+        })??;
+        // A slot cannot follow a write, and no rollback drops it. So the first INSERT only tries the privilege.
+        let own = format!(
+            "SELECT pg_advisory_xact_lock({SET_UP_LOCK}); INSERT INTO outbox_debezium (slot) SELECT '' WHERE false; \
+             SELECT pg_copy_logical_replication_slot('{trial}', '{slot}', false) WHERE NOT EXISTS (SELECT FROM outbox_debezium); \
+             INSERT INTO outbox_debezium (slot) VALUES ('{slot}') ON CONFLICT DO NOTHING"
+        );
+        within(DEADLINE, run(own)).await
+    }
+
+    /// A commit from before the slot may not be visible yet.
+    async fn outlast_open_transactions(&self) -> Result<(), Error> {
+        let id = async |of: &str| {
+            let found = self.query(|_| format!("SELECT {of}::text::int8"), Row::int);
+            found.await.map(|mut ids| ids.pop())
+        };
+        let newest = id("pg_current_xact_id()").await?;
+        while id("pg_snapshot_xmin(pg_current_snapshot())").await? <= newest {
+            sleep(LOOK).await;
+        }
+        Ok(())
+    }
+
+    async fn outlast_pending_events(&self) -> Result<(), Error> {
+        let last = self.glance(false, DEADLINE).await?.last_row;
+        while self
+            .glance(true, DEADLINE)
+            .await?
+            .first_pending
+            .is_some_and(|first| first <= last)
+        {
+            sleep(LOOK).await;
+        }
+        Ok(())
+    }
+
+    /// What is unmarked stays pending, for the relays. Safe to repeat.
+    pub async fn take_back_from_debezium(&self) -> Result<(), Error> {
+        let drop_slots = format!(
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
+             WHERE database = current_database() AND starts_with(slot_name, '{SLOT_PREFIX}')"
+        );
+        match self.execute(|_| drop_slots).await {
+            Err(error) if has_code(&error, IN_USE) => {
+                return Err(Error::change_capture(
+                    "the connector still reads its slot: delete it from Kafka Connect first",
+                ));
+            }
+            dropped => dropped?,
+        };
+        self.execute(|_| "DELETE FROM outbox_debezium".into())
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,172 @@
+//! PostgreSQL's logical replication: publications, slots and positions in the log.
+
+use sea_orm::{DbBackend, DbErr, RuntimeErr};
+
+use super::{Row, Sql, Store};
+use crate::Error;
+
+const OUR_SLOTS: &str = "FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, 'outbox_')";
+
+/// Instances that start together take turns under this advisory lock.
+pub(super) const SET_UP_LOCK: i64 = 122_550_255_775_609;
+
+/// A position in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lsn(u64);
+
+/// A transaction's id, as the log gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Xid(pub u32);
+
+/// Who reads the inserts into `outbox_events`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Publication {
+    /// It has only the ids.
+    Relays,
+    Debezium,
+}
+
+impl Publication {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Relays => "outbox_cdc",
+            Self::Debezium => "outbox_debezium",
+        }
+    }
+
+    fn definition(self) -> String {
+        let columns = if self == Self::Relays { " (id)" } else { "" };
+        let name = self.name();
+        format!(
+            "CREATE PUBLICATION {name} FOR TABLE outbox_events{columns} WITH (publish = 'insert')"
+        )
+    }
+}
+
+/// A slot of a relay or of Debezium.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub name: String,
+    /// The server process that streams it.
+    pub reader: Option<i64>,
+    /// Missing while it is being made, and once the server has removed WAL that it needs.
+    pub confirmed: Option<Lsn>,
+    /// The end of the log.
+    pub end: Lsn,
+    pub wal_bytes: u64,
+}
+
+impl Slot {
+    pub fn behind_bytes(&self) -> u64 {
+        self.confirmed
+            .map_or(0, |confirmed| self.end.0.saturating_sub(confirmed.0))
+    }
+}
+
+impl Store {
+    /// Checks the server's settings and makes the publication, or says what an administrator must do.
+    pub async fn publish_inserts(&self, publication: Publication) -> Result<(), Error> {
+        if !self.is_postgres() {
+            return Err(Error::change_capture(
+                "only PostgreSQL has a log that it can read; poll instead",
+            ));
+        }
+        let settings =
+            "SELECT current_setting('wal_level'), current_setting('server_version_num')::int8";
+        let found = self.query(|_| settings.into(), |row| Ok((row.text()?, row.int()?)));
+        match found.await?.pop().unwrap_or_default() {
+            (_, version) if version < 150_000 => {
+                return Err(Error::change_capture("it needs PostgreSQL 15 or later"));
+            }
+            (level, _) if level != "logical" => {
+                return Err(Error::change_capture(format!(
+                    "wal_level is {level}: run `ALTER SYSTEM SET wal_level = logical` and restart PostgreSQL"
+                )));
+            }
+            _ => {}
+        }
+        let (name, create) = (publication.name(), publication.definition());
+        let ensure = format!(
+            "DO $$ BEGIN PERFORM pg_advisory_xact_lock({SET_UP_LOCK}); \
+             IF NOT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid \
+             WHERE p.pubname = '{name}' AND p.pubinsert AND r.prrelid = 'outbox_events'::regclass) \
+             THEN DROP PUBLICATION IF EXISTS {name}; {create}; END IF; END $$"
+        );
+        match self.execute(|_| ensure).await {
+            Err(error) if has_code(&error, NO_PRIVILEGE) => Err(Error::change_capture(format!(
+                "this role may not create the publication: as the table's owner, run `{create}`"
+            ))),
+            ensured => ensured.map(drop),
+        }
+    }
+
+    /// The log shows a commit before queries do: briefly, or until a synchronous standby has it.
+    pub async fn are_visible(&self, transactions: &[Xid]) -> Result<bool, Error> {
+        let look = "SELECT pg_snapshot_xmax(s)::text::int8, running::text::int8 \
+                    FROM pg_current_snapshot() s LEFT JOIN pg_snapshot_xip(s) running ON true";
+        // The log leaves out the high half of an id.
+        let read = |row: &mut Row| Ok((row.int()? as u32, row.opt_int()?.map(|id| id as u32)));
+        let snapshot = self.query(|_| look.into(), read).await?;
+        let ended = |&Xid(id): &Xid| {
+            let mut rows = snapshot.iter();
+            rows.all(|&(next, running)| {
+                id.wrapping_sub(next).cast_signed() < 0 && running != Some(id)
+            })
+        };
+        Ok(transactions.iter().all(ended))
+    }
+
+    pub async fn slots(&self) -> Result<Vec<Slot>, Error> {
+        let look = format!(
+            "SELECT slot_name::text, active_pid::int8, \
+             CASE WHEN wal_status <> 'lost' THEN (confirmed_flush_lsn - '0/0')::int8 END, \
+             (pg_current_wal_insert_lsn() - '0/0')::int8, (pg_current_wal_lsn() - restart_lsn)::int8 {OUR_SLOTS}"
+        );
+        let read = |row: &mut Row| {
+            Ok(Slot {
+                name: row.text()?,
+                reader: row.opt_int()?,
+                confirmed: row.opt_int()?.map(|at| Lsn(at.unsigned_abs())),
+                end: Lsn(row.count()?),
+                wal_bytes: row.count()?,
+            })
+        };
+        self.query(|_| look, read).await
+    }
+}
+
+/// An expression that is not NULL if [`Store::slots`] has something to say.
+pub(super) fn any_slot(sql: &Sql) -> String {
+    match sql.backend() {
+        DbBackend::Postgres => format!(
+            "(SELECT 1::int8 WHERE NOT pg_is_in_recovery() AND (EXISTS (SELECT {OUR_SLOTS}) OR EXISTS (SELECT FROM outbox_debezium)))"
+        ),
+        _ => sql.as_int("NULL"),
+    }
+}
+
+/// An expression that is not NULL while Debezium owns the table.
+pub(super) fn debezium_owns(sql: &Sql) -> &'static str {
+    match sql.backend() {
+        DbBackend::Postgres => "(SELECT id::int8 FROM outbox_debezium)",
+        _ => "NULL",
+    }
+}
+
+pub(super) const NO_PRIVILEGE: &str = "42501";
+
+pub(super) fn has_code(error: &Error, code: &str) -> bool {
+    let Error::Database(DbErr::Query(RuntimeErr::SqlxError(cause))) = error else {
+        return false;
+    };
+    let found = cause.as_database_error().and_then(|answer| answer.code());
+    found.is_some_and(|found| found == code)
+}
+
+/// What to do about a role that may not use slots.
+pub fn replication_remedy(role: &str) -> String {
+    let role = crate::text::printable(&role.replace('"', "\"\""));
+    format!(
+        "this role may not read the log: as a superuser, run `ALTER ROLE \"{role}\" REPLICATION`"
+    )
+}

@@ -1,0 +1,78 @@
+//! `outbox debezium`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+
+use crate::connect::DatabaseFlags;
+use crate::output;
+
+/// Passes the table to Debezium and back, and prints its connector's configuration
+#[derive(Args)]
+pub struct Flags {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Makes Debezium the table's owner, and prints the JSON to post to Kafka Connect
+    ///
+    /// Keep your relays running: it waits until they have sent what is older than the connector's
+    /// slot. Then replace them with `outbox relay --mode debezium`. If Debezium owns the table
+    /// already, it only prints.
+    Start {
+        #[command(flatten)]
+        database: DatabaseFlags,
+
+        /// Goes before each topic's name: the path of your kafka:// URL, if it has one
+        #[arg(
+            long,
+            default_value = "",
+            hide_default_value = true,
+            value_name = "NAME"
+        )]
+        namespace: String,
+
+        /// How long to wait for open transactions and for older events
+        #[arg(long, default_value = "1m", value_parser = humantime::parse_duration, value_name = "DURATION")]
+        wait: Duration,
+    },
+    /// Drops the connector's slot and gives the table back to the relays. Delete the connector first
+    Stop {
+        #[command(flatten)]
+        database: DatabaseFlags,
+    },
+}
+
+impl Flags {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        match self.action {
+            Action::Start {
+                database,
+                namespace,
+                wait,
+            } => {
+                let admin = database.admin().await?;
+                // A namespace that is refused must leave the table as it was.
+                let connector = match admin.debezium_connector(&namespace).await {
+                    Err(outbox_runtime::Error::NotHandedOver) => {
+                        admin.hand_to_debezium(wait).await?;
+                        admin.debezium_connector(&namespace).await?
+                    }
+                    connector => connector?,
+                };
+                output::json(&serde_json::from_str::<serde_json::Value>(&connector)?)?;
+                tracing::info!(
+                    "Debezium owns the table. Its slot keeps WAL until the connector runs"
+                );
+            }
+            Action::Stop { database } => {
+                database.admin().await?.take_back_from_debezium().await?;
+                tracing::info!("relays in the modes poll and cdc may send again");
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

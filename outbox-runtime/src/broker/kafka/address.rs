@@ -1,0 +1,258 @@
+//! A `kafka://` or `kafkas://` URL, as librdkafka's settings and the names of topics and groups.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use outbox_core::text::printable;
+use percent_encoding::percent_decode_str;
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+
+use crate::Error;
+use crate::broker::{bad_url, check_at_signs, kafka_names};
+
+const LOSS: &str = "events could be lost";
+const DISORDER: &str = "a key's events could change places";
+
+/// Settings that the promises rest on, under each of their names, and what another value would do.
+const FIXED: [(&[&str], &str, &str); 10] = [
+    (&["acks", "request.required.acks"], "all", LOSS),
+    (&["enable.idempotence"], "true", DISORDER),
+    (&["partitioner"], "murmur2_random", DISORDER),
+    (
+        &["delivery.report.only.error"],
+        "false",
+        "no event would count as published",
+    ),
+    (
+        &["enable.gapless.guarantee"],
+        "false",
+        "one refused event would stop all keys",
+    ),
+    (&["enable.auto.offset.store"], "false", LOSS),
+    (
+        &["enable.auto.commit"],
+        "true",
+        "the group's progress would not be kept",
+    ),
+    (&["auto.offset.reset"], "earliest", LOSS),
+    (
+        &["isolation.level"],
+        "read_committed",
+        "aborted messages would be handled",
+    ),
+    (
+        &["enable.partition.eof"],
+        "false",
+        "each idle partition would be an error",
+    ),
+];
+
+/// Settings that have no value to choose, and why.
+const REFUSED: [(&[&str], &str); 5] = [
+    (
+        &["bootstrap.servers", "metadata.broker.list"],
+        "the servers go after kafka://",
+    ),
+    (&["group.id"], "it is the consumer's group"),
+    (&["transactional.id"], "relays would lock each other out"),
+    (&["auto.commit.enable"], LOSS),
+    (
+        &["message.timeout.ms", "delivery.timeout.ms"],
+        "the relay retries by itself, and must learn of an outage",
+    ),
+];
+
+/// Which client the settings are for.
+#[derive(Clone, Copy)]
+pub(super) enum Side<'a> {
+    Producer,
+    Group(&'a str),
+}
+
+pub(super) struct Address {
+    servers: String,
+    prefix: String,
+    settings: Vec<(String, String)>,
+}
+
+impl Address {
+    pub fn parse(url: &str) -> Result<Self, Error> {
+        check_at_signs(url)?;
+        // `Url` takes only one host.
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, namespace) = rest.split_once('/').unwrap_or((rest, ""));
+        let (login, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
+        if !servers.split(',').all(is_server) {
+            return Err(bad_url(
+                "write it as kafka://HOST:PORT, with commas between several servers",
+            ));
+        }
+
+        let tls = scheme.eq_ignore_ascii_case("kafkas");
+        let protocol = match (login.is_empty(), tls) {
+            (true, false) => "plaintext",
+            (true, true) => "ssl",
+            (false, false) => "sasl_plaintext",
+            (false, true) => "sasl_ssl",
+        };
+        let mut settings = vec![("security.protocol".into(), protocol.into())];
+        if !login.is_empty() {
+            let (user, password) = login.split_once(':').unwrap_or((login, ""));
+            settings.push(("sasl.mechanisms".into(), "SCRAM-SHA-512".into()));
+            settings.push(("sasl.username".into(), decode(user)));
+            settings.push(("sasl.password".into(), decode(password)));
+        }
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let Some((name, value)) = pair.split_once('=') else {
+                return Err(bad_url(
+                    "each setting after `?` must be NAME=VALUE, with `&` in a value as %26",
+                ));
+            };
+            settings.extend(allowed(decode(name), decode(value), tls)?);
+        }
+
+        let address = Self {
+            servers: servers.to_owned(),
+            prefix: kafka_names::prefix(namespace)?,
+            settings,
+        };
+        address.check_settings()?;
+        Ok(address)
+    }
+
+    fn check_settings(&self) -> Result<(), Error> {
+        let setting = |name: &str| self.settings.iter().rfind(|(known, _)| known == name);
+        let encrypts = setting("security.protocol")
+            .is_some_and(|(_, value)| value.to_ascii_lowercase().ends_with("ssl"));
+        if !encrypts
+            && self
+                .settings
+                .iter()
+                .any(|(name, _)| name.starts_with("ssl."))
+        {
+            return Err(bad_url(
+                "it has TLS settings, so it must start with kafkas://",
+            ));
+        }
+        match self.config(Side::Producer).create_native_config() {
+            Ok(_) => Ok(()),
+            // The error's own text would quote the value, which may be a password.
+            Err(KafkaError::ClientConfig(_, reason, ..)) => Err(bad_url(printable(&reason))),
+            Err(_) => Err(bad_url("it holds a NUL character")),
+        }
+    }
+
+    pub fn config(&self, side: Side<'_>) -> ClientConfig {
+        let defaults: &[_] = match side {
+            Side::Producer => &[
+                // The relay hands over whole batches.
+                ("linger.ms", "0"),
+                ("message.timeout.ms", "10000"),
+                // The topic's own limit decides, up to what fits a request.
+                ("message.max.bytes", "67108864"),
+                // A missing topic must not keep its batch waiting.
+                ("topic.metadata.propagation.max.ms", "0"),
+            ],
+            Side::Group(_) => &[
+                ("session.timeout.ms", "10000"),
+                ("heartbeat.interval.ms", "1000"),
+                ("auto.commit.interval.ms", "200"),
+                ("queued.max.messages.kbytes", "16384"),
+                ("fetch.queue.backoff.ms", "50"),
+            ],
+        };
+        let shared = [
+            ("bootstrap.servers", self.servers.as_str()),
+            ("client.id", "outbox"),
+            ("socket.nagle.disable", "true"),
+            ("reconnect.backoff.max.ms", "2000"),
+            // How soon a new topic is noticed.
+            ("topic.metadata.refresh.interval.ms", "3000"),
+            ("metadata.max.age.ms", "900000"),
+        ];
+        let fixed = FIXED.map(|(names, value, _)| (names[0], value));
+        let chosen = self
+            .settings
+            .iter()
+            .map(|(name, value)| (&**name, &**value));
+        let mut config = ClientConfig::new();
+        for (name, value) in defaults
+            .iter()
+            .copied()
+            .chain(shared)
+            .chain(fixed)
+            .chain(chosen)
+        {
+            config.set(name, value);
+        }
+        if let Side::Group(group) = side {
+            config.set("group.id", self.group(group));
+        }
+        config
+    }
+
+    pub fn topic(&self, aggregate_type: &str) -> String {
+        kafka_names::topic(&self.prefix, aggregate_type)
+    }
+
+    pub fn topics(&self, aggregate_types: &BTreeSet<String>) -> BTreeSet<String> {
+        aggregate_types
+            .iter()
+            .map(|name| self.topic(name))
+            .collect()
+    }
+
+    pub fn is_our_topic(&self, topic: &str) -> bool {
+        topic.starts_with(&self.prefix) && topic.ends_with(kafka_names::SUFFIX)
+    }
+
+    pub fn group(&self, group: &str) -> String {
+        format!("{}{group}", self.prefix)
+    }
+}
+
+/// The setting under its main name, or `None` if it only repeats a fixed one.
+fn allowed(name: String, value: String, tls: bool) -> Result<Option<(String, String)>, Error> {
+    // librdkafka also takes a topic's settings with this prefix.
+    let names = [name.as_str(), name.strip_prefix("topic.").unwrap_or(&name)];
+    let is_among = |known: &[&str]| names.iter().any(|name| known.contains(name));
+    if let Some((_, fixed, harm)) = FIXED.iter().find(|(known, ..)| is_among(known)) {
+        let same = value.eq_ignore_ascii_case(fixed) || (*fixed, &*value) == ("all", "-1");
+        return match same {
+            true => Ok(None),
+            false => Err(bad_url(format!("{name} must stay {fixed}, or {harm}"))),
+        };
+    }
+    if let Some((_, reason)) = REFUSED.iter().find(|(known, _)| is_among(known)) {
+        return Err(bad_url(format!("{name} cannot be set: {reason}")));
+    }
+    if tls && name == "security.protocol" && !value.to_ascii_lowercase().ends_with("ssl") {
+        return Err(bad_url(
+            "it starts with kafkas://, and security.protocol turns TLS off",
+        ));
+    }
+    // Two names for one setting would be applied in no particular order.
+    let name = match name.as_str() {
+        "sasl.mechanism" => "sasl.mechanisms".into(),
+        "queue.buffering.max.ms" => "linger.ms".into(),
+        _ => name,
+    };
+    Ok(Some((name, value)))
+}
+
+fn is_server(server: &str) -> bool {
+    let url = url::Url::parse(&format!("kafka://{server}"));
+    url.is_ok_and(|url| url.has_host() && url.fragment().is_none())
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kafka at {}", printable(&self.servers))
+    }
+}

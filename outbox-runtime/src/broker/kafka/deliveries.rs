@@ -1,0 +1,225 @@
+//! A member of a group, polling on a thread of its own.
+//!
+//! A rebalance waits for no handler. The partition's next owner starts at the oldest unsettled
+//! message, so both run the same events in the same order, and the inbox lets one of them win.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use tokio::sync::mpsc;
+
+use super::address::{Address, Side};
+use super::client::{Watch, unblock};
+use super::offsets::{Offsets, Ticket};
+use super::wire;
+use crate::broker::BrokerError;
+use crate::broker::transport::{Ack, Deliveries, Delivery, PREFETCH, Redeliveries, Subscription};
+
+/// How soon the thread notices that the member has left, or that offsets have moved.
+const TICK: Duration = Duration::from_millis(100);
+
+type Arrival = Result<Delivery, BrokerError>;
+
+/// What the thread shares with the receipts.
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    room: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    offsets: Offsets,
+    receipts: u16,
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait_for_room(&self) -> bool {
+        let full = |state: &mut State| state.receipts >= PREFETCH;
+        let waited = self.room.wait_timeout_while(self.state(), TICK, full);
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+}
+
+struct Membership {
+    watch: Watch,
+    shared: Arc<Shared>,
+}
+
+impl ClientContext for Membership {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.watch.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.watch.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Membership {
+    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Revoke(places) = rebalance {
+            store_offsets(consumer);
+            for place in places.elements() {
+                self.shared
+                    .state()
+                    .offsets
+                    .revoked(&(place.topic().into(), place.partition()));
+            }
+        }
+    }
+}
+
+/// librdkafka commits what is stored: on a timer, before a rebalance, and when it closes.
+fn store_offsets(consumer: &BaseConsumer<Membership>) {
+    let moved = consumer.context().shared.state().offsets.take_moved();
+    for ((topic, partition), offset) in moved {
+        let mut list = TopicPartitionList::new();
+        // It fails for a partition that is no longer ours, whose next owner finds duplicates.
+        let _ = list
+            .add_partition_offset(&topic, partition, Offset::Offset(offset))
+            .and_then(|()| consumer.store_offsets(&list));
+    }
+}
+
+pub(super) struct Member {
+    arrivals: mpsc::Receiver<Arrival>,
+    /// Closes when the thread has left the group.
+    gone: mpsc::Receiver<()>,
+}
+
+impl Member {
+    pub async fn join(address: &Arc<Address>, group: &Subscription) -> Result<Self, BrokerError> {
+        let (watch, name) = (Watch::new(address), group.group.clone());
+        let topics = address.topics(&group.types);
+        // Another program's rows may spell `Order` as `order`, and then have a topic of their own.
+        let optional = Vec::from_iter(&address.topics(&group.aggregates) - &topics);
+        let ((arriving, arrivals), (running, gone)) =
+            (mpsc::channel(PREFETCH.into()), mpsc::channel(1));
+        let start = move || {
+            let context = Membership {
+                watch: watch.clone(),
+                shared: Arc::default(),
+            };
+            let consumer: BaseConsumer<_> = watch.create(Side::Group(&name), context)?;
+            let subscribed = consumer.subscribe(&Vec::from_iter(
+                topics.iter().chain(&optional).map(String::as_str),
+            ));
+            subscribed.map_err(|error| watch.explain("subscribe", &error))?;
+            let thread = std::thread::Builder::new()
+                .name("outbox-kafka".into())
+                .spawn(move || {
+                    let _running = running;
+                    serve(consumer, &optional, &arriving);
+                });
+            thread.map_err(|error| {
+                BrokerError::outage(format!("cannot start a thread for Kafka: {error}"))
+            })
+        };
+        unblock(start).await??;
+        Ok(Self { arrivals, gone })
+    }
+}
+
+/// The group need not have the right to read the `optional` topics.
+fn serve(
+    consumer: BaseConsumer<Membership>,
+    optional: &[String],
+    arriving: &mpsc::Sender<Arrival>,
+) {
+    let Membership { watch, shared } = &**consumer.context();
+    while !arriving.is_closed() {
+        store_offsets(&consumer);
+        if !shared.wait_for_room() {
+            continue;
+        }
+        let failure = match consumer.poll(TICK) {
+            Some(Ok(message)) => {
+                let _ = arriving.blocking_send(Ok(delivery(shared, &message)));
+                None
+            }
+            Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed)))
+                if optional.iter().any(|topic| watch.is_about(topic)) =>
+            {
+                None
+            }
+            Some(Err(error)) if !passes(&error) => Some(watch.explain("consume", &error)),
+            _ => watch.broken(),
+        };
+        if let Some(failure) = failure {
+            let _ = arriving.blocking_send(Err(failure));
+            break;
+        }
+    }
+    store_offsets(&consumer);
+}
+
+/// Whether librdkafka goes on by itself: one broker of several is down, or a topic has yet to be made.
+fn passes(error: &KafkaError) -> bool {
+    matches!(
+        error,
+        KafkaError::MessageConsumption(
+            Code::BrokerTransportFailure
+                | Code::Resolve
+                | Code::OperationTimedOut
+                | Code::UnknownTopicOrPartition
+                | Code::UnknownPartition
+                | Code::PollExceeded
+        )
+    )
+}
+
+fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
+    let mut state = shared.state();
+    state.receipts += 1;
+    let ticket = state.offsets.delivered(
+        (message.topic().into(), message.partition()),
+        message.offset(),
+    );
+    drop(state);
+    Delivery {
+        envelope: wire::envelope(message.headers()),
+        payload: message.payload().unwrap_or_default().to_vec(),
+        redeliveries: Redeliveries::Unknown,
+        ack: Box::new(Receipt(shared.clone(), ticket)),
+    }
+}
+
+#[async_trait]
+impl Deliveries for Member {
+    async fn next(&mut self) -> Result<Delivery, BrokerError> {
+        let ended = || Err(BrokerError::outage("the thread that polls Kafka has ended"));
+        self.arrivals.recv().await.unwrap_or_else(ended)
+    }
+
+    async fn close(mut self: Box<Self>) {
+        self.arrivals.close();
+        self.gone.recv().await;
+    }
+}
+
+struct Receipt(Arc<Shared>, Ticket);
+
+#[async_trait]
+impl Ack for Receipt {
+    async fn ack(self: Box<Self>) {
+        self.0.state().offsets.settled(&self.1);
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.0.state().receipts -= 1;
+        self.0.room.notify_one();
+    }
+}

@@ -1,0 +1,195 @@
+//! Producing, with an answer for each message.
+//!
+//! Kafka refuses a partition's whole batch over one message in it. So messages that are refused
+//! for their size or content go again in halves, while nothing else is sent that could join them.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use tokio::sync::{RwLock, oneshot};
+
+use super::address::{Address, Side};
+use super::client::{Blocking, DEADLINE, Watch};
+use super::wire;
+use crate::broker::transport::{Capacity, Message, Publisher, Verdict};
+use crate::broker::{BrokerError, kafka_names};
+
+/// `None` is a confirm.
+type Answer = Option<Code>;
+
+struct Reports(Watch);
+
+impl ClientContext for Reports {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.error(error, reason);
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = Box<oneshot::Sender<Answer>>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, waiting: Self::DeliveryOpaque) {
+        let _ = waiting.send(result.as_ref().err().map(|(error, _)| code(error)));
+    }
+}
+
+pub(super) struct Producing {
+    producer: Blocking<ThreadedProducer<Reports>>,
+    watch: Watch,
+    /// Held for writing during the search for a refused message.
+    turn: RwLock<()>,
+}
+
+impl Producing {
+    pub async fn connect(address: &Arc<Address>) -> Result<Self, BrokerError> {
+        let watch = Watch::new(address);
+        let shared = watch.clone();
+        let producer = Blocking::open(move || {
+            let producer: ThreadedProducer<_> =
+                shared.create(Side::Producer, Reports(shared.clone()))?;
+            shared.await_answer(producer.client(), || {})?;
+            Ok(producer)
+        });
+        Ok(Self {
+            producer: producer.await?,
+            watch,
+            turn: RwLock::default(),
+        })
+    }
+
+    fn topic(&self, message: &Message) -> String {
+        self.watch.address.topic(message.meta.aggregate_type())
+    }
+
+    async fn send(&self, messages: impl Iterator<Item = &Arc<Message>>) -> Vec<Answer> {
+        let sent: Vec<_> = messages.map(|message| self.enqueue(message)).collect();
+        let mut answers = Vec::with_capacity(sent.len());
+        for sent in sent {
+            answers.push(match sent {
+                Ok(report) => report.await.unwrap_or(Some(Code::BrokerDestroy)),
+                Err(code) => Some(code),
+            });
+        }
+        answers
+    }
+
+    fn enqueue(&self, message: &Message) -> Result<oneshot::Receiver<Answer>, Code> {
+        let (topic, (waiting, report)) = (self.topic(message), oneshot::channel());
+        if !kafka_names::is_legal(&topic) {
+            return Err(Code::InvalidTopic);
+        }
+        let sent = self
+            .producer
+            .get()
+            .send(wire::record(&topic, message, Box::new(waiting)));
+        sent.map(|()| report).map_err(|(error, _)| code(&error))
+    }
+
+    /// Replaces the answers that may have been meant for a neighbour.
+    async fn isolate(&self, batch: &[Arc<Message>], answers: &mut [Answer]) {
+        let shared = |answer: Answer| {
+            matches!(
+                answer,
+                Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidRecord)
+            )
+        };
+        let suspects: Vec<_> = (0..batch.len()).filter(|&at| shared(answers[at])).collect();
+        if suspects.is_empty() {
+            return;
+        }
+        let (_alone, mut parts) = (self.turn.write().await, vec![suspects]);
+        while let Some(mut part) = parts.pop() {
+            let again = self.send(part.iter().map(|&at| &batch[at])).await;
+            part.iter()
+                .zip(&again)
+                .for_each(|(&at, answer)| answers[at] = *answer);
+            if again.contains(&Some(Code::MessageTimedOut)) {
+                return;
+            }
+            if part.len() > 1 {
+                part.retain(|&at| shared(answers[at]));
+                let halves = part.chunks(part.len().div_ceil(2).max(1));
+                parts.extend(halves.map(<[usize]>::to_vec));
+            }
+        }
+    }
+
+    fn verdict(&self, message: &Message, answer: Answer) -> Result<Verdict, BrokerError> {
+        let Some(code) = answer else {
+            return Ok(Verdict::Confirmed);
+        };
+        let topic = self.topic(message);
+        Ok(match code {
+            Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => {
+                Verdict::Unroutable
+            }
+            Code::InvalidTopic => Verdict::Refused(format!(
+                "Kafka cannot have the topic {topic:?}: a name holds {}",
+                kafka_names::LEGAL
+            )),
+            Code::Fatal | Code::BrokerDestroy | Code::ClusterAuthorizationFailed => {
+                return Err(self
+                    .watch
+                    .explain("publish", &KafkaError::MessageProduction(code)));
+            }
+            _ => Verdict::Refused(format!("Kafka's topic {topic:?} did not take it: {code}")),
+        })
+    }
+}
+
+fn code(error: &KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::Unknown)
+}
+
+#[async_trait]
+impl Publisher for Producing {
+    fn capacity(&self) -> Capacity {
+        Capacity {
+            batch: 512,
+            batches: 16,
+        }
+    }
+
+    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<Verdict>, BrokerError> {
+        let together = self.turn.read().await;
+        let mut answers = self.send(batch.iter()).await;
+        drop(together);
+        self.isolate(batch, &mut answers).await;
+
+        // While the cluster answers, a time-out is one partition's trouble, and holds only its keys.
+        if let Some(at) = answers
+            .iter()
+            .position(|answer| *answer == Some(Code::MessageTimedOut))
+        {
+            let topic = self.topic(&batch[at]);
+            let asked = self.producer.call(move |producer| {
+                producer
+                    .client()
+                    .fetch_metadata(Some(&topic), DEADLINE / 4)
+                    .map(drop)
+            });
+            asked
+                .await
+                .map_err(|error| self.watch.explain("publish", &error))?;
+        }
+        let verdicts = batch.iter().zip(answers);
+        verdicts
+            .map(|(message, answer)| self.verdict(message, answer))
+            .collect()
+    }
+
+    fn obstacle(&self) -> Option<BrokerError> {
+        self.watch.broken()
+    }
+
+    /// Nothing is flushed: what is unconfirmed stays pending.
+    async fn close(&self) {}
+}

@@ -1,0 +1,228 @@
+//! Putting a relay's parts together, and running them as one task.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use outbox_core::Outbox;
+use outbox_core::store::{Route, Trouble};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::database::Database;
+use super::debezium::Marker;
+use super::driver::{Driver, Signals};
+use super::leases::Leaseholder;
+use super::link::Link;
+use super::outcomes::Judge;
+use super::schedule::Logged;
+use super::topics::{Pattern, Topics};
+use super::{Relay, RelayBuilder};
+use crate::backoff::Backoff;
+use crate::cleanup::keep_events_clean;
+use crate::health::Troubles;
+use crate::monitor::gauges::{Gauges, INTERVAL};
+use crate::{Broker, Error, Part, Status};
+
+/// How long a stopping relay tries to free its leases.
+const LEAVING: Duration = Duration::from_secs(3);
+
+/// It ends after the relay was told to stop.
+type Work = BoxFuture<'static, ()>;
+
+struct Start {
+    settings: RelayBuilder,
+    database: Database,
+    stop: CancellationToken,
+}
+
+pub(super) async fn start(settings: RelayBuilder, allowed: Vec<Pattern>) -> Result<Relay, Error> {
+    let (troubles, stop) = (Troubles::new("the relay"), CancellationToken::new());
+    let (store, retention) = (settings.outbox.store().clone(), settings.retention);
+    let (gauges, (news, heard)) = (Gauges::new(&settings.outbox), mpsc::channel(16));
+    let start = Start {
+        database: Database {
+            store: store.clone(),
+            troubles: troubles.clone(),
+            backoff: settings.backoff,
+            deletes_on_publish: retention.deletes_on_publish(),
+        },
+        stop: stop.clone(),
+        settings,
+    };
+    let work = match &start.settings.broker {
+        Some(broker) => {
+            start
+                .sending(broker, allowed, (news.clone(), heard))
+                .await?
+        }
+        None => start.marking().await?,
+    };
+
+    let noted = move |status: &Result<Status, Error>| {
+        if status
+            .as_ref()
+            .is_ok_and(|status| status.max_lag > INTERVAL)
+        {
+            let _ = news.try_send(Logged::Overdue);
+        }
+    };
+    let (kept, alive) = (gauges.clone(), troubles.alive());
+    let task = tokio::spawn(async move {
+        let _alive = alive;
+        tokio::select! {
+            () = work => {}
+            never = keep_events_clean(&store, retention) => match never {},
+            never = kept.keep(None, noted) => match never {},
+        }
+    });
+    Ok(Relay {
+        troubles,
+        gauges,
+        task,
+        stop: stop.drop_guard(),
+    })
+}
+
+impl Start {
+    async fn sending(
+        &self,
+        broker: &Broker,
+        allowed: Vec<Pattern>,
+        (news, heard): (mpsc::Sender<Logged>, mpsc::Receiver<Logged>),
+    ) -> Result<Work, Error> {
+        let (settings, database, transport) = (&self.settings, &self.database, broker.transport());
+        let (backoff, destination) = (settings.backoff, transport.destination());
+        let link = Link::new(transport.clone(), database.troubles.clone(), backoff);
+        let route = Route {
+            mode: settings.mode.name().into(),
+            destination: destination.clone(),
+        };
+        let (grants, granted) = mpsc::channel(1);
+        let mut leases = Leaseholder::new(
+            route,
+            settings.lease,
+            database.clone(),
+            link.current(),
+            grants,
+        );
+
+        let has_database = self.has_database().await?;
+        let hearing = self.hearing(has_database, news).await?;
+        self.excuse(link.connect().await.map_err(Error::from))?;
+        if has_database {
+            self.excuse(leases.enter().await.map(drop))?;
+        }
+
+        let signals = Signals {
+            waker: settings.outbox.waker().clone(),
+            log: heard,
+            link: link.current(),
+            grants: granted,
+            stop: self.stop.clone(),
+        };
+        let topics = Topics::new(allowed, backoff.longest * 2 + Duration::from_secs(1));
+        let judge = Judge::new(topics, backoff, destination.clone());
+        let driver = Driver::new(database.clone(), signals, judge, settings.poll_interval);
+        tracing::info!("the relay sends to {destination}");
+
+        let (grace, stop) = (settings.shutdown_grace, self.stop.clone());
+        Ok(Box::pin(async move {
+            let overdue = async {
+                stop.cancelled().await;
+                sleep(grace + LEAVING).await;
+            };
+            tokio::select! {
+                _ = async { tokio::join!(driver.run(grace), leases.keep()) } => {}
+                () = overdue => {}
+                never = link.keep() => match never {},
+                never = hearing => match never {},
+            }
+            link.close().await;
+        }))
+    }
+
+    /// How the relay hears of other processes' commits.
+    #[cfg_attr(not(feature = "cdc"), expect(unused_variables))]
+    async fn hearing(
+        &self,
+        has_database: bool,
+        news: mpsc::Sender<Logged>,
+    ) -> Result<BoxFuture<'static, Infallible>, Error> {
+        let outbox = self.settings.outbox.clone();
+        match self.settings.mode {
+            #[cfg(feature = "cdc")]
+            super::Mode::Cdc => {
+                let log = super::log::Log {
+                    outbox,
+                    database: self.database.clone(),
+                    lease: self.settings.lease,
+                };
+                if has_database {
+                    self.excuse(log.check().await)?;
+                }
+                Ok(async move { log.keep(&news).await }.boxed())
+            }
+            _ => Ok(listen(outbox, self.settings.backoff).boxed()),
+        }
+    }
+
+    async fn marking(&self) -> Result<Work, Error> {
+        let marker = Marker::new(self.database.clone(), self.settings.lease);
+        if self.has_database().await? {
+            self.excuse(marker.check().await)?;
+        }
+        tracing::info!("the relay marks what Debezium has sent");
+        let stop = self.stop.clone();
+        Ok(Box::pin(async move {
+            stop.run_until_cancelled(marker.keep()).await;
+            let _ = timeout(LEAVING, marker.leave()).await;
+        }))
+    }
+
+    async fn has_database(&self) -> Result<bool, Error> {
+        let schema = self.database.store.service().await;
+        let answered = schema.is_ok();
+        self.excuse(schema.map(drop).map_err(Error::from))?;
+        Ok(answered)
+    }
+
+    /// Lets the start go on after an error that waiting can mend.
+    fn excuse(&self, step: Result<(), Error>) -> Result<(), Error> {
+        let Database {
+            store, troubles, ..
+        } = &self.database;
+        let passes = |cause| {
+            matches!(
+                store.trouble_in(cause),
+                Trouble::Outage | Trouble::Contention
+            )
+        };
+        match &step {
+            Err(Error::Broker(cause)) if cause.is_outage() => {
+                troubles.begin(Part::Broker, "connecting", cause)
+            }
+            Err(Error::Outbox(cause)) if passes(cause) => {
+                troubles.begin(Part::Database, "leasing", cause)
+            }
+            _ => return step,
+        }
+        Ok(())
+    }
+}
+
+/// Its failures are no trouble of their own: the poll covers them.
+async fn listen(outbox: Outbox, backoff: Backoff) -> Infallible {
+    loop {
+        let pause = match outbox.waker().listen(outbox.store()).await {
+            Ok(()) => backoff.first,
+            Err(error) => {
+                tracing::debug!(%error, "the relay cannot listen for commits");
+                backoff.longest
+            }
+        };
+        sleep(pause).await;
+    }
+}

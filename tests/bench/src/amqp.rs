@@ -11,6 +11,20 @@ pub async fn confirming(connection: &Connection) -> lapin::Result<Channel> {
     Ok(channel)
 }
 
+/// The CloudEvents attributes that the relay sets.
+pub fn attributes(id: &str, key: String) -> [(&'static str, String); 7] {
+    let now = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true);
+    [
+        ("id", id.into()),
+        ("source", "a_database_with_a_name".into()),
+        ("specversion", "1.0".into()),
+        ("type", "OrderChanged".into()),
+        ("subject", key),
+        ("time", now),
+        ("aggregatetype", "Order".into()),
+    ]
+}
+
 /// With the properties and headers that the relay sets.
 pub async fn send(
     channel: &Channel,
@@ -18,20 +32,9 @@ pub async fn send(
     payload: String,
 ) -> lapin::Result<PublisherConfirm> {
     let (id, now) = (Uuid::now_v7().to_string(), chrono::Utc::now());
-    let attributes = [
-        ("cloudEvents_id", id.clone()),
-        ("cloudEvents_source", "a_database_with_a_name".into()),
-        ("cloudEvents_specversion", "1.0".into()),
-        ("cloudEvents_type", "OrderChanged".into()),
-        ("cloudEvents_subject", key),
-        (
-            "cloudEvents_time",
-            now.to_rfc3339_opts(chrono::SecondsFormat::Micros, true),
-        ),
-        ("cloudEvents_aggregatetype", "Order".into()),
-    ];
     let mut headers = FieldTable::default();
-    for (name, value) in attributes {
+    for (name, value) in attributes(&id, key) {
+        let name = ["cloudEvents_", name].concat();
         headers.insert(name.into(), AMQPValue::LongString(value.into()));
     }
     let properties = BasicProperties::default()

@@ -6,6 +6,7 @@ mod chart;
 mod contender;
 mod event;
 mod figures;
+mod kafka;
 mod roles;
 mod stage;
 mod usage;

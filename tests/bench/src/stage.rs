@@ -1,4 +1,4 @@
-//! One run's database and quorum queue, and the watch on that queue.
+//! One run's database and its quorum queue or topic, and the watch on that.
 
 use std::collections::HashMap;
 use std::process::Command;
@@ -7,16 +7,22 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use lapin::options::{BasicAckOptions, BasicQosOptions};
 use outbox_runtime::Broker;
-use outbox_tests::{Engine, PATIENCE, Process, TestDb, TestRabbit, soon};
+use outbox_tests::{Engine, PATIENCE, Process, TestDb, TestKafka, TestRabbit, soon};
 
 use crate::contender::Contender;
 use crate::event::{OrderChanged, Shape};
+use crate::kafka::Topic;
 
 pub const GROUP: &str = "bench";
 
 pub struct Stage {
     pub db: TestDb,
-    pub rabbit: TestRabbit,
+    sink: Sink,
+}
+
+enum Sink {
+    Queue(Box<TestRabbit>),
+    Topic(Box<Topic>),
 }
 
 impl Stage {
@@ -27,14 +33,42 @@ impl Stage {
             .declare_group(GROUP, ["Order"])
             .await
             .expect("the queue");
-        Self { db, rabbit }
+        Self {
+            db,
+            sink: Sink::Queue(rabbit.into()),
+        }
+    }
+
+    pub async fn kafka() -> Self {
+        Self {
+            db: TestDb::new(Engine::Postgres).await,
+            sink: Sink::Topic(Topic::new().await.into()),
+        }
+    }
+
+    pub fn topics(&self) -> &TestKafka {
+        match &self.sink {
+            Sink::Topic(topic) => &topic.kafka,
+            Sink::Queue(_) => panic!("this stage has RabbitMQ"),
+        }
+    }
+
+    pub async fn depth(&self) -> u32 {
+        match &self.sink {
+            Sink::Queue(rabbit) => rabbit.depth(GROUP).await as u32,
+            Sink::Topic(topic) => topic.depth(),
+        }
     }
 
     pub fn start(&self, command: &mut Command) -> Process {
+        let broker = match &self.sink {
+            Sink::Queue(rabbit) => rabbit.url(),
+            Sink::Topic(topic) => topic.kafka.url(),
+        };
         Process::spawn(
             command
                 .env("DATABASE_URL", self.db.url())
-                .env("BROKER_URL", self.rabbit.url()),
+                .env("BROKER_URL", broker),
         )
     }
 
@@ -54,42 +88,49 @@ impl Stage {
 
     /// The rate at which the queue fills, until it has `events` or the time is up.
     pub async fn fill_rate(&self, events: u32, limit: Duration) -> f64 {
-        rate(events, limit, async || {
-            self.rabbit.depth(GROUP).await as u32
-        })
-        .await
+        rate(events, limit, async || self.depth().await).await
     }
 
     /// Consumes this many events, and counts those that skip one of their key's, and repeats.
     pub async fn consume(&self, events: u32, mut each: impl FnMut(&OrderChanged)) -> Faults {
-        let connection = self.rabbit.connect().await;
-        let channel = connection.create_channel().await.expect("a channel");
-        channel
-            .basic_qos(1000, BasicQosOptions::default())
-            .await
-            .expect("a prefetch");
-        let consuming = channel.basic_consume(
-            GROUP.into(),
-            "".into(),
-            Default::default(),
-            Default::default(),
-        );
-        let mut deliveries = consuming.await.expect("a consumer");
         let mut order = Order::default();
-        for count in 1..=events {
-            let delivery = soon("the next event", deliveries.next()).await;
-            let delivery = delivery.expect("the queue exists").expect("a delivery");
-            let event = serde_json::from_slice(&delivery.data).expect("our payload");
+        let mut see = |payload: &[u8]| {
+            let event = serde_json::from_slice(payload).expect("our payload");
             each(&event);
             order.see(event.key, event.n);
-            if count % 250 == 0 || count == events {
-                delivery
-                    .ack(BasicAckOptions { multiple: true })
-                    .await
-                    .expect("an acknowledgement");
-            }
+        };
+        match &self.sink {
+            Sink::Queue(rabbit) => take(rabbit, events, &mut see).await,
+            Sink::Topic(topic) => topic.read(events, &mut see),
         }
         order.faults
+    }
+}
+
+async fn take(rabbit: &TestRabbit, events: u32, mut each: impl FnMut(&[u8])) {
+    let connection = rabbit.connect().await;
+    let channel = connection.create_channel().await.expect("a channel");
+    channel
+        .basic_qos(1000, BasicQosOptions::default())
+        .await
+        .expect("a prefetch");
+    let consuming = channel.basic_consume(
+        GROUP.into(),
+        "".into(),
+        Default::default(),
+        Default::default(),
+    );
+    let mut deliveries = consuming.await.expect("a consumer");
+    for count in 1..=events {
+        let delivery = soon("the next event", deliveries.next()).await;
+        let delivery = delivery.expect("the queue exists").expect("a delivery");
+        each(&delivery.data);
+        if count % 250 == 0 || count == events {
+            delivery
+                .ack(BasicAckOptions { multiple: true })
+                .await
+                .expect("an acknowledgement");
+        }
     }
 }
 

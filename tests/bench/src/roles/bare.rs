@@ -41,6 +41,28 @@ pub async fn publish(
     Ok(())
 }
 
+pub async fn write(db: &DatabaseConnection, shape: Shape) -> anyhow::Result<()> {
+    let insert = "INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) \
+                  VALUES ('Order', $1, 'OrderChanged', $2::json)";
+    let (mut ticks, mut events) = (
+        tokio::time::interval(Duration::from_millis(5)),
+        shape.events(),
+    );
+    loop {
+        ticks.tick().await;
+        let Some(event) = events.next() else {
+            return Ok(());
+        };
+        let values = [event.key.to_string().into(), event.json().into()];
+        db.execute_raw(Statement::from_sql_and_values(
+            DbBackend::Postgres,
+            insert,
+            values,
+        ))
+        .await?;
+    }
+}
+
 pub async fn poll(db: DatabaseConnection, url: &str) -> anyhow::Result<()> {
     let connection = Connection::connect(url, Default::default()).await?;
     let channel = confirming(&connection).await?;

@@ -19,6 +19,9 @@ pub enum Role {
     /// Commits 200 events a second, one in each transaction, and ends.
     #[command(hide = true)]
     Write(Shape),
+    /// The same in plain SQL, which wakes no relay.
+    #[command(hide = true)]
+    WriteSql(Shape),
     /// Writes with a relay in the same process, and goes on relaying.
     #[command(hide = true)]
     Both(Shape),
@@ -28,6 +31,9 @@ pub enum Role {
     /// lapin alone, with 2,000 in flight.
     #[command(hide = true)]
     Ceiling(Shape),
+    /// rdkafka alone.
+    #[command(hide = true)]
+    KafkaCeiling(Shape),
     /// lapin alone, awaiting each confirm.
     #[command(hide = true)]
     OneByOne(Shape),
@@ -52,6 +58,8 @@ impl Role {
         match self {
             Self::Load(shape) => ours::load(db, shape).await,
             Self::Write(shape) => ours::write(&outbox_core::Outbox::new(db), shape).await,
+            Self::WriteSql(shape) => bare::write(&db, shape).await,
+            Self::KafkaCeiling(shape) => crate::kafka::produce(&broker, shape),
             Self::Both(shape) => ours::both(db, &broker, shape).await,
             Self::Consume => ours::consume(db, &broker).await,
             Self::Ceiling(shape) => bare::publish(&broker, shape, 250, 8).await,

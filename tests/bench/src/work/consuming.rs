@@ -41,7 +41,7 @@ async fn apply(stage: &Stage, role: &str, events: u32) -> (f64, f64) {
         "{:?}",
         order.faults
     );
-    (rate, peak_megabytes(&consumer))
+    (rate, peak_megabytes(consumer.id()))
 }
 
 pub async fn side_by_side(figures: &mut Figures) {
@@ -78,7 +78,7 @@ pub async fn large_payloads(figures: &mut Figures) {
     );
     figures.add(
         "the relay's peak memory",
-        peak_megabytes(&relay),
+        peak_megabytes(relay.id()),
         "MB",
         None,
     );

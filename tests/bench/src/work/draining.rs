@@ -10,7 +10,7 @@ use crate::contender::Contender;
 use crate::event::Shape;
 use crate::figures::Figures;
 use crate::roles::insert_backlog;
-use crate::stage::{Faults, GROUP, Stage};
+use crate::stage::{Faults, Stage};
 use crate::usage::peak_megabytes;
 
 pub const BACKLOG: Shape = Shape::new(50_000, 10_000);
@@ -18,13 +18,13 @@ pub const BACKLOG: Shape = Shape::new(50_000, 10_000);
 /// A slow rival is measured on what it sends in this time.
 const RIVALS_TIME: Duration = Duration::from_secs(8);
 
-struct Drained {
-    rate: f64,
+pub struct Drained {
+    pub rate: f64,
     megabytes: f64,
     faults: Faults,
 }
 
-async fn drain(stage: &Stage, contender: Contender, shape: Shape, relays: usize) -> Drained {
+pub async fn drain(stage: &Stage, contender: Contender, shape: Shape, relays: usize) -> Drained {
     let ours = contender == Contender::Outbox;
     let relays: Vec<_> = (0..relays)
         .map(|_| stage.start(&mut contender.command("relay")))
@@ -36,9 +36,9 @@ async fn drain(stage: &Stage, contender: Contender, shape: Shape, relays: usize)
         let pending = "outbox_events WHERE published_at IS NULL AND aggregate_type = 'Order'";
         eventually_equals("all is marked", 0, async || stage.db.count(pending).await).await;
     }
-    let megabytes = peak_megabytes(&relays[0]);
+    let megabytes = peak_megabytes(relays[0].id());
     drop(relays);
-    let arrived = stage.rabbit.depth(GROUP).await as u32;
+    let arrived = stage.depth().await;
     let faults = stage.consume(arrived, |_| {}).await;
     assert!(
         !ours || (arrived, faults) == (shape.events, Faults::default()),

@@ -3,11 +3,11 @@
 use outbox_tests::Engine;
 
 use crate::contender::Contender;
-use crate::event::{Shape, now};
+use crate::event::{OrderChanged, Shape, now};
 use crate::figures::{Figures, percentile};
 use crate::stage::{Faults, Stage};
 
-const WRITES: Shape = Shape::new(1600, 100);
+pub const WRITES: Shape = Shape::new(1600, 100);
 
 /// The first two seconds, in which the relay starts and connections open.
 const WARM_UP: usize = 400;
@@ -26,29 +26,30 @@ pub async fn round(peers: bool, figures: &mut Figures) {
             };
             let _running: Vec<_> = roles.iter().map(start).collect();
 
-            let mut millis = Vec::new();
-            let faults = stage
-                .consume(WRITES.events, |event| {
-                    millis.push((now() - event.at) as f64 / 1e3)
-                })
-                .await;
+            let (name, base) = (format!("{contender}, {place}"), format!("outbox, {place}"));
+            let faults = delays(&stage, &name, &base, figures).await;
             assert!(
                 contender != Contender::Outbox || faults == Faults::default(),
                 "{faults:?}"
             );
-            millis[WARM_UP..].sort_by(f64::total_cmp);
-            for (name, share) in [("p50", 0.5), ("p99", 0.99)] {
-                let (value, base) = (
-                    percentile(&millis[WARM_UP..], share),
-                    format!("outbox, {place}, {name}"),
-                );
-                figures.add(
-                    format!("{contender}, {place}, {name}"),
-                    value,
-                    "ms",
-                    Some(&base),
-                );
-            }
         }
     }
+}
+
+/// Consumes [`WRITES`], and adds their percentiles to the figures.
+pub async fn delays(stage: &Stage, name: &str, base: &str, figures: &mut Figures) -> Faults {
+    let mut millis = Vec::new();
+    let time = |event: &OrderChanged| millis.push((now() - event.at) as f64 / 1e3);
+    let faults = stage.consume(WRITES.events, time).await;
+    millis[WARM_UP..].sort_by(f64::total_cmp);
+    for (part, share) in [("p50", 0.5), ("p99", 0.99)] {
+        let value = percentile(&millis[WARM_UP..], share);
+        figures.add(
+            format!("{name}, {part}"),
+            value,
+            "ms",
+            Some(&format!("{base}, {part}")),
+        );
+    }
+    faults
 }

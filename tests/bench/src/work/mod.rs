@@ -1,5 +1,6 @@
 //! The kinds of work that are measured.
 
+mod capturing;
 mod commands;
 mod consuming;
 mod draining;
@@ -34,6 +35,10 @@ pub enum Work {
     Statements,
     /// Drain 50,000 events over 10,000 keys with three relays, and from other databases
     Setups,
+    /// Drain 200,000 events over 10,000 keys to Kafka
+    Kafka,
+    /// From another program's INSERT to a Kafka consumer, at 200 events a second
+    Capture,
 }
 
 impl Work {
@@ -55,6 +60,8 @@ impl Work {
             Self::Million => draining::million(figures).await,
             Self::Large => consuming::large_payloads(figures).await,
             Self::Statements => statements::round(figures).await,
+            Self::Kafka => capturing::drain_to_kafka(figures).await,
+            Self::Capture => capturing::latency(figures).await,
             Self::Setups => draining::setups(figures).await,
         }
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use outbox_tests::{Server, ServerKind, TestRabbit};
+use clap::ValueEnum;
+use outbox_tests::{Server, ServerKind, TestKafka, TestRabbit};
 use serde_json::json;
 
 use crate::consumer::GROUP;
@@ -10,40 +11,73 @@ use crate::consumer::GROUP;
 /// RabbitMQ 3.10 may never bring back a quorum queue that was younger than this at a kill.
 pub const SETTLING: Duration = Duration::from_secs(5);
 
+const AGGREGATE: &str = "Account";
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Kind {
+    Rabbitmq,
+    Kafka,
+}
+
 pub struct Broker {
-    rabbit: TestRabbit,
+    client: Client,
     pub server: Server,
 }
 
+enum Client {
+    Rabbit(Box<TestRabbit>),
+    Kafka(TestKafka),
+}
+
 impl Broker {
-    pub async fn start() -> Self {
-        let server = Server::start(ServerKind::Rabbitmq).await;
-        let rabbit = TestRabbit::on(&server).await;
-        Self { rabbit, server }
+    pub async fn start(kind: Kind) -> Self {
+        let server = Server::start(match kind {
+            Kind::Rabbitmq => ServerKind::Rabbitmq,
+            Kind::Kafka => ServerKind::Kafka,
+        })
+        .await;
+        let client = match kind {
+            Kind::Rabbitmq => Client::Rabbit(Box::new(TestRabbit::on(&server).await)),
+            Kind::Kafka => Client::Kafka(TestKafka::on(&server)),
+        };
+        Self { client, server }
     }
 
     /// With a short heartbeat, so that a paused consumer loses its place to the other.
     pub fn url(&self) -> String {
-        format!("{}?heartbeat=2", self.rabbit.url())
+        match &self.client {
+            Client::Rabbit(rabbit) => format!("{}?heartbeat=2", rabbit.url()),
+            Client::Kafka(kafka) => format!("{}?session.timeout.ms=4000", kafka.url()),
+        }
     }
 
     /// How many messages wait to be delivered to the group.
-    pub async fn backlog(&self) -> usize {
-        self.rabbit.depth(GROUP).await
+    pub async fn backlog(&self) -> anyhow::Result<u64> {
+        let broker = outbox_runtime::Broker::connect(&self.url()).await?;
+        let queue = broker.queue(GROUP).await?;
+        Ok(queue
+            .ok_or_else(|| anyhow::anyhow!("the group is gone"))?
+            .depth)
     }
 
-    /// Makes it refuse events whenever the consumers are behind.
+    /// Makes RabbitMQ refuse events whenever the consumers are behind, and Kafka all but the shortest.
     pub async fn limit(&self) {
-        let definition = json!({"max-length": 10, "overflow": "reject-publish"});
-        let policy = json!({"pattern": "", "apply-to": "queues", "definition": definition});
-        self.rabbit
-            .api("PUT", "policies/{vhost}/full", Some(policy))
-            .await;
+        match &self.client {
+            Client::Rabbit(rabbit) => {
+                let definition = json!({"max-length": 10, "overflow": "reject-publish"});
+                let policy = json!({"pattern": "", "apply-to": "queues", "definition": definition});
+                rabbit
+                    .api("PUT", "policies/{vhost}/full", Some(policy))
+                    .await;
+            }
+            Client::Kafka(kafka) => kafka.limit(AGGREGATE, 520).await,
+        }
     }
 
     pub async fn lift_limit(&self) {
-        self.rabbit
-            .api("DELETE", "policies/{vhost}/full", None)
-            .await;
+        match &self.client {
+            Client::Rabbit(rabbit) => _ = rabbit.api("DELETE", "policies/{vhost}/full", None).await,
+            Client::Kafka(kafka) => kafka.limit(AGGREGATE, 1_000_000).await,
+        }
     }
 }

@@ -46,6 +46,12 @@ struct Settings {
     /// The database
     #[arg(long, default_value = "postgres")]
     engine: Engine,
+    /// The broker
+    #[arg(long, default_value = "rabbitmq")]
+    broker: broker::Kind,
+    /// Lets the relays follow PostgreSQL's log
+    #[arg(long, conflicts_with = "engine")]
+    cdc: bool,
     /// Takes a guard away, to show that the run notices
     #[arg(long)]
     without: Option<Guard>,

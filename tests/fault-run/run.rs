@@ -91,11 +91,11 @@ async fn drain(stage: &Stage, progress: &mut Progress) -> anyhow::Result<()> {
         }
         // The broker's backlog leaves out what a running consumer has prefetched.
         stage.stop(Role::Relay).await?;
-        if stage.broker.backlog().await > 0 {
+        if stage.broker.backlog().await? > 0 {
             continue;
         }
         stage.stop(Role::Consumer).await?;
-        if stage.broker.backlog().await == 0 && books.waiting().await? == (0, 0) {
+        if stage.broker.backlog().await? == 0 && books.waiting().await? == (0, 0) {
             return Ok(());
         }
         stage.start(Role::Consumer).await?;

@@ -39,7 +39,8 @@ impl Stage {
     /// Starts the servers, and makes the tables and the group's queue.
     pub async fn set(settings: Settings) -> anyhow::Result<Self> {
         let engine = Engine::from(settings.engine);
-        let (database, broker) = tokio::join!(Server::start(engine), Broker::start());
+        let (database, broker) =
+            tokio::join!(Server::start(engine), Broker::start(settings.broker));
         let (writers, consumers) = (TestDb::on(&database).await, TestDb::on(&database).await);
         consumer::builder(consumers.url(), &broker.url())
             .await?
@@ -170,6 +171,11 @@ impl Stage {
                 vec![
                     "relay",
                     "--lease=2s",
+                    if self.settings.cdc {
+                        "--mode=cdc"
+                    } else {
+                        "--mode=poll"
+                    },
                     "--database-url",
                     writers,
                     "--broker-url",

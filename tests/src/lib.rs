@@ -20,7 +20,9 @@
 mod address;
 mod backlog;
 mod certificates;
+mod connect;
 mod database;
+mod kafka;
 mod logs;
 mod process;
 mod proxy;
@@ -33,7 +35,9 @@ mod wait;
 pub use address::{password_of, with_host, with_password};
 pub use backlog::{Backlog, EXCHANGE, assert_each_key_in_order};
 pub use certificates::Certificates;
+pub use connect::Connect;
 pub use database::{Engine, TestDb, connect};
+pub use kafka::{Record, TestKafka};
 pub use logs::Logs;
 pub use process::{Process, program};
 pub use proxy::Proxy;
@@ -48,6 +52,8 @@ pub use wait::{PATIENCE, eventually, eventually_equals, soon};
 mod manual {
     #[doc = include_str!("../../README.md")]
     mod readme {}
+    #[doc = include_str!("../../docs/capture.md")]
+    mod capture {}
     #[doc = include_str!("../../docs/consumer.md")]
     mod consumer {}
     #[doc = include_str!("../../docs/contracts.md")]

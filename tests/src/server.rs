@@ -20,6 +20,10 @@ pub enum ServerKind {
     Rabbitmq,
     /// PgBouncer, which [`Server::pgbouncer`] starts.
     Pgbouncer,
+    /// Kafka.
+    Kafka,
+    /// Kafka Connect, which [`Connect::start`](crate::Connect::start) starts.
+    Connect,
 }
 
 impl From<Engine> for ServerKind {
@@ -84,7 +88,7 @@ impl Server {
         .await
     }
 
-    async fn launch(kind: ServerKind, configure: impl FnOnce(&mut Command)) -> Self {
+    pub(crate) async fn launch(kind: ServerKind, configure: impl FnOnce(&mut Command)) -> Self {
         // Built before the start, so that a start that fails is cleaned up too.
         let mut server = Self {
             kind,
@@ -143,6 +147,27 @@ impl Server {
         unblock(command).await
     }
 
+    /// Runs a class of `org.apache.kafka.tools` against this server, and returns its output.
+    pub async fn kafka_tool(&self, class: &str, arguments: &[&str]) -> String {
+        let mut command = self.command("tool");
+        command.arg(class).args(arguments);
+        unblock(command).await
+    }
+
+    /// What the server has logged.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.join("log")).expect("it has started")
+    }
+
+    /// The id of the server's main process.
+    pub fn process_id(&self) -> u32 {
+        let ids = std::fs::read_to_string(self.folder.join("pids")).expect("it runs");
+        ids.lines()
+            .last()
+            .and_then(|id| id.parse().ok())
+            .expect("a number")
+    }
+
     pub(crate) async fn api_url(&self) -> String {
         unblock(self.command("api")).await
     }
@@ -174,6 +199,8 @@ impl Server {
             ServerKind::Mysql => "mysql",
             ServerKind::Rabbitmq => "rabbitmq",
             ServerKind::Pgbouncer => "pgbouncer",
+            ServerKind::Kafka => "kafka",
+            ServerKind::Connect => "connect",
         });
         command.arg(verb).arg(&self.folder);
         command

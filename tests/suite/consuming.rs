@@ -14,12 +14,12 @@ use outbox_core::Outbox;
 use outbox_runtime::{
     Admin, Broker, Consumer, ConsumerBuilder, ParkedFilter, ParkedMessage, ParkedState, Relay,
 };
-use outbox_tests::{Engine, TestDb, TestRabbit, eventually, eventually_equals};
+use outbox_tests::{Engine, TestDb, TestKafka, TestRabbit, eventually, eventually_equals};
 use uuid::Uuid;
 
 use handlers::Script;
 
-const GROUP: &str = "stock";
+pub const GROUP: &str = "stock";
 
 /// Short enough for a test to sit through several attempts.
 const BACKOFF: Duration = Duration::from_millis(20);
@@ -33,6 +33,7 @@ pub struct Bench {
     pub producer: TestDb,
     relay: Relay,
     rabbit: Option<TestRabbit>,
+    pub kafka: Option<TestKafka>,
 }
 
 impl Bench {
@@ -44,12 +45,34 @@ impl Bench {
         Self::on(TestDb::new(engine).await, Some(TestRabbit::new().await)).await
     }
 
+    pub async fn kafka(engine: Engine) -> Self {
+        Self::on_kafka(engine, TestKafka::shared()).await
+    }
+
+    pub async fn kafka_with(engine: Engine, partitions: i32) -> Self {
+        let kafka = TestKafka::shared();
+        kafka.create("Order", partitions).await;
+        Self::on_kafka(engine, kafka).await
+    }
+
+    async fn on_kafka(engine: Engine, kafka: TestKafka) -> Self {
+        let bench = Self::at(TestDb::new(engine).await, kafka.url()).await;
+        Self {
+            kafka: Some(kafka),
+            ..bench
+        }
+    }
+
     async fn on(db: TestDb, rabbit: Option<TestRabbit>) -> Self {
+        let bench = Self::at(db, rabbit.as_ref().map_or("local:", TestRabbit::url)).await;
+        Self { rabbit, ..bench }
+    }
+
+    pub async fn at(db: TestDb, url: &str) -> Self {
         let outbox = Outbox::new(db.connect().await);
         outbox.migrate().await.unwrap();
         handlers::create_effects(&db).await;
 
-        let url = rabbit.as_ref().map_or("local:", TestRabbit::url);
         let broker = Broker::connect(url).await.unwrap();
         broker.declare_group(GROUP, ["Order"]).await.unwrap();
 
@@ -64,19 +87,28 @@ impl Bench {
             relay: relay.start().await.unwrap(),
             broker,
             producer,
-            rabbit,
+            rabbit: None,
+            kafka: None,
         }
     }
 
     /// A member of the group with no handlers yet.
     fn member(&self) -> ConsumerBuilder {
-        Consumer::builder(GROUP, &self.outbox, &self.broker)
+        self.member_on(&self.broker)
+    }
+
+    fn member_on(&self, broker: &Broker) -> ConsumerBuilder {
+        Consumer::builder(GROUP, &self.outbox, broker)
             .state(self.script.clone())
             .retry_backoff(BACKOFF, BACKOFF * 4)
     }
 
     pub fn builder(&self) -> ConsumerBuilder {
-        self.member().handlers(handlers::usual())
+        self.builder_on(&self.broker)
+    }
+
+    pub fn builder_on(&self, broker: &Broker) -> ConsumerBuilder {
+        self.member_on(broker).handlers(handlers::usual())
     }
 
     pub async fn consumer(&self) -> Consumer {
@@ -129,7 +161,7 @@ impl Bench {
     }
 
     /// Waits for the effects of a [`Backlog`](outbox_tests::Backlog): once each, and in order.
-    async fn expect_backlog(&self, keys: usize, per_key: usize) {
+    pub async fn expect_backlog(&self, keys: usize, per_key: usize) {
         let enough = async || self.db.count("effects").await >= (keys * per_key) as i64;
         eventually("the backlog takes effect", enough).await;
         for key in (0..keys).map(|key| format!("k{key}")) {

@@ -7,14 +7,26 @@ use checker::{Counts, Entry, check};
 use outbox_tests::{DEADLINE, server_tests};
 use tokio::process::Command;
 
-server_tests!(every_promise_holds_through_ten_faults);
+server_tests!(
+    every_promise_holds_through_ten_faults,
+    every_promise_holds_through_ten_faults_with_kafka_and_cdc
+);
 
 async fn every_promise_holds_through_ten_faults() {
+    every_promise_holds(&[]).await;
+}
+
+async fn every_promise_holds_through_ten_faults_with_kafka_and_cdc() {
+    every_promise_holds(&["--broker=kafka", "--cdc"]).await;
+}
+
+async fn every_promise_holds(arguments: &[&str]) {
     // SIGTERM lets a run that is overdue remove its processes.
     let mut run = Command::new("timeout");
     run.args(["--foreground", &(DEADLINE.as_secs() - 20).to_string()]);
     let output = run
         .arg(env!("CARGO_BIN_EXE_fault-run"))
+        .args(arguments)
         .output()
         .await
         .unwrap();

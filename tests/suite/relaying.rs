@@ -41,7 +41,7 @@ impl Bench {
         Self { db, rabbit, outbox }
     }
 
-    async fn builder(&self) -> RelayBuilder {
+    pub async fn builder(&self) -> RelayBuilder {
         self.builder_to(self.rabbit.url()).await
     }
 
@@ -68,14 +68,14 @@ impl Bench {
         backlog.insert(&self.db).await;
     }
 
-    async fn wait_for_published(&self, at_least: usize) {
+    pub async fn wait_for_published(&self, at_least: usize) {
         let published = "outbox_events WHERE published_at IS NOT NULL";
         let enough = async || self.db.count(published).await >= at_least as i64;
         eventually(&format!("{at_least} events are published"), enough).await;
     }
 
     /// Waits until this many relays have all of the partitions, in even shares.
-    async fn wait_for_shares(&self, relays: usize) {
+    pub async fn wait_for_shares(&self, relays: usize) {
         let shares = "SELECT COUNT(*) FROM outbox_leases JOIN outbox_relays ON id = relay_id \
                       GROUP BY relay_id ORDER BY 1";
         let even: Vec<_> = (0..relays).map(|n| ((32 + n) / relays) as i64).collect();
@@ -99,7 +99,7 @@ impl Bench {
         eventually_equals("the pending events", count, async || self.pending().await).await;
     }
 
-    async fn wait_for_held_keys(&self, count: i64) {
+    pub async fn wait_for_held_keys(&self, count: i64) {
         let held = async || self.db.count("outbox_held_keys").await;
         eventually_equals("the held keys", count, held).await;
     }
@@ -117,7 +117,7 @@ impl Bench {
 }
 
 /// Waits until the relay's health names this part, and gives the reason.
-async fn problem(relay: &Relay, part: Part) -> String {
+pub async fn problem(relay: &Relay, part: Part) -> String {
     let mut reason = None;
     eventually(&format!("health names the {part}"), async || {
         let health = relay.health();
@@ -129,7 +129,7 @@ async fn problem(relay: &Relay, part: Part) -> String {
     reason.unwrap()
 }
 
-async fn recovery(relay: &Relay) {
+pub async fn recovery(relay: &Relay) {
     eventually_equals("the health", "ok", async || relay.health().to_string()).await;
 }
 

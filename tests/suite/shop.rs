@@ -5,7 +5,8 @@ use std::process::Command;
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Relay};
 use outbox_tests::{
-    Engine, Process, Server, TestRabbit, connect, eventually_equals, program, server_tests,
+    Engine, Process, Server, TestKafka, TestRabbit, connect, eventually_equals, program,
+    server_tests,
 };
 use sea_orm::{ConnectionTrait, Statement};
 
@@ -14,6 +15,7 @@ use crate::monitoring::http::get;
 server_tests!(
     it_runs_with_no_server,
     it_runs_on_postgres_and_rabbitmq,
+    it_runs_on_kafka,
     it_stays_open_with_its_dashboards
 );
 
@@ -23,8 +25,7 @@ async fn output_of(shop: &mut Command) -> String {
     process.output()
 }
 
-/// Gives each naive way's count of events applied twice.
-async fn everything_works(shop: impl Fn() -> Command) -> Vec<u32> {
+async fn tour_and_rebuild(shop: &impl Fn() -> Command) {
     let tour = output_of(&mut shop()).await;
     for (event, count) in [
         ("OrderCreated", 3),
@@ -44,7 +45,11 @@ async fn everything_works(shop: impl Fn() -> Command) -> Vec<u32> {
         .filter_map(|word| word.parse().ok());
     let numbers: Vec<u32> = numbers.collect();
     assert!(numbers[0] > 20 && numbers[0] == numbers[1] && rebuild.contains("Replayed"));
+}
 
+/// Gives each naive way's count of events applied twice.
+async fn everything_works(shop: impl Fn() -> Command) -> Vec<u32> {
+    tour_and_rebuild(&shop).await;
     let crash = output_of(shop().arg("crash")).await;
     let [first, second, outbox] =
         ["commit, then publish", "publish, then commit", "outbox"].map(|way| {
@@ -69,6 +74,15 @@ async fn everything_works(shop: impl Fn() -> Command) -> Vec<u32> {
 
 async fn it_runs_with_no_server() {
     assert_eq!(everything_works(|| program("shop")).await, [0, 0]);
+}
+
+async fn it_runs_on_kafka() {
+    tour_and_rebuild(&|| {
+        let mut shop = program("shop");
+        shop.env("BROKER_URL", TestKafka::shared().url());
+        shop
+    })
+    .await;
 }
 
 async fn it_runs_on_postgres_and_rabbitmq() {

@@ -1,4 +1,4 @@
-//! What every broker must do for a group. Each test runs on `local:` and on RabbitMQ.
+//! What every broker must do for a group. Each test runs on `local:`, RabbitMQ and Kafka.
 
 use outbox_runtime::ParkedState::{Dead, TooNew, Waiting};
 use outbox_tests::{Backlog, Engine, eventually};
@@ -6,7 +6,7 @@ use outbox_tests::{Backlog, Engine, eventually};
 use super::handlers::{self, Act};
 use super::{Bench, GROUP, Sent, changed};
 
-/// Makes the tests `name::local` and `name::rabbitmq` of each `async fn name(bench: Bench)`.
+/// Makes the tests `name::local`, `name::rabbitmq` and `name::kafka` of each `async fn name(bench: Bench)`.
 macro_rules! broker_tests {
     ($($name:ident),+ $(,)?) => {
         $(mod $name {
@@ -14,6 +14,7 @@ macro_rules! broker_tests {
 
             outbox_tests::__test!([] local, super::$name(Bench::local(Engine::Sqlite).await));
             outbox_tests::__test!([server] rabbitmq, super::$name(Bench::rabbitmq(Engine::Postgres).await));
+            outbox_tests::__test!([server] kafka, super::$name(Bench::kafka(Engine::Postgres).await));
         })+
     };
 }

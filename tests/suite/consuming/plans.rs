@@ -9,16 +9,41 @@ server_tests!(a_plan_made_for_an_empty_inbox_does_not_walk_a_full_one);
 
 async fn a_plan_made_for_an_empty_inbox_does_not_walk_a_full_one() {
     let bench = Bench::local(Engine::Postgres).await;
-    let freeze = "ALTER TABLE processed_events SET (autovacuum_enabled = off); ANALYZE";
+    let freeze = "ALTER TABLE processed_events SET (autovacuum_enabled = off); \
+                  ALTER TABLE outbox_parked_messages SET (autovacuum_enabled = off); ANALYZE";
     bench.db.execute(freeze).await;
     let _consumer = bench.consumer().await;
-    Backlog::new(50, 20).insert(&bench.producer).await;
+    Backlog::new(50, 4).insert(&bench.producer).await;
+    bench.expect_backlog(50, 4).await;
 
+    let park = "INSERT INTO outbox_parked_messages \
+                (consumer_group, event_id, aggregate_type, aggregate_id, event_type, state, envelope, payload) \
+                SELECT 'stock', gen_random_uuid(), 'Order', n, 'Changed', 'dead', '{}', '' FROM generate_series(1, 1000) n";
+    bench.db.execute(park).await;
+    Backlog {
+        numbers: 5..=20,
+        ..Backlog::new(50, 0)
+    }
+    .insert(&bench.producer)
+    .await;
     let inserts = "SELECT n_tup_ins FROM pg_stat_user_tables WHERE relname = 'processed_events'";
     eventually("the server has counted every event", async || {
         bench.db.scalar::<i64>(inserts).await >= 1000
     })
     .await;
-    let read = rows_read(&bench.db, "processed_events").await;
-    assert!(read < 5000, "{read} rows were read");
+
+    // A walk of a whole index fetches no row, so its pages are counted too. The gauges read a little.
+    for table in ["processed_events", "outbox_parked_messages"] {
+        let pages = format!(
+            "SELECT (idx_blks_hit + idx_blks_read) FROM pg_statio_user_tables WHERE relname = '{table}'"
+        );
+        let (rows, pages) = (
+            rows_read(&bench.db, table).await,
+            bench.db.scalar::<i64>(&pages).await,
+        );
+        assert!(
+            rows < 50_000 && pages < 11_000,
+            "{table}: {rows} rows and {pages} pages were read"
+        );
+    }
 }

@@ -1,0 +1,322 @@
+//! Real Kafka Connect and Debezium, from the hand-over to the way back.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use outbox_core::{Metadata, Outbox};
+use outbox_runtime::{Admin, ConnectorState, Error, Part, Relay};
+use outbox_tests::{
+    Backlog, Connect, Engine, Process, Server, TestDb, TestKafka, eventually, eventually_equals,
+    password_of, server_tests,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::consuming::Bench;
+use crate::kafka::assert_in_order;
+use crate::operating::{outbox, run};
+use crate::relaying::{problem, recovery};
+
+server_tests!(
+    a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up,
+    the_table_moves_there_and_back_under_load,
+    its_messages_equal_ours_and_only_what_it_sent_is_marked,
+);
+
+/// A producer on a PostgreSQL of its own, and a group on Kafka.
+struct Stage {
+    db: TestDb,
+    outbox: Outbox,
+    group: Bench,
+    _server: Server,
+}
+
+impl Stage {
+    async fn new() -> Self {
+        let server = Server::start(Engine::Postgres).await;
+        let db = TestDb::on(&server).await;
+        let outbox = Outbox::new(db.connect().await);
+        outbox.migrate_as("007").await.unwrap();
+        Self {
+            db,
+            outbox,
+            group: Bench::kafka(Engine::Postgres).await,
+            _server: server,
+        }
+    }
+
+    fn kafka(&self) -> &TestKafka {
+        self.group.kafka.as_ref().unwrap()
+    }
+
+    async fn poller(&self) -> Result<Relay, Error> {
+        let relay = Relay::builder(&self.outbox, &self.group.broker);
+        relay.poll_interval(Duration::from_millis(50)).start().await
+    }
+
+    /// Gives the connector's configuration.
+    async fn hand_over(&self) -> String {
+        let words = format!("debezium start --namespace {}", self.kafka().namespace());
+        let ran = run(outbox(self.db.url(), &words)).await;
+        assert!(
+            ran.code == 0 && !ran.out.contains(&password_of(self.db.url())),
+            "{ran:?}"
+        );
+        ran.out
+    }
+
+    async fn take_back(&self) {
+        let stopped = async || run(outbox(self.db.url(), "debezium stop")).await.code == 0;
+        eventually("the connector has let go", stopped).await;
+    }
+
+    async fn pending(&self) -> i64 {
+        self.db
+            .count("outbox_events WHERE published_at IS NULL")
+            .await
+    }
+
+    async fn wait_for_connector(&self, state: ConnectorState) {
+        let connector = async || {
+            Admin::new(&self.outbox)
+                .status()
+                .await
+                .unwrap()
+                .slots
+                .unwrap()
+                .connector
+        };
+        eventually_equals("the connector", Some(state), connector).await;
+    }
+}
+
+async fn a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up() {
+    let stage = Stage::new().await;
+    Backlog::new(2, 2).insert(&stage.db).await;
+    let ran = run(outbox(stage.db.url(), "debezium start --wait 3s")).await;
+    assert!(
+        ran.code == 2 && ran.err.contains("keep a relay running"),
+        "{ran:?}"
+    );
+    eventually_equals("the slots", 0, async || {
+        stage.db.count("pg_replication_slots").await
+    })
+    .await;
+    let ran = run(outbox(stage.db.url(), "relay --mode debezium")).await;
+    assert!(
+        ran.code == 2 && ran.err.contains("outbox debezium start"),
+        "{ran:?}"
+    );
+
+    let _poller = stage.poller().await.unwrap();
+    let ran = run(outbox(stage.db.url(), "debezium start --namespace a/b")).await;
+    assert!(
+        ran.code == 2 && stage.db.count("outbox_debezium").await == 0,
+        "{ran:?}"
+    );
+    assert_eq!(stage.hand_over().await, stage.hand_over().await);
+    assert_eq!(stage.pending().await, 0);
+    assert!(matches!(stage.poller().await, Err(Error::DebeziumOwns)));
+    let cdc = Relay::builder(&stage.outbox, &stage.group.broker).cdc();
+    assert!(matches!(cdc.start().await, Err(Error::DebeziumOwns)));
+    let status = run(outbox(stage.db.url(), "status")).await.out;
+    assert!(
+        status.contains("WAL kept") && status.contains("not reading its slot"),
+        "{status}"
+    );
+}
+
+async fn the_table_moves_there_and_back_under_load() {
+    const KEYS: usize = 5;
+    let stage = Stage::new().await;
+    let connect = Connect::start(stage.kafka(), &stage.db).await;
+    let _consumer = stage.group.consumer().await;
+    let poller = stage.poller().await.unwrap();
+    Backlog {
+        aggregate: "History",
+        ..Backlog::new(2, 2)
+    }
+    .insert(&stage.db)
+    .await;
+    stage.kafka().create("History", 1).await;
+    eventually_equals("the history", 0, async || stage.pending().await).await;
+
+    let (written, enough) = (AtomicUsize::new(0), CancellationToken::new());
+    let load = async {
+        let mut pace = tokio::time::interval(Duration::from_millis(100));
+        while enough.run_until_cancelled(pace.tick()).await.is_some() {
+            let next = written.load(Relaxed) + 1;
+            Backlog {
+                numbers: next..=next,
+                ..Backlog::new(KEYS, 0)
+            }
+            .insert(&stage.db)
+            .await;
+            written.store(next, Relaxed);
+        }
+    };
+    let flows = async |by: &str| {
+        let goal = (KEYS * (written.load(Relaxed) + 5)) as i64;
+        eventually(&format!("events are sent by {by}"), async || {
+            let marked = stage
+                .db
+                .count("outbox_events WHERE aggregate_type = 'Order' AND published_at IS NOT NULL");
+            marked.await >= goal && stage.group.db.count("effects").await >= goal
+        })
+        .await;
+    };
+    let moves = async {
+        flows("the poller").await;
+        let configuration = stage.hand_over().await;
+        assert!(
+            problem(&poller, Part::Relays)
+                .await
+                .contains("Debezium owns")
+        );
+        poller.shutdown().await.unwrap();
+        let connector = connect.add(&configuration).await;
+        let mut marker = Process::spawn(&mut outbox(stage.db.url(), "relay --mode debezium"));
+        flows("Debezium").await;
+
+        let ran = run(outbox(stage.db.url(), "debezium stop")).await;
+        assert!(
+            ran.code == 2 && ran.err.contains("delete it from Kafka Connect"),
+            "{ran:?}"
+        );
+        connect.call("DELETE", &connector, "").await;
+        stage.take_back().await;
+        let poller = stage.poller().await.unwrap();
+        marker.terminate();
+        assert!(marker.wait().await.success());
+        flows("the poller again").await;
+        enough.cancel();
+        poller
+    };
+    let ((), _poller) = tokio::join!(load, moves);
+
+    let written = written.into_inner();
+    stage.group.expect_backlog(KEYS, written).await;
+    assert_in_order(stage.kafka(), "Order", KEYS, written as u64).await;
+    assert_eq!(assert_in_order(stage.kafka(), "History", 2, 2).await, 0);
+    assert_eq!(stage.db.count("pg_replication_slots").await, 0);
+}
+
+async fn its_messages_equal_ours_and_only_what_it_sent_is_marked() {
+    let stage = Stage::new().await;
+    let connect = Connect::start(stage.kafka(), &stage.db).await;
+    let connector = connect.add(&stage.hand_over().await).await;
+    let marker = Relay::beside_debezium(&stage.outbox).start().await.unwrap();
+    let consumer = stage.group.consumer().await;
+    let insert = r#"
+        INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES ('Order', 'a', 'Changed', '{"n":1}');
+        INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers)
+        VALUES ('Order', 'a', 'Changed', '{ "z": 1e3,  "n":2, "é": "\u0000"}', 9, '0042', 'null', '00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01', 'a=b', '{"tenant":"nörth"}');
+        INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, event_version) VALUES ('Order', 'v', 'Painted', '[]', 3)"#;
+    stage.db.execute(insert).await;
+    stage.group.expect("a", &["a1", "a2"]).await;
+    eventually_equals("the pending events", 0, async || stage.pending().await).await;
+    recovery(&marker).await;
+    consumer.shutdown().await.unwrap();
+    let theirs = stage.kafka().read("Order").await;
+
+    // Its heartbeat keeps an idle outbox from holding other tables' WAL.
+    stage
+        .db
+        .execute("CREATE TABLE other AS SELECT repeat('x', 1000) FROM generate_series(1, 20000)")
+        .await;
+    eventually("the slot keeps up", async || {
+        stage.db.execute("CHECKPOINT").await;
+        Admin::new(&stage.outbox)
+            .status()
+            .await
+            .unwrap()
+            .slots
+            .unwrap()
+            .wal_bytes
+            < 1_000_000
+    })
+    .await;
+
+    connect.call("PUT", &format!("{connector}/stop"), "").await;
+    stage.wait_for_connector(ConnectorState::Down).await;
+    assert!(
+        problem(&marker, Part::Connector)
+            .await
+            .contains("not reading its slot")
+    );
+    marker.shutdown().await.unwrap();
+
+    // With nobody watching, the slot is lost and made again, past an event that was never sent.
+    Backlog::new(1, 1).insert(&stage.db).await;
+    let slot: String = stage.db.scalar("SELECT slot FROM outbox_debezium").await;
+    stage
+        .db
+        .execute(&format!("SELECT pg_drop_replication_slot('{slot}')"))
+        .await;
+    stage
+        .db
+        .execute(&format!(
+            "SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"
+        ))
+        .await;
+    let marker = Relay::beside_debezium(&stage.outbox).start().await.unwrap();
+    connect
+        .call("PUT", &format!("{connector}/resume"), "")
+        .await;
+    let task = async || {
+        connect
+            .call("GET", &format!("{connector}/status"), "")
+            .await["tasks"][0]["state"]
+            .clone()
+    };
+    eventually_equals("the connector's task", serde_json::json!("FAILED"), task).await;
+    connect.call("DELETE", &connector, "").await;
+    stage.wait_for_connector(ConnectorState::Down).await;
+    stage
+        .db
+        .execute(&format!("SELECT pg_drop_replication_slot('{slot}')"))
+        .await;
+    eventually_equals("the loss is noted", 1, async || {
+        stage.db.count("outbox_debezium WHERE lost = 1").await
+    })
+    .await;
+    assert_eq!(stage.pending().await, 1);
+    drop(marker);
+
+    // The same rows once more, by our relay and to a group with an empty inbox.
+    stage.take_back().await;
+    stage
+        .db
+        .execute("UPDATE outbox_events SET published_at = NULL")
+        .await;
+    let again = Bench::kafka(Engine::Sqlite).await;
+    let (_consumer, _relay) = (
+        again.consumer().await,
+        Relay::builder(&stage.outbox, &again.broker)
+            .start()
+            .await
+            .unwrap(),
+    );
+    again.expect("a", &["a1", "a2"]).await;
+    again.expect("k0", &["k01"]).await;
+    let metadata =
+        |group: &Bench| -> [Vec<Metadata>; 2] { ["a1", "a2"].map(|name| group.script.calls(name)) };
+    assert_eq!(metadata(&stage.group), metadata(&again));
+
+    let comparable = |mut records: Vec<outbox_tests::Record>| {
+        records.retain(|record| record.key != "k0");
+        records.sort_by_key(|record| record.partition);
+        // The handlers have compared the time, which may be spelt otherwise, and the user's header.
+        let same = |(name, value): &(String, String)| {
+            !["ce_time", "ce_outboxheaders", "tenant"].contains(&&**name)
+                && (&**name, &**value) != ("ce_eventversion", "1")
+        };
+        records
+            .iter_mut()
+            .for_each(|record| record.headers.retain(same));
+        records
+    };
+    assert_eq!(
+        comparable(theirs),
+        comparable(again.kafka.as_ref().unwrap().read("Order").await)
+    );
+}

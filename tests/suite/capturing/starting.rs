@@ -1,0 +1,104 @@
+//! What the CDC mode needs of the database, and what it says when that is missing.
+
+use outbox_core::Outbox;
+use outbox_runtime::{Broker, Part, Relay};
+use outbox_tests::{
+    Certificates, ClientCertificate, Engine, Server, TestDb, TestRabbit, connect, local_tests,
+    server_tests,
+};
+
+use super::{follower, stage};
+use crate::operating::migrated;
+use crate::relaying::{Bench, problem, recovery};
+
+local_tests!(only_postgres_has_the_mode);
+server_tests!(
+    each_missing_thing_is_named_with_a_remedy_that_works,
+    the_log_is_read_over_tls
+);
+
+async fn only_postgres_has_the_mode() {
+    let ((_db, outbox), broker) = (
+        migrated(Engine::Sqlite, "orders").await,
+        Broker::connect("local:").await.unwrap(),
+    );
+    let refusal = Relay::builder(&outbox, &broker)
+        .cdc()
+        .start()
+        .await
+        .unwrap_err();
+    assert!(refusal.to_string().contains("only PostgreSQL"), "{refusal}");
+    let refusal = Relay::beside_debezium(&outbox).start().await.unwrap_err();
+    assert!(
+        refusal.to_string().contains("outbox debezium start"),
+        "{refusal}"
+    );
+}
+
+async fn each_missing_thing_is_named_with_a_remedy_that_works() {
+    let (bench, server) = stage().await;
+    bench.db.execute("CREATE ROLE \"The Relay\" LOGIN PASSWORD 'p@ss/ word'; GRANT ALL ON ALL TABLES IN SCHEMA public TO \"The Relay\"").await;
+    bench
+        .db
+        .execute("ALTER SYSTEM SET wal_level = replica")
+        .await;
+    bench
+        .db
+        .execute("ALTER SYSTEM SET max_replication_slots = 1")
+        .await;
+    server.restart().await;
+    let (_, place) = bench.db.url().split_once('@').unwrap();
+    let outbox = Outbox::new(
+        connect(
+            &format!("postgres://The%20Relay:p%40ss%2F%20word@{place}"),
+            4,
+        )
+        .await,
+    );
+    let broker = Broker::connect(bench.rabbit.url()).await.unwrap();
+    let relay = || Relay::builder(&outbox, &broker).cdc();
+
+    for start in [
+        "ALTER SYSTEM SET wal_level",
+        "CREATE PUBLICATION",
+        "ALTER ROLE",
+    ] {
+        let refusal = relay().start().await.unwrap_err().to_string();
+        let remedy = refusal
+            .split('`')
+            .nth(1)
+            .filter(|sql| sql.starts_with(start));
+        bench.db.execute(remedy.expect(&refusal)).await;
+        if refusal.contains("restart") {
+            server.restart().await;
+        }
+    }
+
+    bench
+        .db
+        .execute("SELECT pg_create_physical_replication_slot('taken')")
+        .await;
+    let relay = relay().start().await.unwrap();
+    assert!(
+        problem(&relay, Part::Log)
+            .await
+            .contains("raise max_replication_slots")
+    );
+    bench.write(3, 1..=3).await;
+    assert_eq!(bench.all_arrive(3, 3).await, 0, "it polls meanwhile");
+    bench
+        .db
+        .execute("SELECT pg_drop_replication_slot('taken')")
+        .await;
+    recovery(&relay).await;
+}
+
+async fn the_log_is_read_over_tls() {
+    let certificates = Certificates::generate().await;
+    let server =
+        Server::start_tls(Engine::Postgres, &certificates, ClientCertificate::Required).await;
+    let bench = Bench::on(TestDb::on(&server).await, TestRabbit::new().await).await;
+    let _relay = follower(bench.builder().await).await;
+    bench.write(3, 1..=3).await;
+    assert_eq!(bench.all_arrive(3, 3).await, 0);
+}

@@ -115,3 +115,26 @@ tests:
             exp_annotations:
               summary: No consumer is taking the events of group shipping
               runbook: docs/runbook.md#outboxnoliveconsumer
+
+  - name: a connector that restarts, then dies, and the WAL that it keeps
+    interval: 1m
+    input_series:
+      - { series: 'outbox_connector_down{outbox="orders"}', values: "0 1 0 1x10" }
+      - { series: 'outbox_slot_wal_bytes{outbox="orders"}', values: "1000x4 3221225472x10" }
+    alert_rule_test:
+      - { alertname: OutboxConnectorDown, eval_time: 2m, exp_alerts: [] }
+      - alertname: OutboxConnectorDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { outbox: orders, severity: critical }
+            exp_annotations:
+              summary: Debezium is not sending the events of orders
+              runbook: docs/runbook.md#outboxconnectordown
+      - { alertname: OutboxSlotKeepsWal, eval_time: 7m, exp_alerts: [] }
+      - alertname: OutboxSlotKeepsWal
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { outbox: orders, severity: warning }
+            exp_annotations:
+              summary: A replication slot of orders keeps 3GiB of WAL
+              runbook: docs/runbook.md#outboxslotkeepswal

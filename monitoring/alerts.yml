@@ -70,3 +70,19 @@ groups:
         annotations:
           summary: "The database of {{ $labels.outbox }} cannot be read, so its other gauges are stale"
           runbook: docs/runbook.md#outboxdatabasedown
+
+      - alert: OutboxConnectorDown
+        expr: max by (outbox) (outbox_connector_down) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Debezium is not sending the events of {{ $labels.outbox }}"
+          runbook: docs/runbook.md#outboxconnectordown
+
+      - alert: OutboxSlotKeepsWal
+        expr: max by (outbox) (outbox_slot_wal_bytes) > 2 * 1024 ^ 3
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A replication slot of {{ $labels.outbox }} keeps {{ $value | humanize1024 }}B of WAL"
+          runbook: docs/runbook.md#outboxslotkeepswal

@@ -23,7 +23,11 @@ static WAKERS: Mutex<BTreeMap<String, Weak<Shared>>> = Mutex::new(BTreeMap::new(
 
 /// The wake-ups of one database in this process.
 #[derive(Clone)]
-pub struct Waker(Arc<Shared>);
+pub struct Waker {
+    shared: Arc<Shared>,
+    /// Shared with each [`SoleRelay`]. Another pool may lead to another schema, so it has its own.
+    sole_relays: Arc<()>,
+}
 
 struct Shared {
     signal: watch::Sender<()>,
@@ -31,8 +35,6 @@ struct Shared {
     token: Uuid,
     /// Commits that no notification has covered yet. Whoever raises it from 0 starts the sender.
     unannounced: AtomicUsize,
-    /// Shared with each [`SoleRelay`].
-    sole_relays: Arc<()>,
 }
 
 /// A relay in this process has every partition, so no other needs to hear of a commit.
@@ -45,45 +47,48 @@ impl Waker {
         let mut wakers = WAKERS.lock().unwrap_or_else(PoisonError::into_inner);
         wakers.retain(|_, waker| waker.strong_count() > 0);
         let known = wakers.entry(store.address()).or_default();
-        Self(known.upgrade().unwrap_or_else(|| {
+        let shared = known.upgrade().unwrap_or_else(|| {
             let shared = Arc::new(Shared {
                 signal: watch::Sender::new(()),
                 token: Uuid::new_v4(),
                 unannounced: AtomicUsize::new(0),
-                sole_relays: Arc::default(),
             });
             *known = Arc::downgrade(&shared);
             shared
-        }))
+        });
+        Self {
+            shared,
+            sole_relays: Arc::default(),
+        }
     }
 
     /// Changes whenever there may be new pending events.
     pub fn subscribe(&self) -> watch::Receiver<()> {
-        self.0.signal.subscribe()
+        self.shared.signal.subscribe()
     }
 
     /// Wakes the relays of this process, and of others where the database can reach them.
     pub fn wake(&self, store: &Store) {
-        self.0.signal.send_replace(());
-        let others = store.is_postgres() && Arc::strong_count(&self.0.sole_relays) == 1;
-        if others && self.0.unannounced.fetch_add(1, Ordering::AcqRel) == 0 {
-            tokio::spawn(Announcer(Some(self.0.clone())).run(store.clone()));
+        self.shared.signal.send_replace(());
+        let others = store.is_postgres() && Arc::strong_count(&self.sole_relays) == 1;
+        if others && self.shared.unannounced.fetch_add(1, Ordering::AcqRel) == 0 {
+            tokio::spawn(Announcer(Some(self.shared.clone())).run(store.clone()));
         }
     }
 
     /// Stops the notifications for as long as the result is kept.
     pub fn sole_relay(&self) -> SoleRelay {
         SoleRelay {
-            _counted: self.0.sole_relays.clone(),
+            _counted: self.sole_relays.clone(),
         }
     }
 
     /// Passes other processes' notifications on to this one's relays, until the connection breaks.
     pub async fn listen(&self, store: &Store) -> Result<(), crate::Error> {
-        let token = self.0.token.to_string();
+        let token = self.shared.token.to_string();
         let heard = |sender: &str| {
             if sender != token {
-                self.0.signal.send_replace(());
+                self.shared.signal.send_replace(());
             }
         };
         store.listen(&heard).await

@@ -50,6 +50,8 @@ impl Role {
         let mut options = sea_orm::ConnectOptions::new(std::env::var("DATABASE_URL")?);
         options
             .max_connections(2 * CONCURRENCY as u32)
+            // As in the peers' pools.
+            .test_before_acquire(false)
             .sqlx_logging(false);
         let (db, broker) = (
             sea_orm::Database::connect(options).await?,

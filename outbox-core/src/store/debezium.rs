@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{EventRef, Row, RowId, Sql, Store};
+use super::{EventRef, Publication, Row, RowId, Sql, Store};
 use crate::Error;
 
 /// Debezium's hold on the table.
@@ -10,7 +10,7 @@ use crate::Error;
 pub struct Ownership {
     /// New at each hand-over, so that no connector resumes at the offsets of an earlier one.
     pub slot: String,
-    /// The slot was once seen gone. One of the same name would have missed events.
+    /// The slot or its publication is gone, or once was. One of the same name would have missed events.
     pub lost: bool,
 }
 
@@ -25,14 +25,17 @@ impl Store {
                 lost: row.int()? != 0,
             })
         };
-        let found = self.query(|_| "SELECT slot, lost FROM outbox_debezium".into(), read);
+        let published = Publication::Debezium.exists();
+        let find =
+            format!("SELECT slot, CASE WHEN {published} THEN lost ELSE 1 END FROM outbox_debezium");
+        let found = self.query(|_| find, read);
         Ok(found.await?.pop())
     }
 
     pub async fn note_lost_slot(&self, slot: &str) -> Result<(), Error> {
         let note = |sql: &Sql| {
             format!(
-                "UPDATE outbox_debezium SET lost = 1 WHERE slot = {}",
+                "UPDATE outbox_debezium SET lost = 1 WHERE lost = 0 AND slot = {}",
                 sql.text(slot)
             )
         };

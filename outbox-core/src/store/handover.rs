@@ -14,14 +14,13 @@ use super::replication::{NO_PRIVILEGE, SET_UP_LOCK, has_code, replication_remedy
 use super::{DEADLINE, Publication, Row, Store};
 use crate::Error;
 
-const SLOT_PREFIX: &str = "outbox_debezium_";
 const IN_USE: &str = "55006";
 const LOOK: Duration = Duration::from_millis(100);
 
 impl Store {
     /// If it fails or is dropped, no slot is left.
     pub async fn hand_to_debezium(&self, patience: Duration) -> Result<(), Error> {
-        self.publish_inserts(Publication::Debezium).await?;
+        let name = self.publish_inserts(Publication::Debezium).await?;
         let options = self.db.get_postgres_connection_pool().connect_options();
         let connecting = async { Ok(PgConnection::connect_with(&options).await.map_err(db_err)?) };
         let mut session = within(DEADLINE, connecting).await?;
@@ -33,7 +32,7 @@ impl Store {
             Ok(ran.map(drop).map_err(db_err)?)
         };
         let (id, deadline) = (Uuid::new_v4().simple(), Instant::now() + patience);
-        let (trial, slot) = (format!("outbox_trial_{id}"), format!("{SLOT_PREFIX}{id}"));
+        let (trial, slot) = (format!("outbox_trial_{id}"), format!("{name}_{id}"));
 
         let made = async {
             run(format!(
@@ -98,10 +97,8 @@ impl Store {
 
     /// What is unmarked stays pending, for the relays. Safe to repeat.
     pub async fn take_back_from_debezium(&self) -> Result<(), Error> {
-        let drop_slots = format!(
-            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
-             WHERE database = current_database() AND starts_with(slot_name, '{SLOT_PREFIX}')"
-        );
+        let slots = Publication::slots(Some(Publication::Debezium));
+        let drop_slots = format!("SELECT pg_drop_replication_slot(slot_name) {slots}");
         match self.execute(|_| drop_slots).await {
             Err(error) if has_code(&error, IN_USE) => {
                 return Err(Error::change_capture(

@@ -5,7 +5,10 @@ use sea_orm::{DbBackend, DbErr, RuntimeErr};
 use super::{Row, Sql, Store};
 use crate::Error;
 
-const OUR_SLOTS: &str = "FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, 'outbox_')";
+/// Begins the name of each publication and slot. Those belong to a database, which may have an
+/// outbox in each of its schemas.
+const PREFIX: &str = "(SELECT 'outbox_' || to_hex(hashtext(relnamespace::regnamespace::text)) || '_' \
+                                 FROM pg_class WHERE oid = 'outbox_events'::regclass)";
 
 /// Instances that start together take turns under this advisory lock.
 pub(super) const SET_UP_LOCK: i64 = 122_550_255_775_609;
@@ -27,18 +30,27 @@ pub enum Publication {
 }
 
 impl Publication {
-    pub fn name(self) -> &'static str {
+    pub(super) fn suffix(self) -> &'static str {
         match self {
-            Self::Relays => "outbox_cdc",
-            Self::Debezium => "outbox_debezium",
+            Self::Relays => "cdc",
+            Self::Debezium => "debezium",
         }
     }
 
-    fn definition(self) -> String {
-        let columns = if self == Self::Relays { " (id)" } else { "" };
-        let name = self.name();
+    /// The condition that it exists, and has this outbox's inserts.
+    pub(super) fn exists(self) -> String {
         format!(
-            "CREATE PUBLICATION {name} FOR TABLE outbox_events{columns} WITH (publish = 'insert')"
+            "EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid \
+             WHERE p.pubname = {PREFIX} || '{}' AND p.pubinsert AND r.prrelid = 'outbox_events'::regclass)",
+            self.suffix()
+        )
+    }
+
+    /// Ends a query of its slots.
+    pub(super) fn slots(which: Option<Self>) -> String {
+        format!(
+            "FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, {PREFIX} || '{}')",
+            which.map_or("", Self::suffix)
         )
     }
 }
@@ -65,7 +77,8 @@ impl Slot {
 
 impl Store {
     /// Checks the server's settings and makes the publication, or says what an administrator must do.
-    pub async fn publish_inserts(&self, publication: Publication) -> Result<(), Error> {
+    /// It gives the publication's name, with which the names of its slots must begin.
+    pub async fn publish_inserts(&self, publication: Publication) -> Result<String, Error> {
         if !self.is_postgres() {
             return Err(Error::change_capture(
                 "only PostgreSQL has a log that it can read; poll instead",
@@ -85,18 +98,48 @@ impl Store {
             }
             _ => {}
         }
-        let (name, create) = (publication.name(), publication.definition());
+        self.check_standby_names().await?;
+        let name = self.publication_name(publication).await?;
+        let columns = if publication == Publication::Relays {
+            " (id)"
+        } else {
+            ""
+        };
+        let create = format!(
+            "CREATE PUBLICATION {name} FOR TABLE outbox_events{columns} WITH (publish = 'insert')"
+        );
         let ensure = format!(
             "DO $$ BEGIN PERFORM pg_advisory_xact_lock({SET_UP_LOCK}); \
-             IF NOT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid \
-             WHERE p.pubname = '{name}' AND p.pubinsert AND r.prrelid = 'outbox_events'::regclass) \
-             THEN DROP PUBLICATION IF EXISTS {name}; {create}; END IF; END $$"
+             IF NOT {} THEN DROP PUBLICATION IF EXISTS {name}; {create}; END IF; END $$",
+            publication.exists()
         );
         match self.execute(|_| ensure).await {
             Err(error) if has_code(&error, NO_PRIVILEGE) => Err(Error::change_capture(format!(
                 "this role may not create the publication: as the table's owner, run `{create}`"
             ))),
-            ensured => ensured.map(drop),
+            ensured => ensured.map(|_| name),
+        }
+    }
+
+    pub async fn publication_name(&self, publication: Publication) -> Result<String, Error> {
+        let prefix = self
+            .query(|_| format!("SELECT {PREFIX}"), Row::text)
+            .await?
+            .pop();
+        Ok(prefix.unwrap_or_default() + publication.suffix())
+    }
+
+    /// Fails if the server would take a reader of the log for a standby, and so count a commit as
+    /// replicated that no standby has.
+    pub async fn check_standby_names(&self) -> Result<(), Error> {
+        let wildcard =
+            "SELECT 1::int8 WHERE strpos(current_setting('synchronous_standby_names'), '*') > 0";
+        match self.query(|_| wildcard.into(), Row::int).await?.pop() {
+            Some(_) => Err(Error::change_capture(
+                "synchronous_standby_names has `*`, so a reader of the log would count as a synchronous standby: \
+                 name the real standbys there",
+            )),
+            None => Ok(()),
         }
     }
 
@@ -120,7 +163,8 @@ impl Store {
         let look = format!(
             "SELECT slot_name::text, active_pid::int8, \
              CASE WHEN wal_status <> 'lost' THEN (confirmed_flush_lsn - '0/0')::int8 END, \
-             (pg_current_wal_insert_lsn() - '0/0')::int8, (pg_current_wal_lsn() - restart_lsn)::int8 {OUR_SLOTS}"
+             (pg_current_wal_insert_lsn() - '0/0')::int8, (pg_current_wal_lsn() - restart_lsn)::int8 {}",
+            Publication::slots(None)
         );
         let read = |row: &mut Row| {
             Ok(Slot {
@@ -139,7 +183,8 @@ impl Store {
 pub(super) fn any_slot(sql: &Sql) -> String {
     match sql.backend() {
         DbBackend::Postgres => format!(
-            "(SELECT 1::int8 WHERE NOT pg_is_in_recovery() AND (EXISTS (SELECT {OUR_SLOTS}) OR EXISTS (SELECT FROM outbox_debezium)))"
+            "(SELECT 1::int8 WHERE NOT pg_is_in_recovery() AND (EXISTS (SELECT {}) OR EXISTS (SELECT FROM outbox_debezium)))",
+            Publication::slots(None)
         ),
         _ => sql.as_int("NULL"),
     }

@@ -54,12 +54,18 @@ impl Admin {
     pub async fn debezium_connector(&self, namespace: &str) -> Result<String, Error> {
         let (store, prefix) = (self.outbox.store(), kafka_names::prefix(namespace)?);
         let slot = store.debezium().await?.ok_or(Error::NotHandedOver)?.slot;
+        let publication = store.publication_name(Publication::Debezium).await?;
         let service = store.service().await?;
         let database = self
             .outbox
             .db()
             .get_postgres_connection_pool()
             .connect_options();
+        // Debezium would make a missing slot again, and go on past what it had not sent. It reads `;;` as `;`.
+        let insist_on_slot = format!(
+            "DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '{slot}') \
+             THEN RAISE 'the slot of the outbox is lost: see outbox status';; END IF;; END $$"
+        );
         let source = json!({
             "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
             "database.hostname": database.get_host(),
@@ -74,9 +80,10 @@ impl Admin {
                 PgSslMode::VerifyCa => "verify-ca",
                 PgSslMode::VerifyFull => "verify-full",
             },
+            "database.initial.statements": insist_on_slot,
             "plugin.name": "pgoutput",
             "slot.name": slot,
-            "publication.name": Publication::Debezium.name(),
+            "publication.name": publication,
             "publication.autocreate.mode": "disabled",
             "table.include.list": ".+\\.outbox_events",
             // History is not sent again.

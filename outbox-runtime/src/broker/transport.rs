@@ -23,6 +23,11 @@ pub(crate) trait Transport: Send + Sync {
     /// Where events go, the same for every node of a cluster. It holds no password.
     fn destination(&self) -> String;
 
+    /// How an operator makes a place for an aggregate's events, without a group.
+    fn routing_remedy(&self, _aggregate_type: &str) -> String {
+        "bind a queue".into()
+    }
+
     /// Connects once, and does nothing else.
     async fn check(&self) -> Result<(), BrokerError>;
 

@@ -22,6 +22,14 @@ const PAGE: usize = 2000;
 const LOOK: Duration = Duration::from_millis(500);
 const WATCHING: &str = "watching";
 
+#[derive(Debug, thiserror::Error)]
+enum Hindrance {
+    #[error(transparent)]
+    NotOwner(Error),
+    #[error("{0}")]
+    Connector(ConnectorState),
+}
+
 pub(super) struct Marker {
     id: RelayId,
     database: Database,
@@ -139,16 +147,16 @@ impl Marker {
         let store = &self.database.store;
         let look = |_| async {
             let Some(owner) = store.debezium().await? else {
-                return Ok(Err(Error::NotHandedOver));
+                return Ok(Err(Hindrance::NotOwner(Error::NotHandedOver)));
             };
             let slots = store.slots().await?;
             let state = ConnectorState::of(&owner, &slots);
-            if state == ConnectorState::SlotLost && !owner.lost {
+            if state == ConnectorState::SlotLost {
                 store.note_lost_slot(&owner.slot).await?;
             }
             let slot = slots.into_iter().find(|slot| slot.name == owner.slot);
             let slot = slot.filter(|_| state == ConnectorState::Connected);
-            Ok(slot.ok_or_else(|| outbox_core::Error::change_capture(state.to_string()).into()))
+            Ok(slot.ok_or(Hindrance::Connector(state)))
         };
         let (slot, _) = self.database.persist(WATCHING, look).await;
         self.database

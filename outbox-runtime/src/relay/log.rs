@@ -1,7 +1,7 @@
 //! Following PostgreSQL's log, for the CDC mode.
 //!
 //! The log only says where new rows are, and the relay reads them from the table. So nothing
-//! rests on the slot: it is temporary, and each position is acknowledged as soon as it is seen.
+//! rests on the slot: it is temporary, and a position is acknowledged with no wait for the broker.
 
 mod commits;
 mod connection;
@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use outbox_core::Outbox;
 use outbox_core::store::{DEADLINE, Publication, Xid, within};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::database::Database;
 use super::schedule::Logged;
@@ -31,6 +31,9 @@ const UNSEEN: Duration = Duration::from_secs(2);
 /// Making a slot waits for open transactions, and each attempt that is given up keeps its slot until they end.
 const SLOT_DEADLINE: Duration = Duration::from_secs(600);
 
+/// The least time between two acknowledgements.
+const ACKNOWLEDGING: Duration = Duration::from_millis(500);
+
 const FOLLOWING: &str = "following";
 
 pub(super) struct Log {
@@ -47,11 +50,12 @@ impl Log {
     }
 
     async fn connect(&self) -> Result<Connection, Error> {
-        self.database
+        let publication = self
+            .database
             .store
             .publish_inserts(Publication::Relays)
             .await?;
-        Connection::open(&self.outbox).await
+        Connection::open(&self.outbox, &publication).await
     }
 
     /// The relay polls whenever it is not told that the log is followed.
@@ -79,16 +83,22 @@ impl Log {
         let _ = news.send(Logged::Following(true)).await;
 
         let (mut commits, silence) = (Commits::default(), self.lease.max(DEADLINE));
+        let mut acknowledged = Instant::now();
         loop {
             commits.read(within(silence, connection.next().map(Ok)).await??);
             for ready in std::iter::from_fn(|| connection.next().now_or_never()).take(BATCH) {
                 commits.read(ready?);
             }
-            connection.acknowledge(commits.position);
             metrics::log_lag(&service, commits.lag);
             if let Some((first, transactions)) = commits.take() {
                 self.await_visible(&transactions).await?;
                 let _ = news.send(Logged::Committed(first)).await;
+            }
+            // The setting can change at any time, and an acknowledgement would then pass for a standby's.
+            if acknowledged.elapsed() >= ACKNOWLEDGING {
+                self.database.store.check_standby_names().await?;
+                connection.acknowledge(commits.position);
+                acknowledged = Instant::now();
             }
             *failures = 0;
         }

@@ -13,6 +13,7 @@ use super::database::Database;
 use super::reading::Outgoing;
 use super::topics::Topics;
 use super::window::{Item, Window};
+use crate::Broker;
 use crate::backoff::Backoff;
 use crate::broker::transport::Verdict;
 
@@ -86,18 +87,18 @@ impl Outcomes {
 pub(super) struct Judge {
     topics: Topics,
     backoff: Backoff,
-    destination: String,
+    broker: Broker,
     open: Outcomes,
     count: usize,
     oldest: Option<Instant>,
 }
 
 impl Judge {
-    pub fn new(topics: Topics, backoff: Backoff, destination: String) -> Self {
+    pub fn new(topics: Topics, backoff: Backoff, broker: Broker) -> Self {
         Self {
             topics,
             backoff,
-            destination,
+            broker,
             open: Outcomes::default(),
             count: 0,
             oldest: None,
@@ -132,11 +133,13 @@ impl Judge {
             Verdict::Refused(why) => self.hold(item, HoldCause::Refused, attempts, &why, window),
             Verdict::Unroutable if !self.topics.may_go_unrouted(topic) => {
                 if self.topics.came_back(topic) {
+                    let transport = self.broker.transport();
                     tracing::warn!(
                         "no queue takes topic {topic:?} at {}, so its events stay pending and hold their keys. \
-                         Start a consumer or declare its group (`outbox group declare`), bind a queue or create the Kafka topic, \
+                         Start a consumer or declare its group (`outbox group declare`), {}, \
                          or let them go unread with `allow_unrouted` (`--allow-unrouted`)",
-                        self.destination,
+                        transport.destination(),
+                        transport.routing_remedy(&item.key.aggregate_type),
                     );
                 }
                 self.hold(item, HoldCause::Unroutable, attempts, NO_QUEUE, window);

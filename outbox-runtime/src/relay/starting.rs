@@ -124,7 +124,7 @@ impl Start {
             stop: self.stop.clone(),
         };
         let topics = Topics::new(allowed, backoff.longest * 2 + Duration::from_secs(1));
-        let judge = Judge::new(topics, backoff, destination.clone());
+        let judge = Judge::new(topics, backoff, broker.clone());
         let driver = Driver::new(database.clone(), signals, judge, settings.poll_interval);
         tracing::info!("the relay sends to {destination}");
 

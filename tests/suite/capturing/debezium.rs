@@ -18,6 +18,7 @@ use crate::relaying::{problem, recovery};
 
 server_tests!(
     a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up,
+    outboxes_in_two_schemas_leave_each_other_alone,
     the_table_moves_there_and_back_under_load,
     its_messages_equal_ours_and_only_what_it_sent_is_marked,
 );
@@ -125,6 +126,23 @@ async fn a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up() 
     );
 }
 
+async fn outboxes_in_two_schemas_leave_each_other_alone() {
+    let stage = Stage::new().await;
+    stage.db.execute("CREATE SCHEMA other").await;
+    let url = format!("{}?options=-c%20search_path%3Dother", stage.db.url());
+    stage.hand_over().await;
+    for words in ["migrate", "debezium start", "debezium stop"] {
+        assert_eq!(run(outbox(&url, words)).await.code, 0, "{words}");
+    }
+    stage.wait_for_connector(ConnectorState::Down).await;
+
+    // Without its publication, a connector would pass events by.
+    let own = "SELECT pubname::text FROM pg_publication_tables WHERE schemaname = 'public'";
+    let own: String = stage.db.scalar(own).await;
+    stage.db.execute(&format!("DROP PUBLICATION {own}")).await;
+    stage.wait_for_connector(ConnectorState::SlotLost).await;
+}
+
 async fn the_table_moves_there_and_back_under_load() {
     const KEYS: usize = 5;
     let stage = Stage::new().await;
@@ -203,6 +221,34 @@ async fn the_table_moves_there_and_back_under_load() {
 async fn its_messages_equal_ours_and_only_what_it_sent_is_marked() {
     let stage = Stage::new().await;
     let connect = Connect::start(stage.kafka(), &stage.db).await;
+
+    // A connector with no offsets yet must not make a lost slot again.
+    let connector = connect
+        .add(
+            &stage
+                .hand_over()
+                .await
+                .replacen('{', r#"{"initial_state": "STOPPED","#, 1),
+        )
+        .await;
+    stage
+        .db
+        .execute("SELECT pg_drop_replication_slot(slot) FROM outbox_debezium")
+        .await;
+    connect
+        .call("PUT", &format!("{connector}/resume"), "")
+        .await;
+    let refused = async || {
+        connect
+            .server
+            .log()
+            .contains("ERROR: the slot of the outbox is lost")
+    };
+    eventually("the connector finds no slot", refused).await;
+    assert_eq!(stage.db.count("pg_replication_slots").await, 0);
+    connect.call("DELETE", &connector, "").await;
+    stage.take_back().await;
+
     let connector = connect.add(&stage.hand_over().await).await;
     let marker = Relay::beside_debezium(&stage.outbox).start().await.unwrap();
     let consumer = stage.group.consumer().await;

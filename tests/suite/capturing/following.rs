@@ -14,6 +14,7 @@ server_tests!(
     the_backlog_comes_first_and_a_lower_id_may_commit_later,
     nothing_polls_except_while_a_key_is_held,
     a_commit_that_no_standby_has_is_not_sent,
+    the_relay_never_stands_in_for_a_standby,
     nothing_is_lost_with_a_slot_or_in_a_restart_of_the_database,
     a_second_relay_takes_over_in_the_middle_of_a_large_transaction,
     no_wal_is_kept_for_other_tables_or_for_a_broker_that_is_down,
@@ -119,6 +120,32 @@ async fn a_commit_that_no_standby_has_is_not_sent() {
     commit.await.unwrap().unwrap();
     assert_eq!(bench.all_arrive(1, 1).await, 0);
     recovery(&relay).await;
+}
+
+async fn the_relay_never_stands_in_for_a_standby() {
+    let (bench, _server) = stage().await;
+    let relay = follower(bench.builder().await).await;
+    for change in [
+        "ALTER SYSTEM SET synchronous_commit = local",
+        "ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (*)'",
+        "SELECT pg_reload_conf()",
+    ] {
+        bench.db.execute(change).await;
+    }
+    assert!(
+        problem(&relay, Part::Log)
+            .await
+            .contains("name the real standbys")
+    );
+    eventually_equals("the readers", 0, async || {
+        bench.db.count("pg_stat_replication").await
+    })
+    .await;
+    let refusal = bench.builder().await.cdc().start().await.unwrap_err();
+    assert!(
+        refusal.to_string().contains("synchronous_standby_names"),
+        "{refusal}"
+    );
 }
 
 async fn nothing_is_lost_with_a_slot_or_in_a_restart_of_the_database() {

@@ -149,6 +149,9 @@ async fn events_for_a_missing_topic_wait_until_it_is_created() {
     let illegal = "outbox_held_keys WHERE last_error LIKE '%cannot have the topic%No Such.events%'";
     assert_eq!(source.db.count(illegal).await, 1);
 
+    let remedy = format!("create the topic {:?}", kafka.topic("Invoice"));
+    assert_eq!(outbox_tests::Logs::capture().containing(&remedy).len(), 1);
+
     kafka.create("Invoice", 4).await;
     source.wait_for_pending(1).await;
     assert_eq!(assert_in_order(&kafka, "Invoice", 20, 5).await, 0);

@@ -7,6 +7,7 @@ use outbox_core::text::printable;
 use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaConfRes;
 
 use crate::Error;
 use crate::broker::{bad_url, check_at_signs, kafka_names};
@@ -15,7 +16,12 @@ const LOSS: &str = "events could be lost";
 const DISORDER: &str = "a key's events could change places";
 
 /// Settings that the promises rest on, under each of their names, and what another value would do.
-const FIXED: [(&[&str], &str, &str); 10] = [
+const FIXED: [(&[&str], &str, &str); 11] = [
+    (
+        &["group.protocol"],
+        "classic",
+        "the group's members could not be counted",
+    ),
     (&["acks", "request.required.acks"], "all", LOSS),
     (&["enable.idempotence"], "true", DISORDER),
     (&["partitioner"], "murmur2_random", DISORDER),
@@ -84,7 +90,7 @@ impl Address {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, namespace) = rest.split_once('/').unwrap_or((rest, ""));
         let (login, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
-        if !servers.split(',').all(is_server) {
+        if !servers.split(',').all(is_server) || namespace.contains(':') {
             return Err(bad_url(
                 "write it as kafka://HOST:PORT, with commas between several servers",
             ));
@@ -138,8 +144,20 @@ impl Address {
         }
         match self.config(Side::Producer).create_native_config() {
             Ok(_) => Ok(()),
-            // The error's own text would quote the value, which may be a password.
-            Err(KafkaError::ClientConfig(_, reason, ..)) => Err(bad_url(printable(&reason))),
+            // librdkafka's own words would quote what was typed, in which a password may have slipped.
+            Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, _, name, _)) => {
+                let plain = name.contains('.')
+                    && name
+                        .bytes()
+                        .all(|byte| matches!(byte, b'a'..=b'z' | b'.' | b'_'));
+                Err(bad_url(match plain {
+                    true => format!("librdkafka has no setting {name}"),
+                    false => "it has a setting that librdkafka does not know: write NAME=VALUE, with `&` in a value as %26".into(),
+                }))
+            }
+            Err(KafkaError::ClientConfig(_, _, name, _)) => Err(bad_url(format!(
+                "this build of librdkafka does not take the value of {name}"
+            ))),
             Err(_) => Err(bad_url("it holds a NUL character")),
         }
     }
@@ -152,8 +170,8 @@ impl Address {
                 ("message.timeout.ms", "10000"),
                 // The topic's own limit decides, up to what fits a request.
                 ("message.max.bytes", "67108864"),
-                // A missing topic must not keep its batch waiting.
-                ("topic.metadata.propagation.max.ms", "0"),
+                // Long enough for a broker to create a topic on first use. Its batch waits meanwhile.
+                ("topic.metadata.propagation.max.ms", "2000"),
             ],
             Side::Group(_) => &[
                 ("session.timeout.ms", "10000"),
@@ -166,6 +184,7 @@ impl Address {
         let shared = [
             ("bootstrap.servers", self.servers.as_str()),
             ("client.id", "outbox"),
+            ("socket.timeout.ms", "10000"),
             ("socket.nagle.disable", "true"),
             ("reconnect.backoff.max.ms", "2000"),
             // How soon a new topic is noticed.
@@ -227,6 +246,11 @@ fn allowed(name: String, value: String, tls: bool) -> Result<Option<(String, Str
     }
     if let Some((_, reason)) = REFUSED.iter().find(|(known, _)| is_among(known)) {
         return Err(bad_url(format!("{name} cannot be set: {reason}")));
+    }
+    if name.starts_with("test.") {
+        return Err(bad_url(format!(
+            "librdkafka's test settings cannot be set, or {LOSS}"
+        )));
     }
     if tls && name == "security.protocol" && !value.to_ascii_lowercase().ends_with("ssl") {
         return Err(bad_url(

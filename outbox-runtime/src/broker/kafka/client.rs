@@ -26,6 +26,8 @@ pub(super) struct Watch {
 struct Seen {
     /// Why a connection last failed.
     cause: String,
+    /// The last error that was about something else.
+    other: String,
     /// Set once the client is of no more use.
     broken: Option<BrokerError>,
 }
@@ -44,7 +46,7 @@ impl Watch {
 
     /// Whether the last error named this topic. Only its text does.
     pub fn is_about(&self, topic: &str) -> bool {
-        self.seen().cause.contains(&format!(" {topic}:"))
+        self.seen().other.contains(&format!(" {topic}:"))
     }
 
     /// This may read certificates, so it blocks.
@@ -124,7 +126,16 @@ impl ClientContext for Watch {
             Some(Code::SSL) if reason.contains("certificate") => refusal(),
             Some(Code::AllBrokersDown) if !seen.cause.is_empty() => outage(&seen.cause),
             Some(Code::AllBrokersDown | Code::Fatal) => outage(&reason),
-            _ => return seen.cause = reason,
+            Some(
+                Code::BrokerTransportFailure
+                | Code::OperationTimedOut
+                | Code::Resolve
+                | Code::SSL
+                | Code::Authentication,
+            ) => {
+                return seen.cause = reason;
+            }
+            _ => return seen.other = reason,
         };
         seen.broken.get_or_insert(broken);
     }

@@ -37,6 +37,10 @@ impl Transport for Kafka {
         format!("Kafka topics {:?}", self.0.topic("*"))
     }
 
+    fn routing_remedy(&self, aggregate_type: &str) -> String {
+        format!("create the topic {:?}", self.0.topic(aggregate_type))
+    }
+
     async fn check(&self) -> Result<(), BrokerError> {
         self.publisher().await.map(drop)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use outbox_core::Outbox;
-use outbox_core::store::{DEADLINE, Publication, replication_remedy, within};
+use outbox_core::store::{DEADLINE, replication_remedy, within};
 use outbox_core::text;
 use percent_encoding::percent_decode_str;
 use pgwire_replication::{
@@ -25,8 +25,11 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(outbox: &Outbox) -> Result<Self, Error> {
-        let config = config(&outbox.db().get_postgres_connection_pool().connect_options())?;
+    pub async fn open(outbox: &Outbox, publication: &str) -> Result<Self, Error> {
+        let config = config(
+            &outbox.db().get_postgres_connection_pool().connect_options(),
+            publication,
+        )?;
         let (slot, role) = (config.slot.clone(), config.user.clone());
         let client = ReplicationClient::connect_gated(config).await;
         let client = client.map_err(|error| explain(error, &role))?;
@@ -71,7 +74,7 @@ impl Drop for Connection {
     }
 }
 
-fn config(pool: &PgConnectOptions) -> Result<ReplicationConfig, Error> {
+fn config(pool: &PgConnectOptions, publication: &str) -> Result<ReplicationConfig, Error> {
     // Only the URL shows the password and the files. sqlx panics on a name that does not fit into one.
     let url = pool.clone().username("user").host("host").to_url_lossy();
     let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
@@ -90,8 +93,8 @@ fn config(pool: &PgConnectOptions) -> Result<ReplicationConfig, Error> {
         pool.get_username(),
         password,
         pool.get_database().unwrap_or(pool.get_username()),
-        format!("outbox_cdc_{}", Uuid::new_v4().simple()),
-        Publication::Relays.name(),
+        format!("{publication}_{}", Uuid::new_v4().simple()),
+        publication,
     );
     config.port = pool.get_port();
     config.tls = TlsConfig {

@@ -25,8 +25,8 @@ static WAKERS: Mutex<BTreeMap<String, Weak<Shared>>> = Mutex::new(BTreeMap::new(
 #[derive(Clone)]
 pub struct Waker {
     shared: Arc<Shared>,
-    /// Shared with each [`SoleRelay`]. Another pool may lead to another schema, so it has its own.
-    sole_relays: Arc<()>,
+    /// Counts each [`SoleRelay`]. Another pool may lead to another schema, so it has its own.
+    sole_relays: Arc<AtomicUsize>,
 }
 
 struct Shared {
@@ -38,8 +38,12 @@ struct Shared {
 }
 
 /// A relay in this process has every partition, so no other needs to hear of a commit.
-pub struct SoleRelay {
-    _counted: Arc<()>,
+pub struct SoleRelay(Arc<AtomicUsize>);
+
+impl Drop for SoleRelay {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl Waker {
@@ -70,7 +74,7 @@ impl Waker {
     /// Wakes the relays of this process, and of others where the database can reach them.
     pub fn wake(&self, store: &Store) {
         self.shared.signal.send_replace(());
-        let others = store.is_postgres() && Arc::strong_count(&self.sole_relays) == 1;
+        let others = store.is_postgres() && self.sole_relays.load(Ordering::Relaxed) == 0;
         if others && self.shared.unannounced.fetch_add(1, Ordering::AcqRel) == 0 {
             tokio::spawn(Announcer(Some(self.shared.clone())).run(store.clone()));
         }
@@ -78,9 +82,8 @@ impl Waker {
 
     /// Stops the notifications for as long as the result is kept.
     pub fn sole_relay(&self) -> SoleRelay {
-        SoleRelay {
-            _counted: self.sole_relays.clone(),
-        }
+        self.sole_relays.fetch_add(1, Ordering::Relaxed);
+        SoleRelay(self.sole_relays.clone())
     }
 
     /// Passes other processes' notifications on to this one's relays, until the connection breaks.

@@ -102,7 +102,7 @@ async fn the_second_of_two_writers_gets_a_conflict(engine: Engine) {
         let error = written.unwrap_err();
         assert!(matches!(error, Error::Conflict { .. }), "{error}");
         // A refused delete gives up its aggregate, so on MySQL the rest may commit.
-        assert!(second.commit().await.is_err() || deletes);
+        assert!(second.commit().await.is_err() || (deletes && engine == Engine::Mysql));
     }
     assert_eq!(bank.events().await, deposits(3));
 }

@@ -63,11 +63,9 @@ impl Commits {
                     self.transactions.push(id);
                 }
             }
-            (ReplicationEvent::KeepAlive { wal_end, .. }, None) => {
-                // The first keep-alive after a transaction says nothing of how late that was.
-                if wal_end > self.position {
-                    (self.position, self.lag) = (wal_end, Duration::ZERO);
-                }
+            // The first keep-alive after a transaction says nothing of how late that was.
+            (ReplicationEvent::KeepAlive { wal_end, .. }, None) if wal_end > self.position => {
+                (self.position, self.lag) = (wal_end, Duration::ZERO);
             }
             _ => {}
         }

@@ -120,10 +120,17 @@ impl Topic {
             .max(0) as u32
     }
 
+    /// It goes on where the last call ended.
     pub fn read(&self, events: u32, mut each: impl FnMut(&[u8])) {
-        self.consumer
-            .assign(&self.partitions(Offset::Beginning))
-            .expect("the partitions");
+        if self
+            .consumer
+            .assignment()
+            .is_ok_and(|assigned| assigned.count() == 0)
+        {
+            self.consumer
+                .assign(&self.partitions(Offset::Beginning))
+                .expect("the partitions");
+        }
         for _ in 0..events {
             let message = self
                 .consumer

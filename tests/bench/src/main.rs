@@ -1,5 +1,5 @@
 //! The benchmarks. Contenders take turns, each as a process with a fresh database and virtual
-//! host, and every run is checked for loss and order.
+//! host, and what arrives is checked for order. A run that reaches its end is checked for loss too.
 
 mod amqp;
 mod chart;

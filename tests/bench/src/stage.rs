@@ -11,6 +11,7 @@ use outbox_tests::{Engine, PATIENCE, Process, TestDb, TestKafka, TestRabbit, soo
 
 use crate::contender::Contender;
 use crate::event::{OrderChanged, Shape};
+use crate::figures::Figures;
 use crate::kafka::Topic;
 
 pub const GROUP: &str = "bench";
@@ -157,6 +158,18 @@ pub async fn rate(goal: u32, limit: Duration, mut count: impl AsyncFnMut() -> u3
 pub struct Faults {
     pub early: u32,
     pub late_or_repeated: u32,
+}
+
+impl Faults {
+    pub fn report(self, name: &str, figures: &mut Figures) {
+        figures.add(format!("{name}, early"), self.early.into(), "events", None);
+        figures.add(
+            format!("{name}, late or repeated"),
+            self.late_or_repeated.into(),
+            "events",
+            None,
+        );
+    }
 }
 
 #[derive(Default)]

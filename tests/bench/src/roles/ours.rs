@@ -17,7 +17,7 @@ pub async fn load(db: DatabaseConnection, shape: Shape) -> anyhow::Result<()> {
 }
 
 pub async fn insert_backlog(
-    db: &DatabaseConnection,
+    db: &impl ConnectionTrait,
     aggregate: &str,
     shape: Shape,
 ) -> anyhow::Result<()> {

@@ -81,7 +81,7 @@ pub async fn drain_to_kafka(figures: &mut Figures) {
     stage.load(Outbox, BACKLOG).await;
     figures.add(
         "outbox",
-        drain(&stage, Outbox, BACKLOG, 1).await.rate,
+        drain(&stage, Outbox, BACKLOG).await.rate,
         RATE,
         Some(CEILING),
     );
@@ -104,6 +104,10 @@ pub async fn drain_to_kafka(figures: &mut Figures) {
         .await;
     let sent = async || stage.depth().await - before;
     let rate = crate::stage::rate(BACKLOG.events, Duration::MAX, sent).await;
+    assert_eq!(
+        stage.consume(BACKLOG.events, |_| {}).await,
+        Faults::default()
+    );
     figures.add("Debezium", rate, RATE, Some("outbox"));
     dismiss(&stage, connect).await;
 }

@@ -1,8 +1,8 @@
 //! Backlogs, from the table to a quorum queue.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use outbox_tests::{Engine, eventually_equals};
+use outbox_tests::{Engine, Process, eventually_equals};
 use sea_orm::{ConnectionTrait, IsolationLevel, TransactionTrait};
 
 use super::RATE;
@@ -20,18 +20,22 @@ const RIVALS_TIME: Duration = Duration::from_secs(8);
 
 pub struct Drained {
     pub rate: f64,
+    /// With the start, and the search for the first event.
+    seconds: f64,
     megabytes: f64,
     faults: Faults,
 }
 
-pub async fn drain(stage: &Stage, contender: Contender, shape: Shape, relays: usize) -> Drained {
-    let ours = contender == Contender::Outbox;
-    let relays: Vec<_> = (0..relays)
-        .map(|_| stage.start(&mut contender.command("relay")))
-        .collect();
-    let rate = stage
-        .fill_rate(shape.events, if ours { Duration::MAX } else { RIVALS_TIME })
-        .await;
+pub async fn drain(stage: &Stage, contender: Contender, shape: Shape) -> Drained {
+    let relay = stage.start(&mut contender.command("relay"));
+    watch(stage, contender, shape, vec![relay]).await
+}
+
+async fn watch(stage: &Stage, contender: Contender, shape: Shape, relays: Vec<Process>) -> Drained {
+    let (ours, began) = (contender == Contender::Outbox, Instant::now());
+    let limit = if ours { Duration::MAX } else { RIVALS_TIME };
+    let rate = stage.fill_rate(shape.events, limit).await;
+    let seconds = began.elapsed().as_secs_f64();
     if ours {
         let pending = "outbox_events WHERE published_at IS NULL AND aggregate_type = 'Order'";
         eventually_equals("all is marked", 0, async || stage.db.count(pending).await).await;
@@ -46,15 +50,35 @@ pub async fn drain(stage: &Stage, contender: Contender, shape: Shape, relays: us
     );
     Drained {
         rate,
+        seconds,
         megabytes,
         faults,
     }
 }
 
-async fn fresh(engine: Engine, contender: Contender, shape: Shape, relays: usize) -> Drained {
+async fn fresh(engine: Engine, contender: Contender, shape: Shape) -> Drained {
     let stage = Stage::new(engine).await;
     stage.load(contender, shape).await;
-    drain(&stage, contender, shape, relays).await
+    drain(&stage, contender, shape).await
+}
+
+/// The backlog commits once the relays have their shares.
+async fn shared(relays: i64) -> f64 {
+    let (stage, ours) = (Stage::new(Engine::Postgres).await, Contender::Outbox);
+    stage.load(ours, Shape::new(0, 1)).await;
+    let running = Vec::from_iter((0..relays).map(|_| stage.start(&mut ours.command("relay"))));
+    let owners = "(SELECT 1 FROM outbox_leases WHERE relay_id IS NOT NULL GROUP BY relay_id HAVING COUNT(*) >= 10) o";
+    eventually_equals("the owners", relays, async || stage.db.count(owners).await).await;
+    let load = async {
+        let transaction = stage.db.connect().await.begin().await?;
+        insert_backlog(&transaction, "Order", BACKLOG).await?;
+        transaction
+            .execute_unprepared("CHECKPOINT; NOTIFY outbox_events, 'bench'")
+            .await?;
+        anyhow::Ok(transaction.commit().await?)
+    };
+    load.await.expect("the backlog");
+    watch(&stage, ours, BACKLOG, running).await.rate
 }
 
 /// `role` publishes with no database.
@@ -76,16 +100,15 @@ async fn against(
 ) {
     figures.add(name, alone(role, shape).await, RATE, None);
     for contender in contenders {
-        let drained = fresh(Engine::Postgres, contender, shape, 1).await;
+        let drained = fresh(Engine::Postgres, contender, shape).await;
         let base = if contender == Contender::Outbox {
             name
         } else {
             "outbox"
         };
         figures.add(contender, drained.rate, RATE, Some(base));
-        if drained.faults != Faults::default() {
-            let early = drained.faults.early.into();
-            figures.add(format!("{contender}, out of order"), early, "events", None);
+        if contender != Contender::Outbox {
+            drained.faults.report(&contender.to_string(), figures);
         }
     }
 }
@@ -110,7 +133,7 @@ pub async fn hot_key(peers: bool, figures: &mut Figures) {
 
 pub async fn obstructed(figures: &mut Figures) {
     let shape = Shape::new(50_000, 200);
-    let clean = fresh(Engine::Postgres, Contender::Outbox, shape, 1).await;
+    let clean = fresh(Engine::Postgres, Contender::Outbox, shape).await;
     figures.add("clean", clean.rate, RATE, None);
 
     let stage = Stage::new(Engine::Postgres).await;
@@ -134,8 +157,15 @@ pub async fn obstructed(figures: &mut Figures) {
         .await
         .expect("the held key");
     stage.load(Contender::Outbox, shape).await;
-    let drained = drain(&stage, Contender::Outbox, shape, 1).await;
+    let drained = drain(&stage, Contender::Outbox, shape).await;
     figures.add("obstructed", drained.rate, RATE, Some("clean"));
+    figures.add("clean, from the start", clean.seconds, "s", None);
+    figures.add(
+        "obstructed, from the start",
+        drained.seconds,
+        "s",
+        Some("clean, from the start"),
+    );
     old.rollback().await.expect("the snapshot ends");
 }
 
@@ -145,7 +175,6 @@ pub async fn million(figures: &mut Figures) {
             Engine::Postgres,
             Contender::Outbox,
             Shape::new(events, 10_000),
-            1,
         )
         .await;
         figures.add(name, drained.rate, RATE, Some("100,000"));
@@ -166,14 +195,15 @@ pub async fn million(figures: &mut Figures) {
 }
 
 pub async fn setups(figures: &mut Figures) {
-    let setups = [
-        ("PostgreSQL", Engine::Postgres, 1),
-        ("PostgreSQL, three relays", Engine::Postgres, 3),
-        ("MySQL", Engine::Mysql, 1),
-        ("SQLite", Engine::Sqlite, 1),
-    ];
-    for (name, engine, relays) in setups {
-        let drained = fresh(engine, Contender::Outbox, BACKLOG, relays).await;
+    for (name, relays) in [("one relay", 1), ("three relays", 3)] {
+        figures.add(name, shared(relays).await, RATE, Some("one relay"));
+    }
+    for (name, engine) in [
+        ("PostgreSQL", Engine::Postgres),
+        ("MySQL", Engine::Mysql),
+        ("SQLite", Engine::Sqlite),
+    ] {
+        let drained = fresh(engine, Contender::Outbox, BACKLOG).await;
         figures.add(name, drained.rate, RATE, Some("PostgreSQL"));
     }
 }

@@ -28,10 +28,10 @@ pub async fn round(peers: bool, figures: &mut Figures) {
 
             let (name, base) = (format!("{contender}, {place}"), format!("outbox, {place}"));
             let faults = delays(&stage, &name, &base, figures).await;
-            assert!(
-                contender != Contender::Outbox || faults == Faults::default(),
-                "{faults:?}"
-            );
+            match contender {
+                Contender::Outbox => assert_eq!(faults, Faults::default()),
+                _ => faults.report(&name, figures),
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::draining::BACKLOG;
 use crate::contender::Contender::Outbox;
 use crate::figures::Figures;
-use crate::stage::Stage;
+use crate::stage::{Faults, Stage};
 use crate::usage::cpu_seconds;
 
 const IDLE: Duration = Duration::from_secs(30);
@@ -53,6 +53,10 @@ pub async fn round(figures: &mut Figures) {
         None,
     );
 
+    assert_eq!(
+        stage.consume(BACKLOG.events, |_| {}).await,
+        Faults::default()
+    );
     sleep(Duration::from_secs(2)).await;
     let (before, cpu) = (logged(), cpu_seconds(&relay));
     sleep(IDLE).await;

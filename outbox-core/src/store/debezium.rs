@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{EventRef, Publication, Row, RowId, Sql, Store};
+use super::{EventRef, Row, RowId, Sql, Store};
 use crate::Error;
 
 /// Debezium's hold on the table.
@@ -12,6 +12,15 @@ pub struct Ownership {
     pub slot: String,
     /// The slot or its publication is gone, or once was. One of the same name would have missed events.
     pub lost: bool,
+}
+
+impl Ownership {
+    /// The name of the slot begins with that of its publication.
+    pub fn publication(&self) -> &str {
+        self.slot
+            .rsplit_once('_')
+            .map_or(&self.slot, |(name, _)| name)
+    }
 }
 
 impl Store {
@@ -25,10 +34,9 @@ impl Store {
                 lost: row.int()? != 0,
             })
         };
-        let published = Publication::Debezium.exists();
-        let find =
-            format!("SELECT slot, CASE WHEN {published} THEN lost ELSE 1 END FROM outbox_debezium");
-        let found = self.query(|_| find, read);
+        let find = "SELECT slot, CASE WHEN EXISTS (SELECT FROM pg_publication_rel WHERE oid = published) \
+                    THEN lost ELSE 1 END FROM outbox_debezium";
+        let found = self.query(|_| find.into(), read);
         Ok(found.await?.pop())
     }
 

@@ -62,9 +62,10 @@ impl Store {
         })??;
         // A slot cannot follow a write, and no rollback drops it. So the first INSERT only tries the privilege.
         let own = format!(
-            "SELECT pg_advisory_xact_lock({SET_UP_LOCK}); INSERT INTO outbox_debezium (slot) SELECT '' WHERE false; \
+            "SELECT pg_advisory_xact_lock({SET_UP_LOCK}); INSERT INTO outbox_debezium (slot, published) SELECT '', 0 WHERE false; \
              SELECT pg_copy_logical_replication_slot('{trial}', '{slot}', false) WHERE NOT EXISTS (SELECT FROM outbox_debezium); \
-             INSERT INTO outbox_debezium (slot) VALUES ('{slot}') ON CONFLICT DO NOTHING"
+             INSERT INTO outbox_debezium (slot, published) VALUES ('{slot}', {}) ON CONFLICT DO NOTHING",
+            Publication::Debezium.membership()
         );
         within(DEADLINE, run(own)).await
     }

@@ -37,19 +37,20 @@ impl Publication {
         }
     }
 
-    /// The condition that it exists, and has this outbox's inserts.
-    pub(super) fn exists(self) -> String {
+    /// A query that gives a row if it exists, and has this outbox's inserts.
+    pub(super) fn membership(self) -> String {
         format!(
-            "EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid \
+            "(SELECT r.oid FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid \
              WHERE p.pubname = {PREFIX} || '{}' AND p.pubinsert AND r.prrelid = 'outbox_events'::regclass)",
             self.suffix()
         )
     }
 
-    /// Ends a query of its slots.
+    /// Ends a query of its slots. Debezium's outlives a renaming of the schema.
     pub(super) fn slots(which: Option<Self>) -> String {
         format!(
-            "FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, {PREFIX} || '{}')",
+            "FROM pg_replication_slots WHERE database = current_database() AND \
+             (starts_with(slot_name, {PREFIX} || '{}') OR slot_name = (SELECT slot FROM outbox_debezium))",
             which.map_or("", Self::suffix)
         )
     }
@@ -110,8 +111,8 @@ impl Store {
         );
         let ensure = format!(
             "DO $$ BEGIN PERFORM pg_advisory_xact_lock({SET_UP_LOCK}); \
-             IF NOT {} THEN DROP PUBLICATION IF EXISTS {name}; {create}; END IF; END $$",
-            publication.exists()
+             IF NOT EXISTS {} THEN DROP PUBLICATION IF EXISTS {name}; {create}; END IF; END $$",
+            publication.membership()
         );
         match self.execute(|_| ensure).await {
             Err(error) if has_code(&error, NO_PRIVILEGE) => Err(Error::change_capture(format!(
@@ -121,7 +122,7 @@ impl Store {
         }
     }
 
-    pub async fn publication_name(&self, publication: Publication) -> Result<String, Error> {
+    async fn publication_name(&self, publication: Publication) -> Result<String, Error> {
         let prefix = self
             .query(|_| format!("SELECT {PREFIX}"), Row::text)
             .await?

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use outbox_core::store::Publication;
 use serde_json::{Value, json};
 use sqlx::postgres::PgSslMode;
 
-use super::Admin;
+use super::{Admin, ConnectorState};
 use crate::Error;
 use crate::backoff::check_duration;
 use crate::broker::kafka_names::{self, PACKED_HEADERS, PREFIX};
@@ -53,8 +52,11 @@ impl Admin {
     /// broker URL, and may be empty. The worker reads the password from its variable `OUTBOX_DATABASE_PASSWORD`.
     pub async fn debezium_connector(&self, namespace: &str) -> Result<String, Error> {
         let (store, prefix) = (self.outbox.store(), kafka_names::prefix(namespace)?);
-        let slot = store.debezium().await?.ok_or(Error::NotHandedOver)?.slot;
-        let publication = store.publication_name(Publication::Debezium).await?;
+        let owner = store.debezium().await?.ok_or(Error::NotHandedOver)?;
+        if let lost @ ConnectorState::SlotLost = ConnectorState::of(&owner, &store.slots().await?) {
+            return Err(outbox_core::Error::change_capture(lost.to_string()).into());
+        }
+        let (slot, publication) = (&owner.slot, owner.publication());
         let service = store.service().await?;
         let database = self
             .outbox

@@ -139,8 +139,18 @@ async fn outboxes_in_two_schemas_leave_each_other_alone() {
     // Without its publication, a connector would pass events by.
     let own = "SELECT pubname::text FROM pg_publication_tables WHERE schemaname = 'public'";
     let own: String = stage.db.scalar(own).await;
-    stage.db.execute(&format!("DROP PUBLICATION {own}")).await;
+    let again = format!("DROP PUBLICATION {own}; CREATE PUBLICATION {own} FOR TABLE outbox_events");
+    stage.db.execute(&again).await;
     stage.wait_for_connector(ConnectorState::SlotLost).await;
+    let ran = run(outbox(stage.db.url(), "debezium start")).await;
+    assert!(ran.code == 2 && ran.err.contains("slot is lost"), "{ran:?}");
+
+    stage
+        .db
+        .execute("DROP SCHEMA other CASCADE; ALTER SCHEMA public RENAME TO other")
+        .await;
+    assert_eq!(run(outbox(&url, "debezium stop")).await.code, 0);
+    assert_eq!(stage.db.count("pg_replication_slots").await, 0);
 }
 
 async fn the_table_moves_there_and_back_under_load() {

@@ -80,9 +80,10 @@ ON CONFLICT DO NOTHING;
 
 -- It has a row while Debezium owns outbox_events.
 CREATE TABLE IF NOT EXISTS outbox_debezium (
-    id   integer PRIMARY KEY DEFAULT 1 CHECK (id = 1),
-    slot text NOT NULL,
-    lost bigint NOT NULL DEFAULT 0
+    id        integer PRIMARY KEY DEFAULT 1 CHECK (id = 1),
+    slot      text NOT NULL,
+    published oid NOT NULL, -- its row in pg_publication_rel; one that is made again has missed events
+    lost      bigint NOT NULL DEFAULT 0
 );
 
 -- The inbox. The handler '*' stands for all of them, after a discard.

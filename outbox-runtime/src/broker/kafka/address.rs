@@ -55,7 +55,11 @@ const FIXED: [(&[&str], &str, &str); 11] = [
 ];
 
 /// Settings that have no value to choose, and why.
-const REFUSED: [(&[&str], &str); 5] = [
+const REFUSED: [(&[&str], &str); 6] = [
+    (
+        &["topic.metadata.propagation.max.ms"],
+        "a new topic could pass for a missing one",
+    ),
     (
         &["bootstrap.servers", "metadata.broker.list"],
         "the servers go after kafka://",

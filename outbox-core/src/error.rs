@@ -89,8 +89,25 @@ pub enum Error {
         source: BoxError,
     },
 
+    /// A hand-made `outbox_events` differs too much from what the outbox needs. It was not changed.
+    #[error("the hand-made table outbox_events cannot be adopted, and was left untouched: {}", differences.join("; "))]
+    #[non_exhaustive]
+    CannotAdopt {
+        /// What is in the way, each in words.
+        differences: Vec<String>,
+    },
+
+    /// A hand-made `processed_events` has the inbox's name. It is never changed.
+    #[error(
+        "the table processed_events is hand-made, so it is left alone and no consumer can run on this database: \
+         to run one, rename that table and run `outbox migrate`"
+    )]
+    HandMadeInbox,
+
     /// The database has no outbox tables.
-    #[error("the database has no outbox tables: run `outbox migrate`, or call `Outbox::migrate`")]
+    #[error(
+        "the database has no outbox tables: run `outbox migrate`, or call `Outbox::migrate`. If they are in another schema, add that to the search path"
+    )]
     SchemaMissing,
 
     /// The outbox tables are of another version than this program's.

@@ -25,6 +25,8 @@ mod handler;
 #[cfg(feature = "orm")]
 mod metadata;
 #[cfg(feature = "orm")]
+mod migrations;
+#[cfg(feature = "orm")]
 mod outbox;
 #[cfg(feature = "orm")]
 #[doc(hidden)]
@@ -45,6 +47,7 @@ pub use {
     aggregate::{Aggregate, CommandOutput, IdOf, Loaded, ModelOf, Tracked},
     handler::{EventHandler, HandlerError, Handlers, State, StateType, States},
     metadata::Metadata,
+    migrations::Migrations,
     outbox::Outbox,
     unit_of_work::{UnitOfWork, UnknownCommit},
 };

@@ -1,18 +1,17 @@
 //! The entry point: an application's database, seen as an outbox.
 
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use sea_orm::sea_query::{FromValueTuple, IntoValueTuple};
-use sea_orm::{DatabaseConnection, DatabaseTransaction, DbBackend};
+use sea_orm::{DatabaseConnection, DatabaseTransaction};
 
 use crate::aggregate::IdOf;
-use crate::store::{self, Store, Trouble};
+use crate::store::{PayloadColumn, Store, Trouble};
 use crate::wake::Waker;
-use crate::{Aggregate, CommandOutput, Error, Tracked, UnitOfWork, UnknownCommit};
+use crate::{Aggregate, CommandOutput, Error, Migrations, Tracked, UnitOfWork, UnknownCommit};
 
 /// An application's database with its outbox tables. Clones are cheap and share everything.
 ///
@@ -31,7 +30,8 @@ use crate::{Aggregate, CommandOutput, Error, Tracked, UnitOfWork, UnknownCommit}
 pub struct Outbox {
     store: Store,
     waker: Waker,
-    schema_checked: Arc<AtomicBool>,
+    /// Set once the schema has been checked.
+    payload_column: Arc<OnceLock<PayloadColumn>>,
     pub(crate) payload_limit: usize,
 }
 
@@ -42,7 +42,7 @@ impl Outbox {
         Self {
             waker: Waker::new(&store),
             store,
-            schema_checked: Arc::default(),
+            payload_column: Arc::default(),
             payload_limit: 512 * 1024,
         }
     }
@@ -60,21 +60,10 @@ impl Outbox {
         self.store.db()
     }
 
-    /// Creates or upgrades the outbox tables. Any number of instances can call it at once.
-    ///
-    /// The service's name, which is the `source` of its events, starts as the database's name.
+    /// Creates or upgrades the outbox tables, or adopts a hand-made one. Any number of instances
+    /// can call it at once. [`Migrations`] has the settings.
     pub async fn migrate(&self) -> Result<(), Error> {
-        self.store.migrate(None).await
-    }
-
-    /// Like [`migrate`](Self::migrate), and sets the service's name.
-    pub async fn migrate_as(&self, service: &str) -> Result<(), Error> {
-        self.store.migrate(Some(service)).await
-    }
-
-    /// The SQL that [`migrate`](Self::migrate) runs, for someone else to review and apply.
-    pub fn migration_sql(backend: DbBackend, service: Option<&str>) -> Result<String, Error> {
-        store::migration_sql(backend, service)
+        Migrations::new().run(self).await
     }
 
     /// Starts a unit of work.
@@ -179,12 +168,12 @@ impl Outbox {
     pub(crate) async fn check_schema_once(
         &self,
         transaction: &DatabaseTransaction,
-    ) -> Result<(), Error> {
-        if !self.schema_checked.load(Ordering::Relaxed) {
-            self.store.check_schema_in(transaction).await?;
-            self.schema_checked.store(true, Ordering::Relaxed);
+    ) -> Result<PayloadColumn, Error> {
+        if let Some(column) = self.payload_column.get() {
+            return Ok(*column);
         }
-        Ok(())
+        let column = self.store.check_schema_in(transaction).await?;
+        Ok(*self.payload_column.get_or_init(|| column))
     }
 }
 

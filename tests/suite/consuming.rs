@@ -10,7 +10,7 @@ mod starting;
 
 use std::time::Duration;
 
-use outbox_core::Outbox;
+use outbox_core::{Migrations, Outbox};
 use outbox_runtime::{
     Admin, Broker, Consumer, ConsumerBuilder, ParkedFilter, ParkedMessage, ParkedState, Relay,
 };
@@ -78,7 +78,11 @@ impl Bench {
 
         let producer = TestDb::new(Engine::Sqlite).await;
         let source = Outbox::new(producer.connect().await);
-        source.migrate_as("orders").await.unwrap();
+        Migrations::new()
+            .service("orders")
+            .run(&source)
+            .await
+            .unwrap();
         let relay = Relay::builder(&source, &broker).poll_interval(BACKOFF);
         Self {
             db,

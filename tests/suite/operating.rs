@@ -8,7 +8,7 @@ mod tls;
 
 use std::process::{Command, Stdio};
 
-use outbox_core::Outbox;
+use outbox_core::{Migrations, Outbox};
 use outbox_tests::{Engine, TestDb};
 use serde_json::Value;
 
@@ -73,7 +73,11 @@ impl Ran {
 pub async fn migrated(engine: Engine, service: &str) -> (TestDb, Outbox) {
     let db = TestDb::new(engine).await;
     let outbox = Outbox::new(db.connect().await);
-    outbox.migrate_as(service).await.unwrap();
+    Migrations::new()
+        .service(service)
+        .run(&outbox)
+        .await
+        .unwrap();
     (db, outbox)
 }
 

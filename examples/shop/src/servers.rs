@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use outbox_core::Outbox;
+use outbox_core::{Migrations, Outbox};
 use outbox_runtime::Broker;
 use sea_orm::{
     ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DbBackend, Statement,
@@ -81,7 +81,7 @@ impl Servers {
     pub async fn outbox(&self, service: &str) -> Result<Outbox> {
         let db = self.database(&format!("shop_{service}")).await?;
         let outbox = Outbox::new(db);
-        outbox.migrate_as(service).await?;
+        Migrations::new().service(service).run(&outbox).await?;
         Ok(outbox)
     }
 

@@ -12,7 +12,7 @@ use super::{Row, Sql, Store};
 use crate::Error;
 
 const COLUMNS: &str = "id, event_id, aggregate_type, aggregate_id, event_type, payload, created_at, published_at, \
-    topic, event_version, aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers";
+    topic, event_version, aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers, exact_payload";
 
 /// One kind of removal.
 #[derive(Clone, Copy, Debug)]

@@ -7,12 +7,15 @@ use sea_orm::{DatabaseConnection, DatabaseTransaction, DbBackend, DbErr};
 use sqlx::error::DatabaseError;
 
 use super::Trouble;
-use super::pool::Answer;
+use super::adoption::Adopting;
+use super::locking::Locking;
+use super::migrating::Script;
+use super::pool::{Answer, Connection};
 use crate::Error;
 
 /// What differs between databases. Methods that return a `String` return a piece of SQL.
 #[async_trait]
-pub(super) trait Dialect: super::locking::Locking + Sync {
+pub(super) trait Dialect: Adopting + Locking + Sync {
     fn backend(&self) -> DbBackend;
 
     /// Tells databases apart, without the password.
@@ -22,6 +25,10 @@ pub(super) trait Dialect: super::locking::Locking + Sync {
 
     /// Runs unprepared statements, and gives the answer to the last.
     async fn run(&self, db: &DatabaseConnection, sql: String) -> Result<Answer, sqlx::Error>;
+
+    /// Takes a connection for work that rests on its session.
+    async fn connection(&self, db: &DatabaseConnection)
+    -> Result<Box<dyn Connection>, sqlx::Error>;
 
     /// Fails if the server has ended or aborted the transaction.
     async fn check_transaction(&self, transaction: &DatabaseTransaction) -> Result<(), DbErr>;
@@ -47,8 +54,24 @@ pub(super) trait Dialect: super::locking::Locking + Sync {
         None
     }
 
-    /// The script of each schema version, from 1. Each can run twice, and at once with itself.
-    fn migrations(&self) -> &'static [&'static str];
+    /// The script of each schema version, from 1.
+    fn migrations(&self) -> &'static [Script];
+
+    /// A query for a count that is 0 if the column `payload` keeps its text as written.
+    fn rewrites_payloads(&self) -> &'static str;
+
+    /// An event's payload as it was written, as text.
+    fn payload(&self, alias: &str) -> String;
+
+    /// The condition that a column has the same bytes as another text.
+    fn same_text(&self, column: &str, other: &str) -> String {
+        format!("{column} = {other}")
+    }
+
+    /// Goes before the VALUES of an INSERT that chooses its id.
+    fn own_id(&self) -> &'static str {
+        ""
+    }
 
     /// The service's name until one is set.
     fn default_service(&self) -> &'static str;

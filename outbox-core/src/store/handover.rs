@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::AssertSqlSafe;
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
@@ -20,9 +20,12 @@ const LOOK: Duration = Duration::from_millis(100);
 impl Store {
     /// If it fails or is dropped, no slot is left.
     pub async fn hand_to_debezium(&self, patience: Duration) -> Result<(), Error> {
+        self.check_columns_for_debezium().await?;
         let name = self.publish_inserts(Publication::Debezium).await?;
-        let options = self.db.get_postgres_connection_pool().connect_options();
-        let connecting = async { Ok(PgConnection::connect_with(&options).await.map_err(db_err)?) };
+        let pool = self.db.get_postgres_connection_pool();
+        let options = pool.connect_options();
+        // It comes from the pool, whose hooks may set the search path.
+        let connecting = async { Ok(pool.acquire().await.map_err(db_err)?.detach()) };
         let mut session = within(DEADLINE, connecting).await?;
         let mut run = async |sql: String| -> Result<(), Error> {
             // Safe: the text holds nothing but our own names.
@@ -68,6 +71,27 @@ impl Store {
             Publication::Debezium.membership()
         );
         within(DEADLINE, run(own)).await
+    }
+
+    /// Debezium sends `payload` and `created_at` as the table has them, and an adopted one may differ.
+    async fn check_columns_for_debezium(&self) -> Result<(), Error> {
+        if !self.is_postgres() {
+            return Ok(());
+        }
+        let changes = "SELECT CASE attname WHEN 'payload' \
+                THEN 'ALTER payload TYPE json USING COALESCE(exact_payload, payload::json)' \
+                ELSE 'ALTER created_at TYPE timestamptz USING created_at AT TIME ZONE ''UTC''' END \
+            FROM pg_attribute WHERE attrelid = 'outbox_events'::regclass \
+            AND (attname, atttypid) IN (('payload', 'jsonb'::regtype), ('created_at', 'timestamp'::regtype))";
+        let changes = self.query(|_| changes.into(), Row::text).await?;
+        if changes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::change_capture(format!(
+            "Debezium would not send this adopted table's events as written: run `ALTER TABLE outbox_events {}`, \
+             which stops its writers until it has rewritten the table, and then restart them",
+            changes.join(", ")
+        )))
     }
 
     /// A commit from before the slot may not be visible yet.

@@ -102,7 +102,7 @@ impl Store {
                 text(&held.last_error),
                 text(reason),
                 text(&envelope),
-                dialect.as_bytes("payload"),
+                dialect.as_bytes(&dialect.payload("outbox_events")),
                 among(&Sql::literal(dialect), "event_row", &[held.at]),
             );
             transaction.execute_unprepared(&script).await?;

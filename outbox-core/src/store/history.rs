@@ -132,14 +132,16 @@ impl History {
             false => (low, low.saturating_add(WINDOW).min(high), "ASC"),
         };
         let select = |sql: &Sql| {
+            let payload = sql.payload("e");
             let size = |column| format!("COALESCE({}, 0)", sql.size_of(column));
-            let size = ["e.payload", "e.headers", "e.tracestate"]
+            let size = [payload.as_str(), "e.headers", "e.tracestate"]
                 .map(size)
                 .join(" + ");
             self.in_each_table(sql, |table| {
                 format!(
-                    "SELECT * FROM (SELECT e.id, {size} AS bytes FROM {table} e \
+                    "SELECT * FROM (SELECT {} AS row_id, {size} AS bytes FROM {table} e \
                      WHERE e.id BETWEEN {low} AND {high} AND {} ORDER BY e.id {direction} LIMIT {limit}) t",
+                    sql.as_int("e.id"),
                     self.matches(sql)
                 )
             })
@@ -172,7 +174,7 @@ impl History {
                     stored::columns(sql),
                     sql.micros("e.published_at"),
                     sql.as_int(if table == ARCHIVE { "1" } else { "0" }),
-                    sql.as_text("e.payload"),
+                    sql.payload("e"),
                     sql.use_primary_key(),
                     list(ids),
                     self.matches(sql),
@@ -203,7 +205,8 @@ impl History {
         let select = |sql: &Sql| {
             self.in_each_table(sql, |table| {
                 let ids = format!("SELECT id FROM {table} WHERE id BETWEEN {low} AND {high}");
-                format!("SELECT ({ids} ORDER BY id LIMIT 1), ({ids} ORDER BY id DESC LIMIT 1)")
+                let end = |way| sql.as_int(&format!("({ids} ORDER BY id {way} LIMIT 1)"));
+                format!("SELECT {}, {}", end("ASC"), end("DESC"))
             })
         };
         let read = |row: &mut Row| Ok([row.opt_int()?, row.opt_int()?]);

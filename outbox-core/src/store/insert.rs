@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::pool::within;
 use super::sql::list;
-use super::{DEADLINE, Dialect, EventRef, Row, RowId, Sql, Store, Trouble};
+use super::{DEADLINE, Dialect, EventRef, RowId, Sql, Store, Trouble};
 use crate::context::Context;
 use crate::event::Encoded;
 use crate::{AggregateId, Error, EventInfo};
@@ -13,6 +13,14 @@ use crate::{AggregateId, Error, EventInfo};
 /// One statement stays below every database's limits on parameters and on packet size.
 const CHUNK_ROWS: usize = 500;
 const CHUNK_BYTES: usize = 2 << 20;
+
+/// What the column `payload` does with a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PayloadColumn {
+    Exact,
+    /// It is an adopted table's `jsonb` or the like, so `exact_payload` gets the text too.
+    Rewriting,
+}
 
 /// An event that is ready to be stored.
 #[derive(Debug)]
@@ -44,6 +52,7 @@ impl Store {
         transaction: &DatabaseTransaction,
         events: Vec<NewEvent>,
         context: &Context,
+        column: PayloadColumn,
     ) -> Result<Option<EventRef>, Error> {
         let dialect = self.dialect()?;
         let mut events = events.into_iter().peekable();
@@ -54,10 +63,11 @@ impl Store {
                 && bytes < CHUNK_BYTES
                 && let Some(event) = events.next()
             {
-                bytes += event.payload.len() + context.size();
+                let copies = if column == PayloadColumn::Exact { 1 } else { 2 };
+                bytes += event.payload.len() * copies + context.size();
                 chunk.push(event);
             }
-            let insert = insert_statement(dialect, chunk, context);
+            let insert = insert_statement(dialect, chunk, context, column);
             let row = first_row_id(transaction, insert)
                 .await
                 .map_err(|error| self.explain(error))?;
@@ -73,7 +83,8 @@ impl Store {
             let transaction = self.begin(None).await?;
             let same_key = format!(
                 "INSERT INTO outbox_events (id, aggregate_type, aggregate_id, event_type, payload) \
-                 VALUES ({}, 'probe', 'probe', 'probe', '0')",
+                 {} VALUES ({}, 'probe', 'probe', 'probe', '0')",
+                self.dialect()?.own_id(),
                 witness.row.0
             );
             match transaction.execute_unprepared(&same_key).await {
@@ -91,11 +102,11 @@ impl Store {
                 sql.uuid(witness.event_id)
             );
             format!(
-                "SELECT id FROM outbox_events WHERE {row} \
-                 UNION ALL SELECT id FROM outbox_events_archive WHERE {row}"
+                "SELECT 1 FROM outbox_events WHERE {row} \
+                 UNION ALL SELECT 1 FROM outbox_events_archive WHERE {row}"
             )
         };
-        Ok(!self.query(find, Row::int).await?.is_empty())
+        Ok(!self.query(find, |_| Ok(())).await?.is_empty())
     }
 }
 
@@ -103,6 +114,7 @@ fn insert_statement(
     dialect: &'static dyn Dialect,
     events: Vec<NewEvent>,
     context: &Context,
+    column: PayloadColumn,
 ) -> Statement {
     let sql = Sql::bound(dialect);
     let headers = Some(&context.headers).filter(|headers| !headers.is_empty());
@@ -117,12 +129,19 @@ fn insert_statement(
         headers.map_or("NULL".into(), |headers| sql.json(headers)),
     ]);
     let rows = list(events.into_iter().map(|event| {
+        let payloads = match column {
+            PayloadColumn::Exact => sql.json(event.payload) + ", NULL",
+            PayloadColumn::Rewriting => list([
+                sql.json(without_nul(&event.payload)),
+                sql.json(event.payload),
+            ]),
+        };
         let own = list([
             sql.uuid(event.event_id),
             sql.text(event.info.aggregate_type()),
             sql.text(event.aggregate_id.as_str()),
             sql.text(event.info.event_type()),
-            sql.json(event.payload),
+            payloads,
             text(event.info.topic_override()),
             event.info.version().to_string(),
             sql.int(event.aggregate_version),
@@ -135,10 +154,18 @@ fn insert_statement(
         " RETURNING id"
     };
     sql.statement(format!(
-        "INSERT INTO outbox_events (event_id, aggregate_type, aggregate_id, event_type, payload, topic, \
+        "INSERT INTO outbox_events (event_id, aggregate_type, aggregate_id, event_type, payload, exact_payload, topic, \
          event_version, aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers) \
          VALUES {rows}{returning}"
     ))
+}
+
+/// `jsonb` refuses the escape of a NUL.
+fn without_nul(json: &str) -> String {
+    let between_backslashes = json
+        .split(r"\\")
+        .map(|part| part.replace(r"\u0000", r"\ufffd"));
+    Vec::from_iter(between_backslashes).join(r"\\")
 }
 
 async fn first_row_id(

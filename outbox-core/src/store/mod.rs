@@ -5,6 +5,11 @@
 //! pool, each is a single unprepared message with escaped literals: it needs no session, so it
 //! works behind any pooler, and it is planned afresh as the tables grow and shrink.
 
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "mysql", feature = "sqlite")),
+    allow(dead_code, reason = "no database is compiled in")
+)]
+mod adoption;
 mod attempts;
 mod backlog;
 mod cleanup;
@@ -23,6 +28,7 @@ mod leases;
     allow(dead_code, reason = "only servers have row locks")
 )]
 mod locking;
+mod migrating;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod parked;
@@ -59,9 +65,11 @@ pub use held::{HeldQuery, HeldRow};
 pub use history::{History, HistoryQuery, HistoryRow};
 pub use holds::{DueHold, Hold, HoldCause};
 pub(crate) use inbox::{EVERY_HANDLER, Entry, Turn};
-pub(crate) use insert::NewEvent;
+pub(crate) use insert::{NewEvent, PayloadColumn};
 pub use leases::{Leases, RelayId, RelayRow, Route};
 pub(crate) use locking::Patience;
+pub(crate) use migrating::Plan;
+pub use migrating::SchemaName;
 pub use parked::{NewParked, Setback, Stage};
 pub use partition::{Partition, Partitions};
 pub use pending::{Glance, KeyScan, PendingEvent, Scan};
@@ -69,7 +77,8 @@ pub use pool::within;
 pub use repair::{ParkedQuery, ParkedRow};
 pub use replication::{Lsn, Publication, Slot, Xid, replication_remedy};
 use row::Row;
-pub(crate) use schema::migration_sql;
+#[cfg(feature = "migrator")]
+pub(crate) use schema::VERSION;
 use sql::Sql;
 pub use stored::StoredEvent;
 
@@ -107,6 +116,8 @@ pub enum Trouble {
     MissingTable,
     /// A column does not exist.
     MissingColumn,
+    /// A column exists already.
+    DuplicateColumn,
     /// A unique key is taken.
     Duplicate,
     /// The statement, the data or the credentials are wrong.

@@ -5,7 +5,8 @@ use sea_orm::{DatabaseConnection, DatabaseTransaction, DbBackend, DbErr};
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult};
 
-use super::pool::{Abandoned, Answer, run_on};
+use super::migrating::Script;
+use super::pool::{Abandoned, Answer, Connection, keep, run_on};
 use super::sql::hex;
 use super::{Dialect, Trouble, transaction};
 
@@ -41,6 +42,14 @@ impl Dialect for Mysql {
             MySqlQueryResult::rows_affected,
         )
         .await
+    }
+
+    async fn connection(
+        &self,
+        db: &DatabaseConnection,
+    ) -> Result<Box<dyn Connection>, sqlx::Error> {
+        let pool = db.get_mysql_connection_pool();
+        keep(pool, Abandoned::Close, MySqlQueryResult::rows_affected).await
     }
 
     async fn check_transaction(&self, db: &DatabaseTransaction) -> Result<(), DbErr> {
@@ -89,8 +98,16 @@ impl Dialect for Mysql {
         error.is_some_and(|error| error.number() == 1020)
     }
 
-    fn migrations(&self) -> &'static [&'static str] {
-        &[include_str!("migrations/1.mysql.sql")]
+    fn migrations(&self) -> &'static [Script] {
+        &[Script {
+            tables: include_str!("migrations/1.mysql.sql"),
+            inbox: include_str!("migrations/1.mysql.inbox.sql"),
+        }]
+    }
+
+    fn rewrites_payloads(&self) -> &'static str {
+        "SELECT COUNT(*) FROM information_schema.columns WHERE table_schema = DATABASE() \
+         AND table_name = 'outbox_events' AND column_name = 'payload' AND data_type = 'json'"
     }
 
     fn default_service(&self) -> &'static str {
@@ -106,6 +123,15 @@ impl Dialect for Mysql {
             return format!("'{text}'");
         }
         format!("_utf8mb4 X'{}'", hex(text.as_bytes()))
+    }
+
+    fn payload(&self, alias: &str) -> String {
+        format!("COALESCE({alias}.exact_payload, {alias}.payload)")
+    }
+
+    fn same_text(&self, column: &str, other: &str) -> String {
+        // An adopted table's collation may ignore case and trailing spaces. Its index needs the first half.
+        format!("{column} = {other} AND CAST({column} AS BINARY) = CAST({other} AS BINARY)")
     }
 
     fn as_bytes(&self, column: &str) -> String {

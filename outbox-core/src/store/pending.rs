@@ -121,7 +121,7 @@ impl Store {
                 select(sql),
                 sql.use_index("outbox_events_pending"),
                 wanted.join(" AND "),
-                same_key("h"),
+                same_key(sql, "h"),
                 scan.limit,
             )
         };
@@ -241,10 +241,10 @@ impl Store {
         }
         let write = |sql: &Sql| {
             format!(
-                "{}SELECT id, {}, {} FROM outbox_events WHERE id IN ({})",
+                "{}SELECT id, {}, {} FROM outbox_events e WHERE id IN ({})",
                 sql.prefer_indexes(),
                 sql.as_text("event_id"),
-                sql.as_text("payload"),
+                sql.payload("e"),
                 ids(missing.keys().map(|event| event.row)),
             )
         };
@@ -291,7 +291,7 @@ impl Store {
 
 /// Ends with the table `e`, so that an index hint can follow.
 fn select(sql: &Sql) -> String {
-    let (size, id) = (sql.size_of("e.payload"), sql.key_order("p"));
+    let (size, id) = (sql.size_of(&sql.payload("e")), sql.key_order("p"));
     let direction = if sql.seeks_in_subqueries() {
         "DESC"
     } else {
@@ -312,8 +312,8 @@ fn select(sql: &Sql) -> String {
         sql.prefer_indexes(),
         stored::columns(sql),
         sql.as_int(&sql.partition("e.aggregate_id")),
-        pending_of(sql, &same_key("p")),
-        sql.as_text("e.payload"),
+        pending_of(sql, &same_key(sql, "p")),
+        sql.payload("e"),
     )
 }
 
@@ -344,15 +344,20 @@ fn pending_of(sql: &Sql, key: &str) -> String {
     format!("FROM outbox_events p {index} WHERE p.published_at IS NULL AND {key}")
 }
 
-fn same_key(alias: &str) -> String {
-    format!("{alias}.aggregate_id = e.aggregate_id AND {alias}.aggregate_type = e.aggregate_type")
+fn same_key(sql: &Sql, alias: &str) -> String {
+    key_is(sql, alias, "e.aggregate_id", "e.aggregate_type")
 }
 
 fn has_key(sql: &Sql, alias: &str, key: &Key) -> String {
+    let id = sql.text(key.aggregate_id.as_str());
+    key_is(sql, alias, &id, &sql.text(key.aggregate_type.as_str()))
+}
+
+fn key_is(sql: &Sql, alias: &str, id: &str, aggregate_type: &str) -> String {
     format!(
-        "{alias}.aggregate_id = {} AND {alias}.aggregate_type = {}",
-        sql.text(key.aggregate_id.as_str()),
-        sql.text(key.aggregate_type.as_str()),
+        "{} AND {}",
+        sql.same_text(&format!("{alias}.aggregate_id"), id),
+        sql.same_text(&format!("{alias}.aggregate_type"), aggregate_type),
     )
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sea_orm::{ConnectionTrait, DbBackend, DbErr, QueryResult, RuntimeErr};
 use sqlx::pool::PoolConnection;
@@ -153,6 +154,56 @@ impl<D: Database> Drop for InUse<D> {
     }
 }
 
+/// One connection, for work that rests on its session.
+#[async_trait]
+pub(super) trait Connection: Send {
+    /// Runs unprepared statements, and gives the answer to the last.
+    async fn run(&mut self, sql: String) -> Result<Answer, sqlx::Error>;
+}
+
+pub(super) struct Kept<D: Database>(InUse<D>, fn(&D::QueryResult) -> u64);
+
+#[async_trait]
+impl<D: Database> Connection for Kept<D>
+where
+    for<'c> &'c mut D::Connection: Executor<'c, Database = D>,
+    QueryResult: From<D::Row>,
+{
+    async fn run(&mut self, sql: String) -> Result<Answer, sqlx::Error> {
+        let (mut answer, mut rows) = (Answer::default(), Vec::new());
+        // Safe: the text is ours, and `Sql` has escaped every value in it.
+        let mut parts = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(&mut *self.0.0);
+        while let Some(part) = parts.try_next().await? {
+            match part {
+                Either::Right(row) => rows.push(row.into()),
+                Either::Left(end) => {
+                    answer = Answer {
+                        rows: std::mem::take(&mut rows),
+                        affected: self.1(&end),
+                        affected_before: answer.affected,
+                    };
+                }
+            }
+        }
+        Ok(answer)
+    }
+}
+
+/// With [`Abandoned::Close`], nothing that is set on its session reaches the pool.
+pub(super) async fn keep<D: Database>(
+    pool: &Pool<D>,
+    abandoned: Abandoned,
+    affected: fn(&D::QueryResult) -> u64,
+) -> Result<Box<dyn Connection>, sqlx::Error>
+where
+    Kept<D>: Connection,
+{
+    Ok(Box::new(Kept(
+        InUse(pool.acquire().await?, abandoned),
+        affected,
+    )))
+}
+
 pub(super) async fn run_on<D: Database>(
     pool: &Pool<D>,
     sql: String,
@@ -160,26 +211,11 @@ pub(super) async fn run_on<D: Database>(
     affected: fn(&D::QueryResult) -> u64,
 ) -> Result<Answer, sqlx::Error>
 where
-    for<'c> &'c mut D::Connection: Executor<'c, Database = D>,
-    QueryResult: From<D::Row>,
+    Kept<D>: Connection,
 {
-    let mut connection = InUse(pool.acquire().await?, abandoned);
-    let (mut answer, mut rows) = (Answer::default(), Vec::new());
-    // Safe: the text is ours, and `Sql` has escaped every value in it.
-    let mut parts = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(&mut *connection.0);
-    while let Some(part) = parts.try_next().await? {
-        match part {
-            Either::Right(row) => rows.push(row.into()),
-            Either::Left(end) => {
-                answer = Answer {
-                    rows: std::mem::take(&mut rows),
-                    affected: affected(&end),
-                    affected_before: answer.affected,
-                };
-            }
-        }
-    }
-    drop(parts);
+    let mut kept = Kept(InUse(pool.acquire().await?, abandoned), affected);
+    let answer = kept.run(sql).await?;
+    let Kept(mut connection, _) = kept;
     // After an error it is closed too: after a failover it may lead to a server that only reads.
     connection.1 = Abandoned::Keep;
     if abandoned == Abandoned::Close {

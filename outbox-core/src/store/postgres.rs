@@ -9,7 +9,8 @@ use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgListener, PgPoolOptions, PgQueryResult};
 
 use super::dialect::Heard;
-use super::pool::{Abandoned, Answer, run_on};
+use super::migrating::Script;
+use super::pool::{Abandoned, Answer, Connection, keep, run_on};
 use super::{DEADLINE, Dialect, Trouble};
 
 const CHANNEL: &str = "outbox_events";
@@ -49,6 +50,14 @@ impl Dialect for Postgres {
             PgQueryResult::rows_affected,
         )
         .await
+    }
+
+    async fn connection(
+        &self,
+        db: &DatabaseConnection,
+    ) -> Result<Box<dyn Connection>, sqlx::Error> {
+        let pool = db.get_postgres_connection_pool();
+        keep(pool, Abandoned::Close, PgQueryResult::rows_affected).await
     }
 
     async fn check_transaction(&self, transaction: &DatabaseTransaction) -> Result<(), DbErr> {
@@ -105,8 +114,16 @@ impl Dialect for Postgres {
         Some(format!("NOTIFY {CHANNEL}, {}", self.text_literal(payload)))
     }
 
-    fn migrations(&self) -> &'static [&'static str] {
-        &[include_str!("migrations/1.postgres.sql")]
+    fn migrations(&self) -> &'static [Script] {
+        &[Script {
+            tables: include_str!("migrations/1.postgres.sql"),
+            inbox: include_str!("migrations/1.postgres.inbox.sql"),
+        }]
+    }
+
+    fn rewrites_payloads(&self) -> &'static str {
+        "SELECT COUNT(*) FROM pg_attribute WHERE attrelid = to_regclass('outbox_events') \
+         AND attname = 'payload' AND atttypid = 'jsonb'::regtype"
     }
 
     fn default_service(&self) -> &'static str {
@@ -130,12 +147,20 @@ impl Dialect for Postgres {
         format!("decode('{hex}', 'hex')")
     }
 
+    fn own_id(&self) -> &'static str {
+        "OVERRIDING SYSTEM VALUE"
+    }
+
     fn cast(&self, text: &str, postgres_type: &str) -> String {
         format!("{text}::{postgres_type}")
     }
 
     fn as_text(&self, column: &str) -> String {
         format!("{column}::text")
+    }
+
+    fn payload(&self, alias: &str) -> String {
+        format!("COALESCE({alias}.exact_payload::text, {alias}.payload::text)")
     }
 
     fn one_of(&self, values: Vec<String>, _are_text: bool) -> String {

@@ -32,11 +32,18 @@ impl Row {
     }
 
     pub fn opt_int(&mut self) -> Result<Option<i64>, DbErr> {
-        self.next()
+        match self.next() {
+            // An adopted table's id may be unsigned.
+            Err(_) if self.backend == DbBackend::MySql => {
+                let unsigned: Option<u64> = self.result.try_get_by_index(self.column - 1)?;
+                Ok(unsigned.map(u64::cast_signed))
+            }
+            signed => signed,
+        }
     }
 
     pub fn int(&mut self) -> Result<i64, DbErr> {
-        self.next()
+        (self.opt_int()?).ok_or_else(|| DbErr::Type("a number is NULL".into()))
     }
 
     /// A count or a size.

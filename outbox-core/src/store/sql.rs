@@ -44,7 +44,7 @@ impl Sql {
 
     /// A condition for [`all`], if there is a text to compare the column with.
     pub fn is_text(&self, column: &str, text: &Option<String>) -> Option<String> {
-        Some(format!("{column} = {}", self.text(text.as_deref()?)))
+        Some(self.same_text(column, &self.text(text.as_deref()?)))
     }
 
     pub fn int(&self, number: impl Into<Option<i64>>) -> String {

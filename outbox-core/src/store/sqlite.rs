@@ -5,7 +5,8 @@ use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBacken
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::SqliteQueryResult;
 
-use super::pool::{Abandoned, Answer, run_on};
+use super::migrating::Script;
+use super::pool::{Abandoned, Answer, Connection, keep, run_on};
 use super::{Dialect, Trouble, transaction};
 
 pub(super) struct Sqlite;
@@ -42,6 +43,14 @@ impl Dialect for Sqlite {
         .await
     }
 
+    async fn connection(
+        &self,
+        db: &DatabaseConnection,
+    ) -> Result<Box<dyn Connection>, sqlx::Error> {
+        let pool = db.get_sqlite_connection_pool();
+        keep(pool, Abandoned::Keep, SqliteQueryResult::rows_affected).await
+    }
+
     async fn check_transaction(&self, db: &DatabaseTransaction) -> Result<(), DbErr> {
         // BEGIN works only outside a transaction.
         match db.execute_unprepared("BEGIN").await {
@@ -59,12 +68,21 @@ impl Dialect for Sqlite {
             Some(7 | 10 | 13) => Trouble::Outage,
             _ if error.message().starts_with("no such table") => Trouble::MissingTable,
             _ if error.message().starts_with("no such column") => Trouble::MissingColumn,
+            _ if error.message().starts_with("duplicate column") => Trouble::DuplicateColumn,
             _ => Trouble::Other,
         }
     }
 
-    fn migrations(&self) -> &'static [&'static str] {
-        &[include_str!("migrations/1.sqlite.sql")]
+    fn migrations(&self) -> &'static [Script] {
+        &[Script {
+            tables: include_str!("migrations/1.sqlite.sql"),
+            inbox: include_str!("migrations/1.sqlite.inbox.sql"),
+        }]
+    }
+
+    fn rewrites_payloads(&self) -> &'static str {
+        // Any other affinity makes a number of a payload that is one.
+        "SELECT COUNT(*) FROM pragma_table_info('outbox_events') WHERE name LIKE 'payload' AND type NOT LIKE '%TEXT%'"
     }
 
     fn default_service(&self) -> &'static str {
@@ -77,6 +95,10 @@ impl Dialect for Sqlite {
 
     fn text_literal(&self, text: &str) -> String {
         format!("'{}'", text.replace('\'', "''"))
+    }
+
+    fn payload(&self, alias: &str) -> String {
+        format!("CAST(COALESCE({alias}.exact_payload, {alias}.payload) AS TEXT)")
     }
 
     fn as_bytes(&self, column: &str) -> String {

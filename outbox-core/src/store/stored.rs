@@ -31,8 +31,9 @@ pub(super) fn columns(sql: &Sql) -> String {
         "tracestate",
     ];
     format!(
-        "e.id, {}, e.aggregate_type, e.aggregate_id, e.event_type, substr(e.topic, 1, 256), \
+        "{}, {}, e.aggregate_type, e.aggregate_id, e.event_type, substr(e.topic, 1, 256), \
          e.event_version, e.aggregate_version, {}, {}, {}",
+        sql.as_int("e.id"),
         sql.as_text("e.event_id"),
         sql.micros("e.created_at"),
         context.map(|name| cut(&format!("e.{name}"), 1)).join(", "),

@@ -57,7 +57,7 @@ impl TestOutbox {
             .min_connections(1)
             .sqlx_logging(false);
         let outbox = Outbox::new(or_panic(Database::connect(options).await));
-        or_panic(outbox.migrate_as("test").await);
+        or_panic(crate::Migrations::new().service("test").run(&outbox).await);
         Self {
             inbox: Inbox {
                 outbox,

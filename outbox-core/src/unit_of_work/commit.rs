@@ -68,10 +68,10 @@ impl UnitOfWork {
                 context.size(),
                 HEADERS_LIMIT,
             )?;
-            outbox.check_schema_once(&transaction).await?;
+            let column = outbox.check_schema_once(&transaction).await?;
             witness = outbox
                 .store()
-                .insert_events(&transaction, events, &context)
+                .insert_events(&transaction, events, &context, column)
                 .await?;
         }
         let result = transaction::commit(transaction, reset).await;

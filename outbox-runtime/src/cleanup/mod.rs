@@ -44,9 +44,13 @@ impl Admin {
     }
 
     /// One pass of deleting the inbox rows of every group, and how many went. A consumer does this
-    /// every minute for its own group. The rows of a parked event stay.
+    /// every minute for its own group. The rows of a parked event stay, and so do all of a hand-made table.
     pub async fn clean_inbox(&self, keep: impl Into<Keep>) -> Result<u64, Error> {
         let (store, keep) = (self.store(), keep.into());
+        match store.check_inbox().await {
+            Err(outbox_core::Error::HandMadeInbox) => return Ok(0),
+            checked => checked?,
+        }
         let (mut last, mut deleted) = (String::new(), 0);
         while let Some(group) = store
             .next_inbox_group(&last)

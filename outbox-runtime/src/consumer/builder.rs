@@ -154,7 +154,7 @@ impl ConsumerBuilder {
             CancellationToken::new(),
         );
         let store = self.inbox.outbox.store();
-        match store.service().await {
+        match store.check_inbox().await {
             Err(error)
                 if matches!(
                     store.trouble_in(&error),
@@ -164,7 +164,7 @@ impl ConsumerBuilder {
                 troubles.begin(Part::Database, STARTING, &error);
             }
             Err(error) => return Err(error.into()),
-            Ok(_) => {
+            Ok(()) => {
                 // Should this fail, the driver asks again.
                 if let Some(handler) = store
                     .unfinished_replays(&name)

@@ -70,7 +70,7 @@ pub(super) async fn run(group: Arc<Group>, intake: Intake, limits: Limits, grace
 async fn prepare(group: &Group) -> Result<(), Stopping> {
     let (store, name) = (group.store(), group.name());
     let check = || async {
-        store.service().await?;
+        store.check_inbox().await?;
         store.wake_too_new(name).await?;
         store.unfinished_replays(name).await
     };

@@ -129,7 +129,7 @@ impl Replay {
 
     async fn check_group(&self) -> Result<(), Error> {
         let (store, group) = (self.inbox.outbox.store(), &self.inbox.group);
-        store.service().await?;
+        store.check_inbox().await?;
         let parked = ParkedQuery {
             group: Some(group.clone()),
             ..ParkedQuery::default()

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use outbox_core::{Metadata, Outbox};
+use outbox_core::{Metadata, Migrations, Outbox};
 use outbox_runtime::{Admin, ConnectorState, Error, Part, Relay};
 use outbox_tests::{
     Backlog, Connect, Engine, Process, Server, TestDb, TestKafka, eventually, eventually_equals,
@@ -36,7 +36,7 @@ impl Stage {
         let server = Server::start(Engine::Postgres).await;
         let db = TestDb::on(&server).await;
         let outbox = Outbox::new(db.connect().await);
-        outbox.migrate_as("007").await.unwrap();
+        Migrations::new().service("007").run(&outbox).await.unwrap();
         Self {
             db,
             outbox,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use outbox_core::{DomainEvent, Outbox};
+use outbox_core::{DomainEvent, Migrations, Outbox};
 use outbox_tests::{Engine, server_tests, with_host};
 use schemars::JsonSchema;
 use sea_orm::{ConnectionTrait, TransactionTrait};
@@ -31,7 +31,11 @@ struct OrderNoted {
 
 async fn four_columns_arrive_byte_for_byte_and_a_rollback_never(engine: Engine) {
     let bench = Bench::new(engine).await;
-    bench.outbox.migrate_as("shop").await.unwrap();
+    Migrations::new()
+        .service("shop")
+        .run(&bench.outbox)
+        .await
+        .unwrap();
     let _relay = bench.relay().await;
     let transaction = bench.outbox.db().begin().await.unwrap();
     let ghost = format!("{INSERT} ('Order', 'é 1 ', 'OrderCreated', '0')");

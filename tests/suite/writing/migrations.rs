@@ -1,7 +1,7 @@
 //! Creating the tables, and meeting tables of another version.
 
 use futures_util::future::try_join_all;
-use outbox_core::{Error, Outbox};
+use outbox_core::{Error, Migrations, Outbox};
 use outbox_tests::{Engine, TestDb, engine_tests, local_tests};
 use sea_orm::{ConnectionTrait, Database};
 
@@ -14,7 +14,6 @@ engine_tests!(
     a_missing_schema_stops_the_commit_and_says_what_to_run,
     a_newer_schema_is_refused_and_left_alone,
     the_service_is_named_after_the_database_until_renamed,
-    a_table_of_the_same_name_from_something_else_is_left_alone,
 );
 local_tests!(an_sqlite_database_in_memory_works);
 
@@ -31,7 +30,10 @@ async fn service(outbox: &Outbox) -> String {
 }
 
 fn printed(outbox: &Outbox, service: Option<&str>) -> String {
-    Outbox::migration_sql(outbox.db().get_database_backend(), service).unwrap()
+    let migrations = service
+        .into_iter()
+        .fold(Migrations::new(), Migrations::service);
+    migrations.sql(outbox.db().get_database_backend()).unwrap()
 }
 
 async fn ten_instances_migrate_at_once(engine: Engine) {
@@ -137,25 +139,27 @@ async fn the_service_is_named_after_the_database_until_renamed(engine: Engine) {
     let outbox = &bank.outbox;
     assert_eq!(service(outbox).await, bank.name());
 
-    outbox.migrate_as(AWKWARD_NAME).await.unwrap();
+    Migrations::new()
+        .service(AWKWARD_NAME)
+        .run(outbox)
+        .await
+        .unwrap();
     outbox.migrate().await.unwrap();
     bank.execute(&printed(outbox, None)).await;
 
-    assert_refused(outbox.migrate_as(" ").await, "it is empty");
-    assert_refused(outbox.migrate_as("a\nb").await, "control character");
-    assert_refused(outbox.migrate_as(&"x".repeat(256)).await, "limit of 255");
+    assert_refused(
+        Migrations::new().service(" ").run(outbox).await,
+        "it is empty",
+    );
+    assert_refused(
+        Migrations::new().service("a\nb").run(outbox).await,
+        "control character",
+    );
+    assert_refused(
+        Migrations::new().service("x".repeat(256)).run(outbox).await,
+        "limit of 255",
+    );
     assert_eq!(service(outbox).await, AWKWARD_NAME);
-}
-
-async fn a_table_of_the_same_name_from_something_else_is_left_alone(engine: Engine) {
-    let db = TestDb::new(engine).await;
-    db.execute("CREATE TABLE outbox_events (body INT); INSERT INTO outbox_events VALUES (7)")
-        .await;
-
-    let migrated = open(db.url(), 1).await.migrate().await;
-
-    assert_refused(migrated, "the existing table outbox_events");
-    assert_eq!(db.scalar::<i64>("SELECT * FROM outbox_events").await, 7);
 }
 
 async fn an_sqlite_database_in_memory_works() {

@@ -1,5 +1,6 @@
 -- Outbox tables, version 1, for MySQL 8 and MariaDB. Safe to run again.
 -- Keys are VARBINARY so that they compare byte for byte, trailing spaces too. Times are UTC.
+-- Copies of a name have room for 255 characters, which an adopted table may hold.
 
 CREATE TABLE IF NOT EXISTS outbox_schema (
     id      INT PRIMARY KEY,
@@ -25,6 +26,7 @@ CREATE TABLE IF NOT EXISTS outbox_events (
     traceparent       TEXT,
     tracestate        TEXT,
     headers           MEDIUMTEXT,
+    exact_payload     LONGTEXT COLLATE utf8mb4_bin, -- set only in an adopted table whose payload column rewrites its text
     -- There are no partial indexes: pending rows are the NULL end of these two.
     INDEX outbox_events_pending (published_at, id),
     INDEX outbox_events_pending_key (published_at, aggregate_id, aggregate_type, id),
@@ -34,13 +36,15 @@ CREATE TABLE IF NOT EXISTS outbox_events (
         CAST(CONVERT(aggregate_type USING utf8mb4) AS BINARY) <=> aggregate_type
         AND CAST(CONVERT(aggregate_id USING utf8mb4) AS BINARY) <=> aggregate_id)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+-- This fails if the table is hand-made. Only `outbox migrate` adopts one.
+SELECT exact_payload FROM outbox_events WHERE 1 = 0;
 
 CREATE TABLE IF NOT EXISTS outbox_events_archive (
     id                BIGINT NOT NULL,
     event_id          CHAR(36) CHARACTER SET ascii NOT NULL,
-    aggregate_type    VARBINARY(255) NOT NULL,
-    aggregate_id      VARBINARY(255) NOT NULL,
-    event_type        VARBINARY(255) NOT NULL,
+    aggregate_type    VARBINARY(1020) NOT NULL,
+    aggregate_id      VARBINARY(1020) NOT NULL,
+    event_type        VARBINARY(1020) NOT NULL,
     payload           LONGTEXT NOT NULL,
     created_at        DATETIME(6) NOT NULL,
     published_at      DATETIME(6),
@@ -52,6 +56,7 @@ CREATE TABLE IF NOT EXISTS outbox_events_archive (
     traceparent       TEXT,
     tracestate        TEXT,
     headers           MEDIUMTEXT,
+    exact_payload     LONGTEXT COLLATE utf8mb4_bin,
     PRIMARY KEY (id, event_id),
     INDEX outbox_events_archive_published (published_at),
     INDEX outbox_events_archive_key (aggregate_id, aggregate_type, id)
@@ -59,8 +64,8 @@ CREATE TABLE IF NOT EXISTS outbox_events_archive (
 
 -- Keys whose oldest pending event the broker did not take.
 CREATE TABLE IF NOT EXISTS outbox_held_keys (
-    aggregate_type VARBINARY(255) NOT NULL,
-    aggregate_id   VARBINARY(255) NOT NULL,
+    aggregate_type VARBINARY(1020) NOT NULL,
+    aggregate_id   VARBINARY(1020) NOT NULL,
     event_row      BIGINT NOT NULL,
     event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
     topic          VARBINARY(1024) NOT NULL,
@@ -91,16 +96,6 @@ INSERT IGNORE INTO outbox_leases (partition_no) VALUES
     (0), (1), (2), (3), (4), (5), (6), (7), (8), (9), (10), (11), (12), (13), (14), (15),
     (16), (17), (18), (19), (20), (21), (22), (23), (24), (25), (26), (27), (28), (29), (30), (31);
 
--- The inbox. The handler '*' stands for all of them, after a discard.
-CREATE TABLE IF NOT EXISTS processed_events (
-    consumer_group VARBINARY(255) NOT NULL,
-    handler        VARBINARY(255) NOT NULL,
-    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
-    processed_at   DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
-    PRIMARY KEY (event_id, consumer_group, handler),
-    INDEX processed_events_time (consumer_group, processed_at)
-) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
-
 -- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
 -- Only a key's oldest has a retry_at.
 CREATE TABLE IF NOT EXISTS outbox_parked_messages (
@@ -110,7 +105,7 @@ CREATE TABLE IF NOT EXISTS outbox_parked_messages (
     aggregate_type VARBINARY(255) NOT NULL,
     aggregate_id   VARBINARY(255) NOT NULL,
     event_type     VARBINARY(255) NOT NULL,
-    state          VARCHAR(16) NOT NULL, -- queued, retrying, running, suspect, too_new or dead
+    state          VARCHAR(16) NOT NULL, -- waiting, retrying, running, suspect, too_new or dead
     set_aside      BIGINT NOT NULL DEFAULT 0,
     attempts       BIGINT NOT NULL DEFAULT 0,
     attempt_id     CHAR(36) CHARACTER SET ascii,
@@ -130,9 +125,9 @@ CREATE TABLE IF NOT EXISTS outbox_discards (
     id             BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
     consumer_group VARBINARY(255),
     event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
-    aggregate_type VARBINARY(255) NOT NULL,
-    aggregate_id   VARBINARY(255) NOT NULL,
-    event_type     VARBINARY(255) NOT NULL,
+    aggregate_type VARBINARY(1020) NOT NULL,
+    aggregate_id   VARBINARY(1020) NOT NULL,
+    event_type     VARBINARY(1020) NOT NULL,
     last_error     TEXT,
     reason         TEXT NOT NULL,
     discarded_at   DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),

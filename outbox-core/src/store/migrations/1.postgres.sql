@@ -28,10 +28,13 @@ CREATE TABLE IF NOT EXISTS outbox_events (
     traceparent       text,
     tracestate        text,
     headers           json,
+    exact_payload     json, -- set only in an adopted table whose payload column rewrites its text
     CONSTRAINT outbox_events_names_within_255_bytes_and_time_finite CHECK (
         octet_length(aggregate_type) <= 255 AND octet_length(aggregate_id) <= 255
         AND octet_length(event_type) <= 255 AND isfinite(created_at))
 );
+-- This fails if the table is hand-made. Only `outbox migrate` adopts one.
+SELECT exact_payload FROM outbox_events WHERE 1 = 0;
 -- The relay sorts by these two spellings of id, so each query has one plan whatever the statistics say.
 CREATE INDEX IF NOT EXISTS outbox_events_pending ON outbox_events ((id - 0)) WHERE published_at IS NULL;
 CREATE INDEX IF NOT EXISTS outbox_events_pending_key
@@ -39,7 +42,26 @@ CREATE INDEX IF NOT EXISTS outbox_events_pending_key
 CREATE INDEX IF NOT EXISTS outbox_events_published
     ON outbox_events (published_at) WHERE published_at IS NOT NULL;
 
-CREATE TABLE IF NOT EXISTS outbox_events_archive (LIKE outbox_events, PRIMARY KEY (id, event_id));
+CREATE TABLE IF NOT EXISTS outbox_events_archive (
+    id                bigint NOT NULL,
+    event_id          uuid NOT NULL,
+    aggregate_type    text COLLATE "C" NOT NULL,
+    aggregate_id      text COLLATE "C" NOT NULL,
+    event_type        text COLLATE "C" NOT NULL,
+    payload           json NOT NULL,
+    created_at        timestamptz NOT NULL,
+    published_at      timestamptz,
+    topic             text,
+    event_version     bigint NOT NULL,
+    aggregate_version bigint,
+    correlation_id    text,
+    causation_id      text,
+    traceparent       text,
+    tracestate        text,
+    headers           json,
+    exact_payload     json,
+    PRIMARY KEY (id, event_id)
+);
 CREATE INDEX IF NOT EXISTS outbox_events_archive_published ON outbox_events_archive (published_at);
 CREATE INDEX IF NOT EXISTS outbox_events_archive_key ON outbox_events_archive (aggregate_id, aggregate_type, id);
 
@@ -86,18 +108,6 @@ CREATE TABLE IF NOT EXISTS outbox_debezium (
     lost      bigint NOT NULL DEFAULT 0
 );
 
--- The inbox. The handler '*' stands for all of them, after a discard.
-CREATE TABLE IF NOT EXISTS processed_events (
-    consumer_group text COLLATE "C" NOT NULL,
-    handler        text COLLATE "C" NOT NULL,
-    event_id       uuid NOT NULL,
-    processed_at   timestamptz NOT NULL DEFAULT statement_timestamp(),
-    PRIMARY KEY (event_id, consumer_group, handler)
-);
--- The condition hides it from look-ups of one event, which a plan for an empty table would walk it for.
-CREATE INDEX IF NOT EXISTS processed_events_time
-    ON processed_events (consumer_group, processed_at) WHERE processed_at IS NOT NULL;
-
 -- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
 -- Only a key's oldest has a retry_at.
 CREATE TABLE IF NOT EXISTS outbox_parked_messages (
@@ -107,7 +117,7 @@ CREATE TABLE IF NOT EXISTS outbox_parked_messages (
     aggregate_type text COLLATE "C" NOT NULL,
     aggregate_id   text COLLATE "C" NOT NULL,
     event_type     text COLLATE "C" NOT NULL,
-    state          text NOT NULL, -- queued, retrying, running, suspect, too_new or dead
+    state          text NOT NULL, -- waiting, retrying, running, suspect, too_new or dead
     set_aside      bigint NOT NULL DEFAULT 0,
     attempts       bigint NOT NULL DEFAULT 0,
     attempt_id     uuid,

@@ -29,6 +29,7 @@ CREATE TABLE IF NOT EXISTS outbox_events (
     traceparent       TEXT,
     tracestate        TEXT,
     headers           TEXT,
+    exact_payload     TEXT, -- set only in an adopted table whose payload column rewrites its text
     CONSTRAINT event_id_is_a_uuid CHECK (typeof(event_id) = 'text'
         AND event_id GLOB '????????-????-????-????-????????????'
         AND length(replace(event_id, '-', '')) = 32 AND event_id NOT GLOB '*[^0-9a-fA-F-]*'),
@@ -39,6 +40,8 @@ CREATE TABLE IF NOT EXISTS outbox_events (
     CONSTRAINT versions_are_integers CHECK (
         typeof(event_version) = 'integer' AND typeof(aggregate_version) IN ('integer', 'null'))
 );
+-- This fails if the table is hand-made. Only `outbox migrate` adopts one.
+SELECT exact_payload FROM outbox_events WHERE 1 = 0;
 CREATE INDEX IF NOT EXISTS outbox_events_pending ON outbox_events (id) WHERE published_at IS NULL;
 CREATE INDEX IF NOT EXISTS outbox_events_pending_key
     ON outbox_events (aggregate_id, aggregate_type, id) WHERE published_at IS NULL;
@@ -62,6 +65,7 @@ CREATE TABLE IF NOT EXISTS outbox_events_archive (
     traceparent       TEXT,
     tracestate        TEXT,
     headers           TEXT,
+    exact_payload     TEXT,
     PRIMARY KEY (id, event_id)
 );
 CREATE INDEX IF NOT EXISTS outbox_events_archive_published ON outbox_events_archive (published_at);
@@ -101,16 +105,6 @@ INSERT OR IGNORE INTO outbox_leases (partition_no) VALUES
     (0), (1), (2), (3), (4), (5), (6), (7), (8), (9), (10), (11), (12), (13), (14), (15),
     (16), (17), (18), (19), (20), (21), (22), (23), (24), (25), (26), (27), (28), (29), (30), (31);
 
--- The inbox. The handler '*' stands for all of them, after a discard.
-CREATE TABLE IF NOT EXISTS processed_events (
-    consumer_group TEXT NOT NULL,
-    handler        TEXT NOT NULL,
-    event_id       TEXT COLLATE NOCASE NOT NULL,
-    processed_at   TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now')),
-    PRIMARY KEY (event_id, consumer_group, handler)
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS processed_events_time ON processed_events (consumer_group, processed_at);
-
 -- Messages that were acknowledged and not yet applied. Each holds its key unless it is set aside.
 -- Only a key's oldest has a retry_at.
 CREATE TABLE IF NOT EXISTS outbox_parked_messages (
@@ -120,7 +114,7 @@ CREATE TABLE IF NOT EXISTS outbox_parked_messages (
     aggregate_type TEXT NOT NULL,
     aggregate_id   TEXT NOT NULL,
     event_type     TEXT NOT NULL,
-    state          TEXT NOT NULL, -- queued, retrying, running, suspect, too_new or dead
+    state          TEXT NOT NULL, -- waiting, retrying, running, suspect, too_new or dead
     set_aside      INTEGER NOT NULL DEFAULT 0,
     attempts       INTEGER NOT NULL DEFAULT 0,
     attempt_id     TEXT,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap::Args;
 use outbox_core::Outbox;
+use outbox_core::store::SchemaName;
 use outbox_runtime::{Admin, Broker};
 use sea_orm::{ConnAcquireErr, ConnectOptions, Database, DbBackend, DbErr};
 use url::Url;
@@ -16,6 +17,10 @@ pub struct DatabaseFlags {
     /// The service's database: postgres://USER:PASSWORD@HOST/NAME, mysql://... or sqlite://FILE
     #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: String,
+
+    /// The PostgreSQL schema of the outbox tables [default: where the search path finds them]
+    #[arg(long, value_name = "NAME")]
+    schema: Option<String>,
 
     /// Lets `sslmode=require` encrypt without checking the database's certificate
     #[arg(long)]
@@ -43,6 +48,12 @@ impl DatabaseFlags {
         Ok(backend)
     }
 
+    /// An empty variable counts as unset.
+    pub fn schema(&self) -> Option<&str> {
+        let name = self.schema.as_deref().map(str::trim);
+        name.filter(|name| !name.is_empty())
+    }
+
     /// Connects, and fails if the database is out of reach.
     pub async fn open(&self) -> anyhow::Result<Outbox> {
         self.open_with(|_| {}).await
@@ -65,6 +76,10 @@ impl DatabaseFlags {
             .max_connections(6)
             .acquire_timeout(CONNECT_DEADLINE)
             .sqlx_logging(false);
+        if let Some(schema) = self.schema() {
+            SchemaName::new(schema)?.check_backend(self.backend()?)?;
+            options.set_schema_search_path(schema);
+        }
         adjust(&mut options);
         match Database::connect(options).await {
             Ok(db) => Ok(Outbox::new(db)),

@@ -4,13 +4,14 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use clap::Args;
-use outbox_core::Outbox;
+use outbox_core::Migrations;
 
 use crate::connect::DatabaseFlags;
 
 /// Creates or upgrades the outbox tables
 ///
-/// It is safe to run again, and from many places at once.
+/// A hand-made outbox_events is adopted in place while its writers go on. It is safe to run again,
+/// and from many places at once.
 #[derive(Args)]
 pub struct Flags {
     #[command(flatten)]
@@ -27,17 +28,19 @@ pub struct Flags {
 
 impl Flags {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let service = self.service.as_deref().map(str::trim);
+        let mut migrations = Migrations::new();
+        if let Some(service) = &self.service {
+            migrations = migrations.service(service.trim());
+        }
+        if let Some(schema) = self.database.schema() {
+            migrations = migrations.schema(schema);
+        }
         if self.print {
-            let sql = Outbox::migration_sql(self.database.backend()?, service)?;
-            writeln!(stdout(), "{sql}")?;
+            writeln!(stdout(), "{}", migrations.sql(self.database.backend()?)?)?;
             return Ok(ExitCode::SUCCESS);
         }
         let outbox = self.database.open_with(create_if_missing).await?;
-        match service {
-            Some(service) => outbox.migrate_as(service).await?,
-            None => outbox.migrate().await?,
-        }
+        migrations.run(&outbox).await?;
         let service = outbox.store().service().await?;
         writeln!(
             stdout(),

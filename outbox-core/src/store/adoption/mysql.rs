@@ -1,0 +1,141 @@
+//! Adopting a table on MySQL and MariaDB. New columns are invisible, so that an `INSERT` which
+//! names no columns keeps working.
+
+use super::{Adopting, Kind, Table};
+use crate::store::mysql::Mysql;
+use crate::store::sql::list;
+
+/// As in the script of version 1.
+const INDEXES: [(&str, &str); 2] = [
+    ("outbox_events_pending", "(published_at, id)"),
+    (
+        "outbox_events_pending_key",
+        "(published_at, aggregate_id, aggregate_type, id)",
+    ),
+];
+
+const SHORT_TEXT: &str = "varchar of up to 255 in utf8mb4";
+
+/// The server refuses rather than copy the table.
+fn alter_instantly(changes: &str) -> String {
+    format!("ALTER TABLE outbox_events {changes}, ALGORITHM = INSTANT")
+}
+
+impl Adopting for Mysql {
+    fn set_up(&self, _home: &str) -> Option<String> {
+        // Writers queue behind an ALTER that waits for their table, so it soon gives up.
+        Some(
+            "SET SESSION lock_wait_timeout = 1, SESSION innodb_lock_wait_timeout = 1; \
+             SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
+                .into(),
+        )
+    }
+
+    fn try_turn(&self) -> &'static str {
+        "SELECT 1 FROM DUAL WHERE GET_LOCK(CONCAT('outbox_adoption_', CRC32(DATABASE())), 0) = 1"
+    }
+
+    fn columns(&self) -> &'static str {
+        // MariaDB writes a default of NULL as text.
+        "SELECT LOWER(column_name), CONCAT(data_type, \
+           CASE WHEN data_type NOT IN ('varchar', 'varbinary') THEN '' \
+                WHEN character_maximum_length <= 255 THEN ' of up to 255' ELSE ' of over 255' END, \
+           COALESCE(CONCAT(' in ', character_set_name), ''), \
+           CASE WHEN extra LIKE '%on update%' THEN ' with ON UPDATE' \
+                WHEN extra LIKE '%virtual%' OR extra LIKE '%stored%' THEN ' and generated' ELSE '' END), \
+         CAST(is_nullable = 'YES' AS SIGNED), \
+         CAST(COALESCE(column_default, 'NULL') <> 'NULL' OR extra LIKE '%auto_increment%' OR extra LIKE '%generated%' AS SIGNED) \
+         FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = 'outbox_events' \
+         ORDER BY ordinal_position"
+    }
+
+    fn indexes(&self) -> &'static str {
+        "SELECT DISTINCT LOWER(index_name), CAST(1 AS SIGNED) FROM information_schema.statistics \
+         WHERE table_schema = DATABASE() AND table_name = 'outbox_events'"
+    }
+
+    fn flaws(&self) -> &'static str {
+        "SELECT 'it is not a plain InnoDB table' FROM information_schema.tables \
+           WHERE table_schema = DATABASE() AND table_name = 'outbox_events' \
+           AND (NOT engine <=> 'InnoDB' OR create_options LIKE '%partitioned%') \
+         UNION ALL SELECT 'its primary key is not id alone' FROM DUAL WHERE NOT 'id' <=> \
+           (SELECT LOWER(GROUP_CONCAT(column_name)) FROM information_schema.statistics \
+            WHERE table_schema = DATABASE() AND table_name = 'outbox_events' AND index_name = 'PRIMARY') \
+         UNION ALL SELECT 'id must be AUTO_INCREMENT, since it orders the events' FROM information_schema.columns \
+           WHERE table_schema = DATABASE() AND table_name = 'outbox_events' AND column_name = 'id' \
+           AND extra NOT LIKE '%auto_increment%' \
+         UNION ALL SELECT DISTINCT 'a foreign key refers to it, and cleanup deletes its rows' \
+           FROM information_schema.referential_constraints \
+           WHERE constraint_schema = DATABASE() AND referenced_table_name = 'outbox_events'"
+    }
+
+    fn types(&self, kind: Kind) -> &'static [&'static str] {
+        match kind {
+            Kind::Id | Kind::EventVersion | Kind::Number => &["bigint"],
+            Kind::Name => &[SHORT_TEXT, "varbinary of up to 255"],
+            Kind::Text => &["text in utf8mb4", SHORT_TEXT],
+            Kind::Payload | Kind::Headers => &[
+                "longtext in utf8mb4",
+                "mediumtext in utf8mb4",
+                "text in utf8mb4",
+                "json",
+            ],
+            Kind::Time => &["datetime", "timestamp"],
+            Kind::EventId => &["char in ascii", "char in utf8mb4", SHORT_TEXT],
+        }
+    }
+
+    fn bad_rows(&self) -> &'static [(&'static str, &'static str)] {
+        &[(
+            "YEAR(created_at) = 0 OR YEAR(published_at) = 0",
+            "have a zero date",
+        )]
+    }
+
+    fn is_no_uuid(&self) -> &'static str {
+        "event_id NOT REGEXP '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'"
+    }
+
+    fn widen(&self, table: &Table) -> Vec<String> {
+        let theirs = INDEXES.iter().filter(|(name, _)| table.has_own_index(name));
+        let rename = |(name, _): &(&str, _)| {
+            format!(
+                "ALTER TABLE outbox_events RENAME INDEX {name} TO {name}_hand_made, LOCK = NONE"
+            )
+        };
+        let mut steps = Vec::from_iter(theirs.map(rename));
+        let add = |(name, kind)| {
+            let definition = match kind {
+                Kind::EventId => "CHAR(36) CHARACTER SET ascii",
+                Kind::EventVersion => "BIGINT NOT NULL DEFAULT 1",
+                Kind::Number => "BIGINT",
+                Kind::Headers => "MEDIUMTEXT CHARACTER SET utf8mb4",
+                _ => "TEXT CHARACTER SET utf8mb4",
+            };
+            format!("ADD {name} {definition} INVISIBLE")
+        };
+        let columns = list(table.lacking().map(add));
+        steps.extend((!columns.is_empty()).then(|| alter_instantly(&columns)));
+        // Given with the column, this default would rewrite every row.
+        for (name, default) in [("event_id", "UUID()"), ("created_at", "UTC_TIMESTAMP(6)")] {
+            let change = format!("ALTER {name} SET DEFAULT ({default})");
+            steps.extend((!table.fills(name)).then(|| alter_instantly(&change)));
+        }
+        steps
+    }
+
+    fn new_event_id(&self) -> &'static str {
+        "UUID()"
+    }
+
+    fn finish(&self, table: &Table) -> Vec<String> {
+        let lacking = INDEXES
+            .iter()
+            .filter(|(name, _)| table.index(name).is_none());
+        let build = lacking.map(|(name, columns)| {
+            format!("ALTER TABLE outbox_events ADD INDEX {name} {columns}, LOCK = NONE")
+        });
+        let mark = "ADD exact_payload LONGTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin INVISIBLE";
+        build.chain([alter_instantly(mark)]).collect()
+    }
+}

@@ -1,0 +1,163 @@
+//! A hand-made table as the catalog describes it, and how it differs from what the outbox needs.
+
+use crate::store::Dialect;
+use crate::text::printable;
+
+/// What a column holds. Each database has its types for these.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::store) enum Kind {
+    Id,
+    Name,
+    Payload,
+    Time,
+    EventId,
+    Text,
+    EventVersion,
+    Number,
+    Headers,
+}
+
+const TEXTBOOK: [(&str, Kind); 7] = [
+    ("id", Kind::Id),
+    ("aggregate_type", Kind::Name),
+    ("aggregate_id", Kind::Name),
+    ("event_type", Kind::Name),
+    ("payload", Kind::Payload),
+    ("created_at", Kind::Time),
+    ("published_at", Kind::Time),
+];
+
+/// `event_id` is last, so a table that has it and lacks another had it from its makers.
+const ADDED: [(&str, Kind); 9] = [
+    ("topic", Kind::Text),
+    ("event_version", Kind::EventVersion),
+    ("aggregate_version", Kind::Number),
+    ("correlation_id", Kind::Text),
+    ("causation_id", Kind::Text),
+    ("traceparent", Kind::Text),
+    ("tracestate", Kind::Text),
+    ("headers", Kind::Headers),
+    ("event_id", Kind::EventId),
+];
+
+pub(in crate::store) struct Column {
+    pub name: String,
+    pub type_name: String,
+    pub takes_null: bool,
+    /// Whether an INSERT that leaves it out gets a value.
+    pub is_filled: bool,
+}
+
+pub(in crate::store) struct Table {
+    pub columns: Vec<Column>,
+    /// Each one's name, and whether it is complete.
+    pub indexes: Vec<(String, bool)>,
+}
+
+impl Table {
+    fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.column("exact_payload").is_some()
+    }
+
+    pub fn has_textbook_columns(&self) -> bool {
+        TEXTBOOK.iter().all(|(name, _)| self.column(name).is_some())
+    }
+
+    /// The columns to add.
+    pub fn lacking(&self) -> impl Iterator<Item = (&'static str, Kind)> {
+        (ADDED.into_iter()).filter(|(name, _)| self.column(name).is_none())
+    }
+
+    fn is_widened(&self) -> bool {
+        self.lacking().next().is_none()
+    }
+
+    /// Whether the index is complete, if it exists.
+    pub fn index(&self, name: &str) -> Option<bool> {
+        let found = self.indexes.iter().find(|(found, _)| found == name);
+        found.map(|(_, complete)| *complete)
+    }
+
+    /// Whether the name is taken by an index of theirs. Ours are built only after the last column.
+    pub fn has_own_index(&self, name: &str) -> bool {
+        !self.is_widened() && self.index(name).is_some()
+    }
+
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub fn fills(&self, name: &str) -> bool {
+        self.column(name).is_some_and(|column| column.is_filled)
+    }
+
+    pub fn differences(&self, dialect: &dyn Dialect) -> Vec<String> {
+        let missing = TEXTBOOK.iter().filter(|(n, _)| self.column(n).is_none());
+        let missing = missing.map(|(name, _)| format!("it has no column {name}"));
+        let unfit = self.columns.iter().filter_map(|column| {
+            let problem = column.problem(dialect)?;
+            Some(printable(&format!("column {} {problem}", column.name)))
+        });
+        missing.chain(unfit).collect()
+    }
+
+    /// Conditions that no row may meet, each with its meaning.
+    pub fn bad_rows(&self, dialect: &dyn Dialect) -> Vec<(String, &'static str)> {
+        let any = |names: &[&str], condition: &dyn Fn(&str) -> String| {
+            Vec::from_iter(names.iter().map(|name| condition(name))).join(" OR ")
+        };
+        let names = ["aggregate_type", "aggregate_id", "event_type"];
+        let required = [names.as_slice(), &["payload", "created_at"]].concat();
+        let mut bad = vec![
+            ("id < 1".to_owned(), "have an id below 1"),
+            (
+                any(&required, &|name| format!("{name} IS NULL")),
+                "have a NULL name, payload or created_at",
+            ),
+            (
+                any(&names, &|name| format!("{} > 255", dialect.size_of(name))),
+                "have a name over 255 bytes",
+            ),
+        ];
+        if self.column("event_id").is_some() && !self.is_widened() {
+            // Their writer would go on storing such values.
+            bad.push((
+                format!("event_id IS NULL OR {}", dialect.is_no_uuid()),
+                "have an event_id that is not a UUID in lower case",
+            ));
+        }
+        let own = dialect.bad_rows().iter();
+        bad.extend(own.map(|(condition, meaning)| ((*condition).to_owned(), *meaning)));
+        bad
+    }
+}
+
+impl Column {
+    fn problem(&self, dialect: &dyn Dialect) -> Option<String> {
+        let mut known = TEXTBOOK.iter().chain(&ADDED);
+        let kind = known.find(|(name, _)| *name == self.name).map(|(_, k)| *k);
+        if let Some(types) = kind.map(|kind| dialect.types(kind))
+            && !types.contains(&self.type_name.as_str())
+        {
+            let (found, wanted) = (&self.type_name, types.join(" or "));
+            return Some(format!("is {found}, and must be {wanted}"));
+        }
+        let problem = match kind {
+            None if !self.takes_null && !self.is_filled => {
+                "is NOT NULL with no default, and the outbox has no value for it"
+            }
+            Some(Kind::Time)
+                if self.name == "published_at" && (!self.takes_null || self.is_filled) =>
+            {
+                "must take NULL and have no default, since NULL means pending"
+            }
+            Some(Kind::EventVersion) if self.takes_null || !self.is_filled => {
+                "must be NOT NULL with a default"
+            }
+            Some(Kind::Text | Kind::Number | Kind::Headers) if !self.takes_null => "must take NULL",
+            _ => return None,
+        };
+        Some(problem.into())
+    }
+}

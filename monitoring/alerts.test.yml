@@ -8,7 +8,7 @@ tests:
     input_series:
       - { series: 'outbox_max_lag_seconds{outbox="orders"}', values: "0x10 25 0 9x30" }
       - { series: 'outbox_pending_events{outbox="orders"}', values: "5x10 9000 4000 5x10 20000 40x20" }
-      - { series: 'outbox_held_keys{outbox="orders"}', values: "0x10 3 3 0x30" }
+      - { series: 'outbox_relay_held_keys{outbox="orders"}', values: "0x10 3 3 0x30" }
       - { series: 'outbox_dead_messages{outbox="orders"}', values: "0x40" }
       - { series: 'outbox_database_up{outbox="orders",instance="a"}', values: "1x40" }
       - { series: 'outbox_database_up{outbox="orders",instance="b"}', values: "0x40" }
@@ -53,7 +53,7 @@ tests:
   - name: held keys, dead messages and a database that is down
     interval: 1m
     input_series:
-      - { series: 'outbox_held_keys{outbox="orders"}', values: "3x10" }
+      - { series: 'outbox_relay_held_keys{outbox="orders"}', values: "3x10" }
       - { series: 'outbox_dead_messages{outbox="inventory"}', values: "0 2x10" }
       - { series: 'outbox_database_up{outbox="shipping"}', values: "1 0x10" }
     alert_rule_test:

@@ -24,7 +24,7 @@ groups:
           runbook: docs/runbook.md#outboxbackloggrowing
 
       - alert: OutboxKeysHeld
-        expr: max by (outbox) (outbox_held_keys) > 0
+        expr: max by (outbox) (outbox_relay_held_keys) > 0
         for: 5m
         labels: { severity: warning }
         annotations:

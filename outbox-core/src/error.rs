@@ -10,21 +10,21 @@ pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[non_exhaustive]
 pub enum Error {
     /// The event has no JSON form, or one that would not read back, such as a NaN.
-    #[error("event {event} cannot be stored: {reason}")]
+    #[error("event {event_type} cannot be stored: {reason}")]
     #[non_exhaustive]
     Unserializable {
         /// The event type.
-        event: &'static str,
+        event_type: &'static str,
         /// What is wrong with the value.
         reason: String,
     },
 
     /// A part of an event is over its limit.
-    #[error("the {part} of event {event} is {size} bytes, over the limit of {limit}")]
+    #[error("the {part} of event {event_type} is {size} bytes, over the limit of {limit}")]
     #[non_exhaustive]
     TooLarge {
         /// The event type.
-        event: &'static str,
+        event_type: &'static str,
         /// Which part is too large.
         part: Limited,
         /// Its size in bytes.
@@ -44,47 +44,49 @@ pub enum Error {
     },
 
     /// Someone else changed or deleted the aggregate since it was loaded. Load it and try again.
-    #[error("{aggregate} {id:?} is no longer at version {version}: load it and try again")]
+    #[error(
+        "{aggregate_type} {aggregate_id:?} is no longer at version {version}: load it and try again"
+    )]
     #[non_exhaustive]
     Conflict {
         /// The aggregate's name.
-        aggregate: &'static str,
+        aggregate_type: &'static str,
         /// Its id.
-        id: String,
+        aggregate_id: String,
         /// The version that was loaded.
         version: i64,
     },
 
     /// There is no aggregate with this id.
-    #[error("{aggregate} {id:?} does not exist")]
+    #[error("{aggregate_type} {aggregate_id:?} does not exist")]
     #[non_exhaustive]
     NotFound {
         /// The aggregate's name.
-        aggregate: &'static str,
+        aggregate_type: &'static str,
         /// The id that was asked for.
-        id: String,
+        aggregate_id: String,
     },
 
     /// A command ran, but its aggregate was not saved. Nothing was committed.
     #[error(
-        "{aggregate} {id:?} recorded {event} but was not saved: call `save` or `discard` before `commit`"
+        "{aggregate_type} {aggregate_id:?} recorded {event_type} but was not saved: call `save` or `abandon` before `commit`"
     )]
     #[non_exhaustive]
     Unsaved {
         /// The aggregate's name.
-        aggregate: &'static str,
+        aggregate_type: &'static str,
         /// Its id.
-        id: String,
+        aggregate_id: String,
         /// The first event that was not saved.
-        event: &'static str,
+        event_type: &'static str,
     },
 
     /// A row could not be made into its aggregate.
-    #[error("a stored {aggregate} is not valid: {source}")]
+    #[error("a stored {aggregate_type} is not valid: {source}")]
     #[non_exhaustive]
     BadRow {
         /// The aggregate's name.
-        aggregate: &'static str,
+        aggregate_type: &'static str,
         /// Why the conversion failed.
         source: BoxError,
     },

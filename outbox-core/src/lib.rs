@@ -21,6 +21,8 @@ mod aggregate;
 #[cfg(feature = "orm")]
 mod context;
 #[cfg(feature = "orm")]
+mod envelope;
+#[cfg(feature = "orm")]
 mod handler;
 #[cfg(feature = "orm")]
 mod metadata;
@@ -30,11 +32,10 @@ mod migrations;
 mod outbox;
 #[cfg(feature = "orm")]
 #[doc(hidden)]
-pub mod store;
+mod store;
 #[cfg(feature = "orm")]
 pub mod testing;
-#[doc(hidden)]
-pub mod text;
+mod text;
 #[cfg(feature = "orm")]
 mod trace;
 #[cfg(feature = "orm")]

@@ -29,8 +29,8 @@
 ///     Item(ItemAdded),
 /// }
 ///
-/// assert_eq!(OrderCreated::topic(), "order.created");
-/// assert_eq!(ItemAdded::topic(), "order.item_added");
+/// assert_eq!(outbox_core::EventInfo::of::<OrderCreated>().topic(), "order.created");
+/// assert_eq!(outbox_core::EventInfo::of::<ItemAdded>().topic(), "order.item_added");
 /// ```
 ///
 /// | `#[event(..)]` | Meaning | Default |

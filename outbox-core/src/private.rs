@@ -8,13 +8,25 @@ pub use crate::event::derived::{Decoded, Key, Member, Payload, UpgradeFrom};
 pub use crate::event::derived::{decode_set, same_text, upgrade};
 pub use serde::Serialize;
 
+/// RabbitMQ's exchange, unless another is named.
+pub const DEFAULT_EXCHANGE: &str = "outbox.events";
+
+pub mod text {
+    pub use crate::text::*;
+}
+
+#[cfg(feature = "orm")]
+pub mod store {
+    pub use crate::store::*;
+}
+
 #[cfg(feature = "orm")]
 pub use crate::{
     context::is_reserved_header,
+    envelope::Envelope,
+    handler::Handler,
     handler::inbox::{Applied, Inbox, NotApplied},
     handler::routes::Routes,
-    handler::{Handler, Prepared},
-    metadata::Envelope,
     trace::continue_trace,
     wake::{SoleRelay, Waker},
 };

@@ -43,17 +43,22 @@ pub fn reason(text: &str) -> String {
     reason
 }
 
-/// Refuses the name of a service, group or handler that could not be stored or sent.
-pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
-    let problem = if name.trim().is_empty() {
-        "it is empty".to_owned()
+/// Why the name of a service, group or handler could not be stored or sent.
+pub fn name_problem(name: &str) -> Option<String> {
+    if name.trim().is_empty() {
+        Some("it is empty".into())
     } else if name.len() > NAME_LIMIT {
-        format!("it is {} bytes, over the limit of {NAME_LIMIT}", name.len())
-    } else if name.contains(char::is_control) {
-        "it holds a control character".to_owned()
+        Some(format!(
+            "it is {} bytes, over the limit of {NAME_LIMIT}",
+            name.len()
+        ))
     } else {
-        return Ok(());
-    };
+        (name.contains(char::is_control)).then(|| "it holds a control character".into())
+    }
+}
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
     let shown = &name[..name.floor_char_boundary(60)];
-    Err(Error::invalid(format!("{what} {shown:?}"), problem))
+    let refuse = |problem| Err(Error::invalid(format!("{what} {shown:?}"), problem));
+    name_problem(name).map_or(Ok(()), refuse)
 }

@@ -72,7 +72,7 @@ impl Waker {
     }
 
     /// Wakes the relays of this process, and of others where the database can reach them.
-    pub fn wake(&self, store: &Store) {
+    pub(crate) fn wake(&self, store: &Store) {
         self.shared.signal.send_replace(());
         let others = store.is_postgres() && self.sole_relays.load(Ordering::Relaxed) == 0;
         if others && self.shared.unannounced.fetch_add(1, Ordering::AcqRel) == 0 {

@@ -1,5 +1,10 @@
 //! The error of starting, stopping and operating relays and consumers.
 
+use std::io;
+use std::path::{Path, PathBuf};
+
+use outbox_core::__private::text;
+
 use crate::BrokerError;
 
 /// Why a relay or a consumer could not start or stop, or an operator's call failed.
@@ -55,8 +60,14 @@ pub enum Error {
     KeyBusy,
 
     /// A replay cannot start or go on.
-    #[error("the replay stopped: {0}")]
-    Replay(String),
+    #[error("the replay stopped: {}{reason}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
+    #[non_exhaustive]
+    Replay {
+        /// The line of the export that it stopped at, from 1.
+        line: Option<u64>,
+        /// Why.
+        reason: String,
+    },
 
     /// A group cannot start, because later events would overtake those that a replay has yet to apply.
     #[error(
@@ -70,21 +81,51 @@ pub enum Error {
         handler: String,
     },
 
-    /// An export could not be written, or a replay's input read.
-    #[error("cannot read or write the stream of events: {0}")]
-    Io(std::io::Error),
+    /// An export's file could not be written or read.
+    #[error("cannot use the file {path:?}: {source}")]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
 
     /// The background task ended by a panic, or with its runtime.
-    #[error("the background task ended early: {0}")]
-    Stopped(String),
+    #[error("the background task ended early: {reason}")]
+    #[non_exhaustive]
+    Stopped {
+        /// Which of the two, and the panic's message.
+        reason: String,
+    },
 }
 
 impl Error {
+    pub(crate) fn replay(reason: impl Into<String>) -> Self {
+        Self::Replay {
+            line: None,
+            reason: reason.into(),
+        }
+    }
+
     pub(crate) fn replay_at(line: u64, reason: &str) -> Self {
-        Self::Replay(format!(
-            "line {line}: {}",
-            outbox_core::text::reason(reason)
-        ))
+        Self::Replay {
+            line: Some(line),
+            reason: text::reason(reason),
+        }
+    }
+
+    pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
+        |source| Self::Io {
+            path: path.into(),
+            source,
+        }
+    }
+
+    pub(crate) fn stopped(error: tokio::task::JoinError) -> Self {
+        Self::Stopped {
+            reason: error.to_string(),
+        }
     }
 
     pub(crate) fn setting(setting: &'static str, reason: impl Into<String>) -> Self {
@@ -93,4 +134,9 @@ impl Error {
             reason: reason.into(),
         }
     }
+}
+
+/// Refuses a name that could not be stored or sent.
+pub(crate) fn check_name(setting: &'static str, name: &str) -> Result<(), Error> {
+    text::name_problem(name).map_or(Ok(()), |problem| Err(Error::setting(setting, problem)))
 }

@@ -12,11 +12,12 @@ mod health;
 mod monitor;
 mod relay;
 mod replay;
+mod troubles;
 
 pub use admin::{Admin, EventFilter, EventPage, EventRecord, Export, ExportProgress, GroupStatus};
 pub use admin::{ConnectorState, Slots};
-pub use admin::{HeldFilter, HeldKey, HoldCause, LiveRelay, Position, Status};
-pub use admin::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedState};
+pub use admin::{HeldFilter, HeldKey, HeldPage, HoldCause, LiveRelay, Position, Status};
+pub use admin::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
 pub use broker::{Broker, BrokerBuilder, BrokerError, Queue};
 pub use cleanup::{Cleaned, Keep, Retention};
 pub use consumer::{Consumer, ConsumerBuilder};

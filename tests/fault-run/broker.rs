@@ -11,7 +11,7 @@ use crate::consumer::GROUP;
 /// RabbitMQ 3.10 may never bring back a quorum queue that was younger than this at a kill.
 pub const SETTLING: Duration = Duration::from_secs(5);
 
-const AGGREGATE: &str = "Account";
+const AGGREGATE_TYPE: &str = "Account";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Kind {
@@ -70,14 +70,14 @@ impl Broker {
                     .api("PUT", "policies/{vhost}/full", Some(policy))
                     .await;
             }
-            Client::Kafka(kafka) => kafka.limit(AGGREGATE, 520).await,
+            Client::Kafka(kafka) => kafka.limit(AGGREGATE_TYPE, 520).await,
         }
     }
 
     pub async fn lift_limit(&self) {
         match &self.client {
             Client::Rabbit(rabbit) => _ = rabbit.api("DELETE", "policies/{vhost}/full", None).await,
-            Client::Kafka(kafka) => kafka.limit(AGGREGATE, 1_000_000).await,
+            Client::Kafka(kafka) => kafka.limit(AGGREGATE_TYPE, 1_000_000).await,
         }
     }
 }

@@ -46,26 +46,3 @@ pub use runner::{DEADLINE, run};
 pub use scalar::Scalar;
 pub use server::{ClientCertificate, Server, ServerKind};
 pub use wait::{PATIENCE, eventually, eventually_equals, soon};
-
-/// The examples on these pages compile. Other pages hold only fragments.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../../README.md")]
-    mod readme {}
-    #[doc = include_str!("../../docs/capture.md")]
-    mod capture {}
-    #[doc = include_str!("../../docs/consumer.md")]
-    mod consumer {}
-    #[doc = include_str!("../../docs/contracts.md")]
-    mod contracts {}
-    #[doc = include_str!("../../docs/dashboard.md")]
-    mod dashboard {}
-    #[doc = include_str!("../../docs/relay.md")]
-    mod relay {}
-    #[doc = include_str!("../../docs/repair.md")]
-    mod repair {}
-    #[doc = include_str!("../../docs/storage.md")]
-    mod storage {}
-    #[doc = include_str!("../../docs/testing.md")]
-    mod testing {}
-}

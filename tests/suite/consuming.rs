@@ -27,7 +27,7 @@ const BACKOFF: Duration = Duration::from_millis(20);
 /// A producer with a running relay, a broker with the group's queue, and the group's database.
 pub struct Bench {
     pub db: TestDb,
-    outbox: Outbox,
+    pub outbox: Outbox,
     pub script: Script,
     pub broker: Broker,
     pub producer: TestDb,
@@ -180,7 +180,7 @@ impl Bench {
 
     async fn parked(&self) -> Vec<ParkedMessage> {
         let all = ParkedFilter::new().limit(1000);
-        self.admin().parked(&all).await.unwrap()
+        self.admin().parked(&all).await.unwrap().messages
     }
 
     /// Waits until the parked messages are in these states, oldest first.

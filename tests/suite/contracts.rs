@@ -32,7 +32,7 @@ impl<T: Serialize + DeserializeOwned + JsonSchema + Send + 'static> Payload for 
 struct Changed<T, const VERSION: u32 = 1>(T);
 
 impl<T: Payload, const VERSION: u32> DomainEvent for Changed<T, VERSION> {
-    const AGGREGATE: &'static str = "Order";
+    const AGGREGATE_TYPE: &'static str = "Order";
     const EVENT_TYPE: &'static str = "OrderChanged";
     const VERSION: u32 = VERSION;
 }

@@ -1,14 +1,18 @@
 //! The one test binary. Each module holds the tests of one subject; see `docs/testing.md`.
 
+mod adopting;
+mod bookings;
 mod capturing;
 mod consuming;
 mod contracts;
 mod fault_run;
 mod harness;
+mod installing;
 mod kafka;
 mod macros;
 mod monitoring;
 mod operating;
+mod privileges;
 mod relaying;
 mod shop;
 mod test_kit;

@@ -7,6 +7,7 @@ mod commits;
 mod crashes;
 mod migrations;
 mod models;
+mod placing;
 mod poison;
 mod races;
 mod rows;
@@ -84,7 +85,7 @@ impl Deref for Bank {
     }
 }
 
-async fn open(url: &str, pool_size: u32) -> Outbox {
+pub async fn open(url: &str, pool_size: u32) -> Outbox {
     let mut options = ConnectOptions::new(url);
     options
         .max_connections(pool_size)

@@ -51,16 +51,17 @@ async fn rebuild(shop: &mut Shop) -> Result<()> {
     println!("Stopped the group `reports`, and emptied its table `demand`.");
     sleep(Duration::from_millis(500)).await;
 
-    // Between two services, this is `outbox export > orders.jsonl` and that file.
-    let (writer, reader) = tokio::io::duplex(64 * 1024);
-    let export = Admin::new(&shop.orders)
-        .export(&EventFilter::new().event_type("OrderCreated"))
-        .await?;
+    // Between two services, this is `outbox export > orders.jsonl`.
+    let file = tempfile::NamedTempFile::new()?;
+    let created = EventFilter::new().event_type("OrderCreated");
+    let export = Admin::new(&shop.orders).export(&created).await?;
+    let exported = export.write_to(&file, drop).await?;
+    println!("Exported {exported} events.");
     let replay = shop.reports_group.replay("count_demand").resume(false);
-    tokio::try_join!(
-        export.write_to(writer, |done| println!("Exported {} events.", done.events)),
-        replay.run(reader, |done| println!("Replayed {} events.", done.applied)),
-    )?;
+    println!(
+        "Replayed {} events.",
+        replay.run(&file, drop).await?.applied
+    );
     println!("Starting the group, which skips the copies that waited for it.");
     shop.start_reports().await
 }

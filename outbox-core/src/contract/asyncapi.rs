@@ -44,7 +44,7 @@ impl AsyncApi {
         Self {
             title: title.into(),
             version: version.into(),
-            exchange: "outbox.events".to_owned(),
+            exchange: crate::__private::DEFAULT_EXCHANGE.to_owned(),
             sent: None,
             groups: BTreeMap::new(),
         }

@@ -2,7 +2,7 @@
 
 use super::Catalog;
 use crate::EventInfo;
-use crate::module_path::{readings, segments};
+use crate::module_path;
 
 /// A derived event, and the module that it is defined in.
 #[derive(Debug)]
@@ -67,17 +67,6 @@ macro_rules! events_in {
 
 /// The events under the paths, as they were written in the module `caller`.
 pub fn find_events(caller: &str, paths: &[&'static str]) -> Catalog {
-    let all = || inventory::iter::<RegisteredEvent>();
-    let is_under =
-        |event: &RegisteredEvent, root: &[&str]| segments(event.module).starts_with(root);
-    let (mut roots, mut empty_paths) = (Vec::new(), Vec::new());
-    for &path in paths {
-        let mut readings = readings(caller, path).into_iter();
-        match readings.find(|root| all().any(|event| is_under(event, root))) {
-            Some(root) => roots.push(root),
-            None => empty_paths.push(path),
-        }
-    }
-    let found = all().filter(|event| roots.iter().any(|root| is_under(event, root)));
-    Catalog::found(found.collect(), &empty_paths)
+    let (found, empty_paths) = module_path::find::<RegisteredEvent>(caller, paths, |it| it.module);
+    Catalog::found(found, &empty_paths)
 }

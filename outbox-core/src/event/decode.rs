@@ -31,7 +31,7 @@ impl RawEvent<'_> {
             Ordering::Equal => serde_json::from_slice(self.payload)
                 .map_err(|error| DecodeError::malformed::<E>(error.to_string())),
             Ordering::Greater => Err(DecodeError::TooNew {
-                event: E::EVENT_TYPE,
+                event_type: E::EVENT_TYPE,
                 found: self.version,
                 known: E::VERSION,
             }),
@@ -51,34 +51,34 @@ impl RawEvent<'_> {
 pub enum DecodeError {
     /// The producer is ahead of this program.
     #[error(
-        "{event} version {found} is newer than version {known}, which this program knows: deploy one that knows it"
+        "{event_type} version {found} is newer than version {known}, which this program knows: deploy one that knows it"
     )]
     #[non_exhaustive]
     TooNew {
         /// The event type.
-        event: &'static str,
+        event_type: &'static str,
         /// The version that arrived.
         found: u32,
         /// The newest version that this program knows.
         known: u32,
     },
     /// The version is older than any that this program can upgrade.
-    #[error("{event} version {found} has no upgrade to version {known}")]
+    #[error("{event_type} version {found} has no upgrade to version {known}")]
     #[non_exhaustive]
     NoUpgrade {
         /// The event type.
-        event: &'static str,
+        event_type: &'static str,
         /// The version that arrived.
         found: u32,
         /// The oldest version that this program knows.
         known: u32,
     },
     /// The payload is not what its type and version say.
-    #[error("the payload is not a valid {event} version {version}: {reason}")]
+    #[error("the payload is not a valid {event_type} version {version}: {reason}")]
     #[non_exhaustive]
     Malformed {
         /// The event type.
-        event: &'static str,
+        event_type: &'static str,
         /// The version that it was read as.
         version: u32,
         /// What is wrong with it.
@@ -90,15 +90,16 @@ impl DecodeError {
     /// The payload could not be made into an `E`, for this reason.
     pub fn malformed<E: DomainEvent>(reason: impl Into<String>) -> Self {
         Self::Malformed {
-            event: E::EVENT_TYPE,
+            event_type: E::EVENT_TYPE,
             version: E::VERSION,
             reason: reason.into(),
         }
     }
 
-    pub(super) fn no_upgrade<E: DomainEvent>(old: &RawEvent<'_>) -> Self {
+    /// There is no way from this older version to an `E`.
+    pub fn no_upgrade<E: DomainEvent>(old: &RawEvent<'_>) -> Self {
         Self::NoUpgrade {
-            event: E::EVENT_TYPE,
+            event_type: E::EVENT_TYPE,
             found: old.version,
             known: E::VERSION,
         }

@@ -49,7 +49,7 @@ impl Encoded {
         let info = EventInfo::of::<E>();
         check_names(&info)?;
         let payload = to_json(event).map_err(|reason| Error::Unserializable {
-            event: E::EVENT_TYPE,
+            event_type: E::EVENT_TYPE,
             reason: crate::text::reason(&reason),
         })?;
         let key = event.key().transpose()?;
@@ -121,7 +121,7 @@ pub(crate) fn check_names(info: &EventInfo) -> Result<(), Error> {
     ] {
         if name.len() > NAME_LIMIT {
             return Err(Error::TooLarge {
-                event,
+                event_type: event,
                 part,
                 size: name.len(),
                 limit: NAME_LIMIT,

@@ -11,7 +11,8 @@ use crate::Error;
 ///
 /// Text is kept as it is, an integer is decimal, and a UUID is hyphenated in lower case. A newtype
 /// is its inner value. The parts of a composite key are joined with `/`, and within a part `%`
-/// becomes `%25` and `/` becomes `%2F`.
+/// becomes `%25` and `/` becomes `%2F`. An enum in a primary key is its value in the table, so in an
+/// event's key serde must spell it the same.
 ///
 /// ```
 /// use outbox_core::AggregateId;

@@ -19,7 +19,7 @@ impl EventInfo {
     /// Describes `E`.
     pub const fn of<E: DomainEvent>() -> Self {
         Self {
-            aggregate_type: E::AGGREGATE,
+            aggregate_type: E::AGGREGATE_TYPE,
             event_type: E::EVENT_TYPE,
             version: E::VERSION,
             topic: E::TOPIC,

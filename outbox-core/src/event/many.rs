@@ -46,6 +46,7 @@ impl Owner {
     }
 
     /// Whether no event belongs to an aggregate other than this one.
+    #[doc(hidden)]
     pub const fn is_only(self, aggregate: &str) -> bool {
         let (mut one, mut other) = match self.0 {
             Claim::Nobody => return true,
@@ -65,7 +66,7 @@ impl Owner {
 
 #[diagnostic::do_not_recommend]
 impl<E: DomainEvent> Events for E {
-    const OWNER: Owner = Owner::named(E::AGGREGATE);
+    const OWNER: Owner = Owner::named(E::AGGREGATE_TYPE);
 
     fn record(&self, recorder: &mut Recorder) {
         recorder.push(self);

@@ -36,18 +36,13 @@ use crate::Error;
 )]
 pub trait DomainEvent: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     /// The name of the aggregate that it happens to, such as `Order`.
-    const AGGREGATE: &'static str;
+    const AGGREGATE_TYPE: &'static str;
     /// Its own name, such as `OrderCreated`.
     const EVENT_TYPE: &'static str;
     /// The version of its payload, from 1.
     const VERSION: u32 = 1;
     /// A topic in place of the one from [`topic_for`]. It must keep the aggregate's prefix.
     const TOPIC: Option<&'static str> = None;
-
-    /// The topic that it is published under, such as `order.created`.
-    fn topic() -> String {
-        Self::TOPIC.map_or_else(|| topic_for(Self::AGGREGATE, Self::EVENT_TYPE), Into::into)
-    }
 
     /// The id of its aggregate, if the event holds it.
     fn key(&self) -> Option<Result<AggregateId, Error>> {

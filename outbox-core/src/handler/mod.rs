@@ -9,7 +9,8 @@ mod set;
 mod state;
 
 pub use error::HandlerError;
-pub use set::{Handler, Handlers, Prepared};
+use set::Prepared;
+pub use set::{Handler, Handlers};
 pub use state::{State, StateType, States};
 
 use crate::{Incoming, Metadata, UnitOfWork};

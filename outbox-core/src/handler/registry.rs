@@ -1,7 +1,7 @@
 //! The list of every `#[event_handler]` in the program, which the linker puts together.
 
 use super::Handlers;
-use crate::module_path::{readings, segments};
+use crate::module_path;
 
 /// A handler, and the module that it is defined in.
 #[derive(Debug)]
@@ -62,27 +62,8 @@ macro_rules! handlers_in {
 
 /// The handlers under the paths, as they were written in the module `caller`.
 pub fn find_handlers(caller: &str, paths: &[&'static str]) -> Handlers {
-    let mut handlers = Handlers::new();
-    let mut added: Vec<&RegisteredHandler> = Vec::new();
-    for path in paths {
-        let mut readings = readings(caller, path).into_iter().map(|root| under(&root));
-        let Some(found) = readings.find(|found| !found.is_empty()) else {
-            handlers = handlers.and(Handlers::new().found_in(path));
-            continue;
-        };
-        for handler in found {
-            // Paths may overlap.
-            if !added.iter().any(|other| std::ptr::eq(*other, handler)) {
-                added.push(handler);
-                handlers = (handler.add_to)(handlers);
-            }
-        }
-    }
-    handlers
-}
-
-fn under(root: &[&str]) -> Vec<&'static RegisteredHandler> {
-    inventory::iter::<RegisteredHandler>()
-        .filter(|handler| segments(handler.module).starts_with(root))
-        .collect()
+    let (found, empty_paths) =
+        module_path::find::<RegisteredHandler>(caller, paths, |it| it.module);
+    let none = Handlers::missing_in(empty_paths);
+    found.iter().fold(none, |all, next| (next.add_to)(all))
 }

@@ -42,14 +42,12 @@ impl Handlers {
         self
     }
 
-    /// Remembers where these were looked for, so that finding none is an error at start-up.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn found_in(mut self, path: &'static str) -> Self {
-        if self.sorted.is_empty() {
-            self.empty_paths.push(path);
+    /// Remembers where none were found, which is an error at start-up.
+    pub(super) fn missing_in(empty_paths: Vec<&'static str>) -> Self {
+        Self {
+            sorted: Vec::new(),
+            empty_paths,
         }
-        self
     }
 
     #[doc(hidden)]

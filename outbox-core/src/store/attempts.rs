@@ -9,7 +9,7 @@ use super::locking::KeyHash;
 use super::parked::{head_of, is_event, read_attempts, read_envelope, record, schedule_head};
 use super::{Key, Row, RowId, Setback, Sql, Stage, Store};
 use crate::Error;
-use crate::metadata::Envelope;
+use crate::envelope::Envelope;
 
 /// A key's head that will be tried.
 #[derive(Clone, Debug, PartialEq, Eq)]

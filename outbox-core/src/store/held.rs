@@ -9,7 +9,7 @@ use super::pending::among;
 use super::sql::{all, list};
 use super::{DEADLINE, EventRef, HoldCause, Key, Row, RowId, Sql, Store, stored, within};
 use crate::Error;
-use crate::metadata::Envelope;
+use crate::envelope::Envelope;
 
 /// Which held keys to list. What is missing matches all.
 #[derive(Clone, Debug, Default)]
@@ -57,13 +57,13 @@ impl Store {
         self.query(select, read).await
     }
 
-    /// Makes the event due, and the one that is sent for its topic if that is unroutable.
+    /// Makes the event due, and the one that is sent for its topic if that is unrouted.
     pub async fn retry_held(&self, held: &HeldRow) -> Result<(), Error> {
         let mut rows = vec![held.at.row.0];
-        if held.cause == HoldCause::Unroutable {
+        if held.cause == HoldCause::Unrouted {
             let probe = |sql: &Sql| {
                 format!(
-                    "SELECT event_row FROM outbox_held_keys WHERE cause = 'unroutable' AND topic = {} \
+                    "SELECT event_row FROM outbox_held_keys WHERE cause = 'unrouted' AND topic = {} \
                      ORDER BY event_row LIMIT 1",
                     sql.text(held.topic.as_str())
                 )
@@ -119,8 +119,8 @@ fn read(row: &mut Row) -> Result<HeldRow, DbErr> {
         key: row.key()?,
         event_type: row.text()?,
         topic: row.text()?,
-        cause: match row.text()? == HoldCause::Unroutable.as_str() {
-            true => HoldCause::Unroutable,
+        cause: match row.text()? == HoldCause::Unrouted.as_str() {
+            true => HoldCause::Unrouted,
             false => HoldCause::Refused,
         },
         attempts: read_attempts(row)?,

@@ -16,7 +16,7 @@ pub enum HoldCause {
     /// The broker would not take it, or it cannot be sent. Each such event is retried.
     Refused,
     /// No queue takes its topic. The oldest event of each topic is retried for all of them.
-    Unroutable,
+    Unrouted,
 }
 
 impl HoldCause {
@@ -24,7 +24,7 @@ impl HoldCause {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Refused => "refused",
-            Self::Unroutable => "unroutable",
+            Self::Unrouted => "unrouted",
         }
     }
 }
@@ -88,10 +88,10 @@ impl Store {
         deadline: Duration,
     ) -> Result<Vec<DueHold>, Error> {
         let write = |sql: &Sql| {
-            let probes = unroutable(sql, partitions, "MIN(event_row)", "GROUP BY topic");
+            let probes = unrouted(sql, partitions, "MIN(event_row)", "GROUP BY topic");
             format!(
                 "SELECT event_row, {}, attempts FROM outbox_held_keys h \
-                 WHERE retry_at <= {} AND {} AND {} AND (cause <> 'unroutable' OR event_row IN ({probes})) \
+                 WHERE retry_at <= {} AND {} AND {} AND (cause <> 'unrouted' OR event_row IN ({probes})) \
                  ORDER BY retry_at LIMIT {limit}",
                 sql.as_text("event_id"),
                 sql.now(),
@@ -129,7 +129,7 @@ impl Store {
                 "AND topic = {} ORDER BY event_row LIMIT {RELEASE_ROWS}",
                 sql.text(topic)
             );
-            let rows = unroutable(sql, partitions, "event_row", &oldest);
+            let rows = unrouted(sql, partitions, "event_row", &oldest);
             format!("DELETE FROM outbox_held_keys WHERE event_row IN ({rows})")
         };
         self.execute(write).await.map(drop)
@@ -137,10 +137,10 @@ impl Store {
 }
 
 /// The inner table makes MySQL run the query once, and allows it a LIMIT.
-fn unroutable(sql: &Sql, partitions: Partitions, row: &str, tail: &str) -> String {
+fn unrouted(sql: &Sql, partitions: Partitions, row: &str, tail: &str) -> String {
     format!(
         "SELECT chosen FROM (SELECT {row} AS chosen FROM outbox_held_keys u \
-         WHERE cause = 'unroutable' AND {} {tail}) c",
+         WHERE cause = 'unrouted' AND {} {tail}) c",
         partitions.hold(sql, "u"),
     )
 }

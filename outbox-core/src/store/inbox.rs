@@ -1,6 +1,6 @@
 //! The inbox: opening the transaction in which one handler applies one event.
 
-use sea_orm::{ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, IsolationLevel};
+use sea_orm::{ConnectionTrait, DatabaseTransaction, DbErr, IsolationLevel};
 use uuid::Uuid;
 
 use super::locking::{KeyHash, Patience};
@@ -56,41 +56,6 @@ impl Store {
     /// What must follow the COMMIT or ROLLBACK of a handler's transaction on its connection.
     pub(crate) fn session_reset(&self) -> Option<&'static str> {
         self.dialect?.restore_session()
-    }
-
-    /// Whether the database takes one writer at a time.
-    pub fn has_one_writer(&self) -> bool {
-        self.dialect
-            .is_some_and(|dialect| dialect.backend() == DbBackend::Sqlite)
-    }
-
-    /// Fails unless the database answers.
-    pub async fn ping(&self) -> Result<(), Error> {
-        self.execute(|_| "SELECT 1".into()).await.map(drop)
-    }
-
-    /// Counts a run of the group as unfinished, and gives the count with it.
-    pub async fn begin_run(&self, group: &str) -> Result<u64, Error> {
-        let count = |sql: &Sql| {
-            let group = sql.text(group);
-            format!(
-                "INSERT INTO outbox_consumer_runs (consumer_group, unfinished) VALUES ({group}, 1) \
-                 {} unfinished = outbox_consumer_runs.unfinished + 1; \
-                 SELECT unfinished FROM outbox_consumer_runs WHERE consumer_group = {group}",
-                sql.on_conflict("consumer_group")
-            )
-        };
-        Ok(self.query(count, Row::count).await?.pop().unwrap_or(1))
-    }
-
-    pub async fn set_unfinished_runs(&self, group: &str, count: u32) -> Result<(), Error> {
-        let set = |sql: &Sql| {
-            format!(
-                "UPDATE outbox_consumer_runs SET unfinished = {count} WHERE consumer_group = {}",
-                sql.text(group)
-            )
-        };
-        self.execute(set).await.map(drop)
     }
 }
 

@@ -45,6 +45,7 @@ mod repair;
 mod replays;
 mod replication;
 mod row;
+mod runs;
 mod schema;
 mod sql;
 #[cfg(feature = "sqlite")]
@@ -174,7 +175,7 @@ impl Store {
             .map_or(1, |dialect| dialect.pool_size(&self.db))
     }
 
-    pub fn trouble(&self, error: &DbErr) -> Trouble {
+    pub(crate) fn trouble(&self, error: &DbErr) -> Trouble {
         match error {
             DbErr::ConnectionAcquire(_) => Trouble::Outage,
             DbErr::Conn(RuntimeErr::SqlxError(cause))

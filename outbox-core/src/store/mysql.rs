@@ -7,7 +7,6 @@ use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult};
 
 use super::migrating::Script;
 use super::pool::{Abandoned, Answer, Connection, keep, run_on};
-use super::sql::hex;
 use super::{Dialect, Trouble, transaction};
 
 pub(super) struct Mysql;
@@ -122,7 +121,7 @@ impl Dialect for Mysql {
         {
             return format!("'{text}'");
         }
-        format!("_utf8mb4 X'{}'", hex(text.as_bytes()))
+        format!("_utf8mb4 X'{}'", hex::encode(text))
     }
 
     fn payload(&self, alias: &str) -> String {

@@ -14,7 +14,7 @@ use super::locking::KeyHash;
 use super::sql::list;
 use super::{Key, Row, Sql, Store};
 use crate::Error;
-use crate::metadata::Envelope;
+use crate::envelope::Envelope;
 
 /// The payload bytes after which a statement takes no further message.
 const BYTES_PER_STATEMENT: usize = 512 * 1024;
@@ -23,7 +23,7 @@ const BYTES_PER_STATEMENT: usize = 512 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// It has not been tried.
-    Queued,
+    Waiting,
     /// It waits for another attempt.
     Retrying,
     /// An attempt has begun. If it is found due like this, that attempt never ended.
@@ -38,7 +38,7 @@ pub enum Stage {
 impl Stage {
     pub(super) fn name(self) -> &'static str {
         match self {
-            Self::Queued => "queued",
+            Self::Waiting => "waiting",
             Self::Retrying => "retrying",
             Self::Running => "running",
             Self::Suspect => "suspect",
@@ -48,9 +48,9 @@ impl Stage {
     }
 
     pub(super) fn read(row: &mut Row) -> Result<Self, DbErr> {
-        use Stage::{Dead, Queued, Retrying, Running, Suspect, TooNew};
+        use Stage::{Dead, Retrying, Running, Suspect, TooNew, Waiting};
         let name = row.text()?;
-        let all = [Queued, Running, Suspect, TooNew, Dead];
+        let all = [Waiting, Running, Suspect, TooNew, Dead];
         let known = all.into_iter().find(|stage| stage.name() == name);
         // The statements treat a state that they do not know in the same way.
         Ok(known.unwrap_or(Retrying))
@@ -105,7 +105,7 @@ impl Store {
                     script += &insert(sql, group, key, message);
                     if let Some(setback) = message.setback {
                         // A slow key's running message is parked before anyone knows how it ends.
-                        let row = is_event(sql, group, message.event_id) + " AND state = 'queued'";
+                        let row = is_event(sql, group, message.event_id) + " AND state = 'waiting'";
                         script += &record(sql, &row, setback);
                     }
                 }
@@ -203,7 +203,7 @@ fn insert(sql: &Sql, group: &str, key: &Key, message: &NewParked<'_>) -> String 
     format!(
         "INSERT INTO outbox_parked_messages \
          (consumer_group, event_id, aggregate_type, aggregate_id, event_type, envelope, payload, state) \
-         SELECT {values}, 'queued' FROM (SELECT 1) AS one \
+         SELECT {values}, 'waiting' FROM (SELECT 1) AS one \
          WHERE NOT EXISTS (SELECT 1 FROM outbox_parked_messages WHERE {event}) AND {wanted};"
     )
 }

@@ -100,6 +100,17 @@ impl Store {
         .await
     }
 
+    /// Whether the database takes one writer at a time.
+    pub fn has_one_writer(&self) -> bool {
+        self.dialect
+            .is_some_and(|dialect| dialect.backend() == DbBackend::Sqlite)
+    }
+
+    /// Fails unless the database answers.
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.execute(|_| "SELECT 1".into()).await.map(drop)
+    }
+
     /// Only PostgreSQL can wake relays in other processes, and has a log that they can read.
     pub fn is_postgres(&self) -> bool {
         self.dialect

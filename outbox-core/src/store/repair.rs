@@ -10,7 +10,7 @@ use super::parked::{is_event, read_attempts, read_envelope, schedule_head};
 use super::sql::{all, list};
 use super::{Key, Row, RowId, Sql, Stage, Store};
 use crate::Error;
-use crate::metadata::Envelope;
+use crate::envelope::Envelope;
 
 /// Which parked messages to list. What is missing or empty matches all.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,7 @@ pub struct ParkedQuery {
     pub aggregate_id: Option<String>,
     pub event_id: Option<Uuid>,
     pub stages: &'static [Stage],
+    pub tried: bool,
 }
 
 /// A parked message, less its envelope and payload.
@@ -56,6 +57,7 @@ impl Store {
                     .event_id
                     .map(|id| format!("event_id = {}", sql.uuid(id))),
                 (!stages.is_empty()).then(|| format!("state IN ({stages})")),
+                query.tried.then(|| "state <> 'waiting'".into()),
             ];
             format!(
                 "SELECT id, consumer_group, {}, aggregate_type, aggregate_id, event_type, state, set_aside, \

@@ -64,7 +64,7 @@ impl Sql {
 
     pub fn bytes(&self, bytes: &[u8]) -> String {
         self.value(Some(bytes.to_vec()), |bytes| {
-            self.dialect.bytes_literal(&hex(bytes))
+            self.dialect.bytes_literal(&hex::encode(bytes))
         })
     }
 
@@ -113,15 +113,6 @@ impl Deref for Sql {
     fn deref(&self) -> &Self::Target {
         self.dialect
     }
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .fold(String::with_capacity(bytes.len() * 2), |mut hex, byte| {
-            let _ = write!(hex, "{byte:02x}");
-            hex
-        })
 }
 
 /// Pieces of SQL with commas between them.

@@ -12,8 +12,32 @@ pub use outbox::TestOutbox;
 
 use serde_json::Value;
 
-use crate::Events;
+use crate::context::Context;
 use crate::event::Encoded;
+use crate::{DomainEvent, Events, Metadata};
+
+/// Metadata with a new event id, for calling a handler directly.
+///
+/// ```
+/// #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema, outbox_core::DomainEvent)]
+/// struct OrderPaid { cents: i64 }
+///
+/// let meta = outbox_core::testing::metadata(7, &OrderPaid { cents: 900 });
+/// assert_eq!((meta.aggregate_type(), meta.aggregate_id()), ("Order", "7"));
+/// ```
+pub fn metadata<E: DomainEvent>(aggregate_id: impl ToString, _event: &E) -> Metadata {
+    Metadata {
+        event_id: uuid::Uuid::now_v7(),
+        source: "test".into(),
+        aggregate_type: E::AGGREGATE_TYPE.into(),
+        aggregate_id: aggregate_id.to_string(),
+        event_type: E::EVENT_TYPE.into(),
+        event_version: E::VERSION,
+        aggregate_version: None,
+        time: chrono::Utc::now(),
+        context: Context::default(),
+    }
+}
 
 /// An event as assertions compare it, so that it needs neither `PartialEq` nor `Debug`.
 #[derive(PartialEq)]

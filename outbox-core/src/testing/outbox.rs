@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use sea_orm::{ConnectOptions, ConnectionTrait, Database, DbBackend, EntityTrait, Schema};
 
-use super::{Seen, assert_same, or_panic};
-use crate::context::Context;
+use super::{Seen, assert_same, metadata, or_panic};
 use crate::event::Encoded;
 use crate::handler::inbox::Inbox;
+use crate::handler::routes::Routes;
 use crate::store::{History, HistoryQuery, HistoryRow, RowId};
 use crate::{DomainEvent, Events, Handlers, Incoming, KeyedEvent, Metadata, Outbox, States, text};
 
@@ -116,17 +116,7 @@ impl TestOutbox {
     /// Like [`deliver`](Self::deliver), for an event that does not hold its aggregate's id.
     pub async fn deliver_for(&mut self, aggregate_id: impl ToString, event: impl DomainEvent) {
         let Encoded { info, payload, .. } = or_panic(Encoded::one(&event));
-        let meta = Metadata {
-            event_id: uuid::Uuid::now_v7(),
-            source: "test".into(),
-            aggregate_type: info.aggregate_type().into(),
-            aggregate_id: aggregate_id.to_string(),
-            event_type: info.event_type().into(),
-            event_version: info.version(),
-            aggregate_version: None,
-            time: chrono::Utc::now(),
-            context: Context::default(),
-        };
+        let meta = metadata(aggregate_id, &event);
         self.run().await;
         let taken = self.handle(&meta, payload.as_bytes()).await;
         assert!(
@@ -179,13 +169,9 @@ impl TestOutbox {
     /// Gives whether any handler takes the event.
     async fn handle(&self, meta: &Metadata, payload: &[u8]) -> bool {
         or_panic(self.handlers.check(&self.inbox.states));
-        let event = meta.raw_event(payload);
-        let takers = self
-            .handlers
-            .iter()
-            .filter(|handler| handler.accepts().iter().any(|info| event.is(info)));
-        let takers: Vec<_> = takers.collect();
-        for handler in &takers {
+        let routes = Routes::new(&self.handlers);
+        let takers = routes.takers(meta);
+        for handler in takers {
             if self.twice {
                 // A failure of the handler's own comes again below.
                 let _ = self

@@ -77,13 +77,13 @@ impl UnitOfWork {
     pub async fn delete<L: Loaded>(&mut self, mut aggregate: L) -> Result<(), Error> {
         let tracked = L::tracked_mut(&mut aggregate);
         let result = self.delete_tracked(tracked).await;
-        // The caller has given the aggregate up, and so could not discard it.
-        result.inspect_err(|_| tracked.ticket.discard())
+        // The caller has given the aggregate up, and so could not abandon it.
+        result.inspect_err(|_| tracked.ticket.abandon())
     }
 
     /// Gives up an aggregate's unsaved changes and events, so that the rest can commit.
-    pub fn discard<L: Loaded>(&mut self, mut aggregate: L) {
-        L::tracked_mut(&mut aggregate).ticket.discard();
+    pub fn abandon<L: Loaded>(&mut self, mut aggregate: L) {
+        L::tracked_mut(&mut aggregate).ticket.abandon();
     }
 
     async fn insert<A: Aggregate>(
@@ -122,8 +122,8 @@ impl UnitOfWork {
         match query.one(self).await? {
             Some(stored) => self.track(stored),
             None => Err(Error::NotFound {
-                aggregate: A::NAME,
-                id: row::id_of(key).map(|id| id.to_string()).unwrap_or_default(),
+                aggregate_type: A::NAME,
+                aggregate_id: row::id_of(key).map(|id| id.to_string()).unwrap_or_default(),
             }),
         }
     }
@@ -209,7 +209,7 @@ impl UnitOfWork {
             }
             Some(key) if key != id => {
                 format!(
-                    "its key is {:?}, but {name} {:?} recorded it",
+                    "its key is {:?}, but {name} {:?} recorded it; serde must spell the key as the table does",
                     key.as_str(),
                     id.as_str()
                 )
@@ -236,15 +236,15 @@ impl UnitOfWork {
 
 fn state_of<A: Aggregate>(stored: &ModelOf<A>) -> Result<A, Error> {
     A::from_model(stored.clone()).map_err(|source| Error::BadRow {
-        aggregate: A::NAME,
+        aggregate_type: A::NAME,
         source,
     })
 }
 
 fn conflict<A: Aggregate>(tracked: &Tracked<A>, version: i64) -> Error {
     Error::Conflict {
-        aggregate: A::NAME,
-        id: tracked.ticket.id.to_string(),
+        aggregate_type: A::NAME,
+        aggregate_id: tracked.ticket.id.to_string(),
         version,
     }
 }

@@ -83,9 +83,9 @@ impl Journal {
     pub fn take_events(&mut self) -> Result<Vec<NewEvent>, Error> {
         if let Some(unsaved) = self.unsaved.values().next() {
             return Err(Error::Unsaved {
-                aggregate: unsaved.aggregate,
-                id: unsaved.id.to_string(),
-                event: unsaved.event,
+                aggregate_type: unsaved.aggregate,
+                aggregate_id: unsaved.id.to_string(),
+                event_type: unsaved.event,
             });
         }
         let saved = std::mem::take(&mut self.saved);

@@ -147,8 +147,7 @@ impl UnitOfWork {
     }
 
     /// Makes the events of this unit of work follow from one that is being handled.
-    #[doc(hidden)]
-    pub fn follow(&mut self, cause: &Metadata) {
+    pub(crate) fn follow(&mut self, cause: &Metadata) {
         self.journal.lock().context = Context::following(cause);
     }
 
@@ -159,8 +158,7 @@ impl UnitOfWork {
     }
 
     /// The failure that poisoned it, even if a handler swallowed that.
-    #[doc(hidden)]
-    pub fn poison(&self) -> Option<sea_orm::DbErr> {
+    pub(crate) fn poison(&self) -> Option<sea_orm::DbErr> {
         self.journal.lock().poison.clone()
     }
 
@@ -189,7 +187,7 @@ impl UnitOfWork {
 fn within(event: &'static str, part: Limited, size: usize, limit: usize) -> Result<(), Error> {
     if size > limit {
         return Err(Error::TooLarge {
-            event,
+            event_type: event,
             part,
             size,
             limit,

@@ -90,7 +90,7 @@ impl Ticket {
         Error::invalid(what, reason)
     }
 
-    pub(super) fn discard(&mut self) {
+    pub(super) fn abandon(&mut self) {
         self.waiting.clear();
         let mut journal = self.journal.lock();
         journal

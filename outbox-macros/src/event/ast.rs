@@ -6,7 +6,7 @@ use syn::{Attribute, DataEnum, DeriveInput, Fields, LitInt, LitStr, Member, Meta
 use crate::mistakes::Mistakes;
 use crate::options::{CRATE, Known, Options, name_of};
 
-const AGGREGATE: Known = "aggregate = \"Order\"";
+const AGGREGATE_TYPE: Known = "aggregate = \"Order\"";
 const NAME: Known = "name = \"OrderCreated\"";
 const TOPIC: Known = "topic = \"order.created\"";
 const VERSION: Known = "version = 2";
@@ -32,14 +32,14 @@ impl<'a> Event<'a> {
         fields: &'a Fields,
         mistakes: &mut Mistakes,
     ) -> Self {
-        let known = [AGGREGATE, NAME, TOPIC, VERSION, UPGRADES, CRATE];
+        let known = [AGGREGATE_TYPE, NAME, TOPIC, VERSION, UPGRADES, CRATE];
         let options = options_in(&input.attrs, "`#[event]` on a struct", &known, mistakes);
         let name = options.text(NAME, mistakes);
-        let aggregate = options.text(AGGREGATE, mistakes);
+        let aggregate = options.text(AGGREGATE_TYPE, mistakes);
         let version = options.integer(VERSION, mistakes);
         let garbled = options.garbled
             || options.has(NAME) != name.is_some()
-            || options.has(AGGREGATE) != aggregate.is_some()
+            || options.has(AGGREGATE_TYPE) != aggregate.is_some()
             || options.has(VERSION) != version.is_some();
         Self {
             input,

@@ -52,7 +52,7 @@ pub(super) fn event(event: &Event<'_>, checked: &Checked) -> TokenStream {
     let register = (!is_generic).then(|| quote!(#root::__private::register_event!(#ident);));
     quote! {
         #header {
-            const AGGREGATE: &'static str = #aggregate;
+            const AGGREGATE_TYPE: &'static str = #aggregate;
             const EVENT_TYPE: &'static str = #name;
             #version
             #topic
@@ -76,7 +76,7 @@ pub(super) fn event_stub(event: &Event<'_>, mistakes: &Mistakes) -> TokenStream 
     let keyed = keyed(event, &bounds);
     quote! {
         #header {
-            const AGGREGATE: &'static str = { #mistakes };
+            const AGGREGATE_TYPE: &'static str = { #mistakes };
             const EVENT_TYPE: &'static str = #name;
         }
         #keyed
@@ -123,7 +123,7 @@ fn lineage(event: &Event<'_>, checked: &Checked, old: &Type) -> TokenStream {
     );
     let not_older = format!("the type to upgrade from must have a version below {version}");
     quote_spanned! {at(old)=>
-        if !(#root::__private::same_text(<#old as #root::DomainEvent>::AGGREGATE, #aggregate)
+        if !(#root::__private::same_text(<#old as #root::DomainEvent>::AGGREGATE_TYPE, #aggregate)
             && #root::__private::same_text(<#old as #root::DomainEvent>::EVENT_TYPE, #name))
         {
             ::core::panic!("{}", #other_event);

@@ -1,7 +1,7 @@
 //! Looking up events, in the outbox and its archive.
 
 use chrono::{DateTime, Utc};
-use outbox_core::store::{History, HistoryQuery};
+use outbox_core::__private::store::{History, HistoryQuery};
 use serde::Serialize;
 use uuid::Uuid;
 

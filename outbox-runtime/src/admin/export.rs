@@ -1,9 +1,11 @@
 //! Streaming events out as JSON lines.
 
 use std::fmt;
+use std::path::Path;
 
-use outbox_core::store::History;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use outbox_core::__private::store::History;
+use tokio::fs::File;
+use tokio::io::AsyncWriteExt;
 
 use super::{Admin, EventFilter, EventRecord};
 use crate::Error;
@@ -18,9 +20,8 @@ const PAGE: usize = 2000;
 /// ```no_run
 /// # use outbox_runtime::{Admin, EventFilter};
 /// # async fn save(admin: Admin) -> Result<(), outbox_runtime::Error> {
-/// let mut lines = Vec::new(); // or a `tokio::fs::File`
 /// let export = admin.export(&EventFilter::new().aggregate_type("Order")).await?;
-/// export.write_to(&mut lines, |done| println!("{} events", done.events)).await?;
+/// export.write_to("orders.jsonl", |done| println!("{} events", done.events)).await?;
 /// # Ok(()) }
 /// ```
 pub struct Export {
@@ -67,22 +68,24 @@ impl Export {
         }
     }
 
-    /// Writes the rest as JSON lines, calls `progress` after each page, and gives the number of events.
+    /// Writes the rest to a file as JSON lines, calls `progress` after each page, and gives the number of events.
     pub async fn write_to(
         mut self,
-        mut output: impl AsyncWrite + Unpin,
+        file: impl AsRef<Path>,
         mut progress: impl FnMut(ExportProgress),
     ) -> Result<u64, Error> {
+        let failed = Error::io(file.as_ref());
+        let mut output = File::create(&file).await.map_err(&failed)?;
         while let Some(page) = self.next_page().await? {
             let mut lines = Vec::new();
             for event in page {
-                serde_json::to_writer(&mut lines, &event).map_err(|e| Error::Io(e.into()))?;
+                serde_json::to_writer(&mut lines, &event).map_err(|e| failed(e.into()))?;
                 lines.push(b'\n');
             }
-            output.write_all(&lines).await.map_err(Error::Io)?;
+            output.write_all(&lines).await.map_err(&failed)?;
             progress(self.progress());
         }
-        output.flush().await.map_err(Error::Io)?;
+        output.flush().await.map_err(&failed)?;
         Ok(self.events)
     }
 }

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use chrono::{DateTime, Utc};
-use outbox_core::store::{self, HeldQuery, HeldRow};
+use outbox_core::__private::store::{self, HeldQuery, HeldRow};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Admin, Position, discard_reason, page_size};
+use super::{Admin, Position, cut_page, discard_reason, page_size};
 use crate::Error;
 
 /// Why the relay holds a key.
@@ -18,14 +18,14 @@ pub enum HoldCause {
     /// The broker would not take the event, or it cannot be sent as it is.
     Refused,
     /// No queue takes its topic.
-    Unroutable,
+    Unrouted,
 }
 
 impl fmt::Display for HoldCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Refused => "refused",
-            Self::Unroutable => "unroutable",
+            Self::Unrouted => "unrouted",
         })
     }
 }
@@ -48,7 +48,7 @@ pub struct HeldKey {
     pub topic: String,
     /// The kind of trouble.
     pub cause: HoldCause,
-    /// How often it was sent. One event of an unroutable topic is sent for all of them.
+    /// How often it was sent. One event of an unrouted topic is sent for all of them.
     pub attempts: u32,
     /// Why it was last not taken.
     pub last_error: String,
@@ -90,7 +90,7 @@ impl HeldFilter {
         self
     }
 
-    /// The page that follows this key, which is the last of the page before.
+    /// Only keys that follow this one. See [`HeldPage::next`].
     pub fn after(mut self, id: Position) -> Self {
         self.query.after = Some(id.into_row());
         self
@@ -103,13 +103,25 @@ impl HeldFilter {
     }
 }
 
+/// One page of held keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct HeldPage {
+    /// The one with the oldest event first.
+    pub keys: Vec<HeldKey>,
+    /// What to pass to [`HeldFilter::after`] for the next page, if there is one.
+    pub next: Option<Position>,
+}
+
 impl Admin {
     /// One page of the keys that relays hold, oldest event first. For those that consumers hold,
     /// see [`parked`](Self::parked).
-    pub async fn held(&self, filter: &HeldFilter) -> Result<Vec<HeldKey>, Error> {
+    pub async fn held(&self, filter: &HeldFilter) -> Result<HeldPage, Error> {
         let limit = page_size(filter.limit)?;
-        let rows = self.outbox.store().held(&filter.query, limit).await?;
-        Ok(rows.into_iter().map(describe).collect())
+        let rows = self.outbox.store().held(&filter.query, limit + 1).await?;
+        let mut keys = Vec::from_iter(rows.into_iter().map(describe));
+        let next = cut_page(&mut keys, limit).map(|last| last.id);
+        Ok(HeldPage { keys, next })
     }
 
     /// Ends a held event's back-off. Gives `false` if it holds no key.
@@ -152,7 +164,7 @@ fn describe(row: HeldRow) -> HeldKey {
         topic: row.topic,
         cause: match row.cause {
             store::HoldCause::Refused => HoldCause::Refused,
-            store::HoldCause::Unroutable => HoldCause::Unroutable,
+            store::HoldCause::Unrouted => HoldCause::Unrouted,
         },
         attempts: row.attempts,
         last_error: row.last_error,

@@ -1,6 +1,8 @@
 //! What an operator can look up and repair.
 
 #[cfg(feature = "postgres")]
+mod connector;
+#[cfg(feature = "postgres")]
 mod debezium;
 mod events;
 mod export;
@@ -10,13 +12,14 @@ mod record;
 mod slots;
 mod status;
 
-use outbox_core::{Outbox, text};
+use outbox_core::__private::text;
+use outbox_core::Outbox;
 
 use crate::Error;
 pub use events::{EventFilter, EventPage};
 pub use export::{Export, ExportProgress};
-pub use held::{HeldFilter, HeldKey, HoldCause};
-pub use parked::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedState};
+pub use held::{HeldFilter, HeldKey, HeldPage, HoldCause};
+pub use parked::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
 pub use record::{EventRecord, Position};
 pub use slots::{ConnectorState, Slots};
 pub use status::{GroupStatus, LiveRelay, Status};
@@ -29,7 +32,7 @@ pub use status::{GroupStatus, LiveRelay, Status};
 ///
 /// # async fn repair(outbox: outbox_core::Outbox) -> Result<(), outbox_runtime::Error> {
 /// let admin = Admin::new(&outbox);
-/// for message in admin.parked(&ParkedFilter::new().state(ParkedState::Dead)).await? {
+/// for message in admin.parked(&ParkedFilter::new().state(ParkedState::Dead)).await?.messages {
 ///     println!("{}: {:?}", message.event_id, message.last_error);
 ///     admin.retry_parked(message.id).await?;
 /// }
@@ -48,7 +51,7 @@ impl Admin {
         }
     }
 
-    pub(crate) fn store(&self) -> &outbox_core::store::Store {
+    pub(crate) fn store(&self) -> &outbox_core::__private::store::Store {
         self.outbox.store()
     }
 }
@@ -61,6 +64,13 @@ fn page_size(wanted: Option<u32>) -> Result<u32, Error> {
             format!("{size} is not between 1 and 1000"),
         )),
     }
+}
+
+/// Cuts what was read to the size of its page, and gives the page's last item if more follow.
+fn cut_page<T>(items: &mut Vec<T>, size: u32) -> Option<&T> {
+    let more = items.len() > size as usize;
+    items.truncate(size as usize);
+    items.last().filter(|_| more)
 }
 
 fn discard_reason(reason: &str) -> Result<String, Error> {

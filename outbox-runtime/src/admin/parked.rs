@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use chrono::{DateTime, Utc};
-use outbox_core::store::{ParkedQuery, ParkedRow, RowId, Stage, Trouble};
+use outbox_core::__private::store::{ParkedQuery, ParkedRow, RowId, Stage, Trouble};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Admin, discard_reason, page_size};
+use super::{Admin, cut_page, discard_reason, page_size};
 use crate::Error;
 
 /// The number of a parked message in its database. Later messages have higher ones.
@@ -51,7 +51,7 @@ pub enum ParkedState {
 impl ParkedState {
     fn stages(self) -> &'static [Stage] {
         match self {
-            Self::Waiting => &[Stage::Queued],
+            Self::Waiting => &[Stage::Waiting],
             Self::Retrying => &[Stage::Retrying, Stage::Running, Stage::Suspect],
             Self::TooNew => &[Stage::TooNew],
             Self::Dead => &[Stage::Dead],
@@ -116,7 +116,9 @@ pub struct ParkedContent {
     pub attributes: BTreeMap<String, String>,
     /// Its other headers.
     pub headers: BTreeMap<String, String>,
-    /// Its body, which need not be JSON or even text.
+    /// Its body, which need not be JSON or even text. Its JSON form is that of
+    /// [`EventRecord::payload`](super::EventRecord::payload).
+    #[serde(flatten, serialize_with = "super::record::exactly")]
     pub payload: Vec<u8>,
 }
 
@@ -172,12 +174,11 @@ impl ParkedFilter {
 
     /// Leaves out those that only wait behind another, and so have no reason of their own.
     pub fn tried(mut self) -> Self {
-        use Stage::{Dead, Retrying, Running, Suspect, TooNew};
-        self.query.stages = &[Retrying, Running, Suspect, TooNew, Dead];
+        self.query.tried = true;
         self
     }
 
-    /// The page that follows this message, which is the last of the page before.
+    /// Only messages that follow this one. See [`ParkedPage::next`].
     pub fn after(mut self, id: ParkedId) -> Self {
         self.query.after = Some(RowId(id.0));
         self
@@ -190,12 +191,24 @@ impl ParkedFilter {
     }
 }
 
+/// One page of parked messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ParkedPage {
+    /// In the order in which they were parked.
+    pub messages: Vec<ParkedMessage>,
+    /// What to pass to [`ParkedFilter::after`] for the next page, if there is one.
+    pub next: Option<ParkedId>,
+}
+
 impl Admin {
-    /// One page of parked messages, in the order in which they were parked.
-    pub async fn parked(&self, filter: &ParkedFilter) -> Result<Vec<ParkedMessage>, Error> {
+    /// One page of parked messages.
+    pub async fn parked(&self, filter: &ParkedFilter) -> Result<ParkedPage, Error> {
         let limit = page_size(filter.limit)?;
-        let rows = self.outbox.store().parked(&filter.query, limit).await?;
-        Ok(rows.into_iter().map(describe).collect())
+        let rows = self.outbox.store().parked(&filter.query, limit + 1).await?;
+        let mut messages = Vec::from_iter(rows.into_iter().map(describe));
+        let next = cut_page(&mut messages, limit).map(|last| last.id);
+        Ok(ParkedPage { messages, next })
     }
 
     /// The headers and the body of a message, or `None` if it is not parked.

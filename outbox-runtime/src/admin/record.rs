@@ -6,7 +6,7 @@ use std::num::ParseIntError;
 use std::str::FromStr;
 
 use chrono::{DateTime, Utc};
-use outbox_core::store::{HistoryRow, RowId};
+use outbox_core::__private::store::{HistoryRow, RowId};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use uuid::Uuid;

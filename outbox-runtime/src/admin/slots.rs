@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use outbox_core::store::{Ownership, Slot, Store};
+use outbox_core::__private::store::{Ownership, Slot, Store};
 use serde::Serialize;
 
 use crate::Error;

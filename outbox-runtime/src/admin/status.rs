@@ -26,7 +26,8 @@ pub struct Status {
     #[serde(rename = "avg_lag_seconds", serialize_with = "seconds")]
     pub avg_lag: Duration,
     /// The events that were published in the last 5 seconds, and not deleted at once.
-    pub published_in_5_seconds: u64,
+    #[serde(skip)]
+    pub(crate) published_in_5_seconds: u64,
     /// All held keys: `relay_held_keys` and each group's.
     pub held_keys: u64,
     /// The keys whose oldest pending event the broker did not take. [`Admin::held`] lists them.

@@ -154,7 +154,7 @@ impl Publisher for Local {
         for message in batch {
             let takers = self.route(message);
             verdicts.push(if takers.is_empty() {
-                Verdict::Unroutable
+                Verdict::Unrouted
             } else {
                 Verdict::Confirmed
             });

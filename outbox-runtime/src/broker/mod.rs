@@ -13,15 +13,14 @@ pub(crate) mod transport;
 use std::fmt;
 use std::sync::Arc;
 
-use outbox_core::text::check_name;
+use outbox_core::__private::DEFAULT_EXCHANGE;
 use outbox_core::topic_for;
 use serde::Serialize;
 
 use crate::Error;
+use crate::error::check_name;
 pub use error::BrokerError;
 use transport::{Subscription, Transport};
-
-const DEFAULT_EXCHANGE: &str = "outbox.events";
 
 /// Where relays send events and consumers get them. Clones are cheap.
 ///
@@ -132,6 +131,7 @@ pub struct Queue {
 }
 
 /// The settings of a [`Broker`].
+#[derive(Clone)]
 #[must_use]
 pub struct BrokerBuilder {
     url: String,

@@ -122,7 +122,7 @@ pub(crate) enum Verdict {
     /// Every queue that takes the topic has it durably, and there is at least one.
     Confirmed,
     /// No queue takes the topic.
-    Unroutable,
+    Unrouted,
     /// The broker will not take this message, for this reason.
     Refused(String),
 }

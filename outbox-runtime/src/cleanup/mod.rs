@@ -5,8 +5,8 @@ mod retention;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use outbox_core::store::{Chore, Store, Trouble};
-use outbox_core::text;
+use outbox_core::__private::store::{Chore, Store, Trouble};
+use outbox_core::__private::text;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 

@@ -72,9 +72,9 @@ impl FromStr for Keep {
 /// ```
 /// use outbox_runtime::{Keep, Retention};
 ///
-/// let a_year_of_history = Retention::new().archived(Keep::days(365));
-/// let no_archive = Retention::new().published(Keep::days(1)).without_archive();
-/// let for_ever = Retention::new().published(Keep::FOREVER).archived(Keep::FOREVER);
+/// let a_year_of_history = Retention::new().keep_archived(Keep::days(365));
+/// let no_archive = Retention::new().keep_published(Keep::days(1)).no_archive();
+/// let for_ever = Retention::new().keep_published(Keep::FOREVER).keep_archived(Keep::FOREVER);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -101,19 +101,19 @@ impl Retention {
     }
 
     /// Sets how long they stay in `outbox_events`.
-    pub fn published(mut self, keep: impl Into<Keep>) -> Self {
+    pub fn keep_published(mut self, keep: impl Into<Keep>) -> Self {
         self.published = keep.into();
         self
     }
 
     /// Sets the age at which they are deleted from `outbox_events_archive`.
-    pub fn archived(mut self, keep: impl Into<Keep>) -> Self {
+    pub fn keep_archived(mut self, keep: impl Into<Keep>) -> Self {
         self.archived = keep.into();
         self
     }
 
     /// Deletes them where it would have moved them. What the archive holds already stays its time.
-    pub fn without_archive(mut self) -> Self {
+    pub fn no_archive(mut self) -> Self {
         self.archive = false;
         self
     }
@@ -121,7 +121,7 @@ impl Retention {
     /// The relay deletes each event as soon as it is confirmed. That leaves no history to look up,
     /// export or replay, and `Outbox::settle` cannot be trusted.
     pub fn delete_on_publish(self) -> Self {
-        self.published(Duration::ZERO).without_archive()
+        self.keep_published(Duration::ZERO).no_archive()
     }
 
     pub(crate) fn deletes_on_publish(&self) -> bool {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use outbox_core::__private::store::Trouble;
 use outbox_core::__private::{Inbox, Routes};
-use outbox_core::store::Trouble;
-use outbox_core::{Handlers, Outbox, States, text};
+use outbox_core::{Handlers, Outbox, States};
 use tokio_util::sync::CancellationToken;
 
 use super::group::{Group, STARTING};
@@ -15,8 +15,9 @@ use super::policy::Policy;
 use super::{Consumer, driver, upkeep};
 use crate::backoff::{Backoff, check_duration};
 use crate::broker::transport::{PREFETCH, Subscription};
-use crate::health::Troubles;
+use crate::error::check_name;
 use crate::monitor::{gauges::Gauges, metrics};
+use crate::troubles::Troubles;
 use crate::{Broker, Error, Keep, Part, Replay};
 
 /// The settings of a [`Consumer`]. Only [`handlers`](Self::handlers) is required.
@@ -29,7 +30,7 @@ pub struct ConsumerBuilder {
     concurrency: Option<usize>,
     policy: Policy,
     shutdown_grace: Duration,
-    inbox_retention: Keep,
+    keep_inbox: Keep,
 }
 
 impl ConsumerBuilder {
@@ -46,7 +47,7 @@ impl ConsumerBuilder {
             concurrency: None,
             policy: Policy::default(),
             shutdown_grace: Duration::from_secs(20),
-            inbox_retention: Keep::INBOX,
+            keep_inbox: Keep::INBOX,
         }
     }
 
@@ -108,8 +109,8 @@ impl ConsumerBuilder {
 
     /// Sets how long the group's inbox rows stay. The default is 14 days. A duplicate that arrives
     /// later than that takes effect again.
-    pub fn inbox_retention(mut self, keep: impl Into<Keep>) -> Self {
-        self.inbox_retention = keep.into();
+    pub fn keep_inbox(mut self, keep: impl Into<Keep>) -> Self {
+        self.keep_inbox = keep.into();
         self
     }
 
@@ -121,8 +122,8 @@ impl ConsumerBuilder {
             broker: self.broker.clone(),
             handlers: self.handlers.clone(),
             handler: handler.into(),
-            concurrency: self.limits().map_or(1, |limits| limits.running),
-            inbox_retention: self.inbox_retention,
+            concurrency: self.limits().map_or(0, |limits| limits.running),
+            keep_inbox: self.keep_inbox,
             choices: Default::default(),
         }
     }
@@ -205,7 +206,7 @@ impl ConsumerBuilder {
             let _alive = alive;
             tokio::select! {
                 () = driver::run(group.clone(), intake, limits, self.shutdown_grace) => {}
-                never = upkeep::run(&group, &self.broker, &kept, self.inbox_retention) => match never {},
+                never = upkeep::run(&group, &self.broker, &kept, self.keep_inbox) => match never {},
             }
             metrics::queue(group.name(), None);
         });
@@ -219,7 +220,7 @@ impl ConsumerBuilder {
     }
 
     fn subscription(&self) -> Result<Subscription, Error> {
-        text::check_name("the group name", &self.inbox.group)?;
+        check_name("the group name", &self.inbox.group)?;
         let events = self.handlers.iter().flat_map(|handler| handler.accepts());
         let mut subscription = Subscription::new(&self.inbox.group);
         events.for_each(|event| subscription.add(event.aggregate_type()));

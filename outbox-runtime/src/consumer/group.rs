@@ -1,21 +1,18 @@
 //! What a consumer's tasks share, and how they wait out a database outage.
 
+use outbox_core::__private::store::Store;
 use outbox_core::__private::{Inbox, Routes};
-use outbox_core::store::{Store, Trouble};
 
 use super::policy::Policy;
 use crate::Part;
 use crate::backoff::Backoff;
-use crate::health::Troubles;
+use crate::troubles::Troubles;
 
 // The activities that can fail on the database.
 pub(super) const STARTING: &str = "starting";
 pub(super) const APPLYING: &str = "applying";
 pub(super) const PARKING: &str = "parking";
 pub(super) const READING: &str = "reading";
-
-/// Contention this many times in a row is worth a line in the log.
-const QUIET_CONTENTION: u32 = 3;
 
 pub(super) struct Group {
     pub inbox: Inbox,
@@ -55,10 +52,9 @@ impl Group {
                 Err(error) => error,
             };
             failures = failures.saturating_add(1);
-            let contention = self.store().trouble_in(&error) == Trouble::Contention;
-            if !contention || failures > QUIET_CONTENTION {
-                self.troubles.statement_failed(activity, &error, began);
-            }
+            let streak = (self.store().trouble_in(&error), failures);
+            self.troubles
+                .statement_failed(activity, &error, streak, began);
             let pause = tokio::time::sleep(Backoff::RECONNECT.after(failures));
             self.stop.run_until_cancelled(pause).await.ok_or(Stopping)?;
         }

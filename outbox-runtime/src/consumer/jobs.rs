@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use outbox_core::__private::store::{Claimed, Due, Key, RowId, Setback, Stage};
+use outbox_core::__private::text;
 use outbox_core::__private::{Applied, Handler, NotApplied};
-use outbox_core::store::{Claimed, Due, Key, RowId, Setback, Stage};
-use outbox_core::{Metadata, text};
+use outbox_core::Metadata;
 use tracing::Instrument;
 use uuid::Uuid;
 

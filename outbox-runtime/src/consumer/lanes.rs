@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use outbox_core::store::{Due, Key};
+use outbox_core::__private::store::{Due, Key};
 
 /// A lane of this length whose front has waited for [`SLOW`] is parked, to free the prefetch.
 pub(super) const OVERFLOW: usize = 32;

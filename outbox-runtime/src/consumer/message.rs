@@ -3,9 +3,9 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use outbox_core::__private::store::{Key, NewParked, Setback};
 use outbox_core::__private::{Envelope, Handler};
 use outbox_core::Metadata;
-use outbox_core::store::{Key, NewParked, Setback};
 use uuid::Uuid;
 
 use super::group::Group;

@@ -19,8 +19,8 @@ use outbox_core::Outbox;
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
-use crate::health::Troubles;
 use crate::monitor::gauges::Gauges;
+use crate::troubles::Troubles;
 use crate::{Broker, Error, Health};
 pub use builder::ConsumerBuilder;
 
@@ -70,7 +70,7 @@ impl Consumer {
     pub async fn shutdown(self) -> Result<(), Error> {
         drop(self.stop);
         let ended = self.task.await;
-        ended.map_err(|error| Error::Stopped(error.to_string()))
+        ended.map_err(Error::stopped)
     }
 }
 

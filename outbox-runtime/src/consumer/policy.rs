@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use outbox_core::__private::NotApplied;
-use outbox_core::store::{Setback, Stage};
-use outbox_core::{DecodeError, text};
+use outbox_core::__private::store::{Setback, Stage};
+use outbox_core::__private::text;
+use outbox_core::DecodeError;
 
 use crate::Error;
 use crate::backoff::Backoff;

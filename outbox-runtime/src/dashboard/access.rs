@@ -73,6 +73,7 @@ impl Access {
     }
 
     /// Whether it lets nobody in.
+    #[doc(hidden)]
     pub fn is_closed(&self) -> bool {
         matches!(self.0, Rule::Nobody)
     }

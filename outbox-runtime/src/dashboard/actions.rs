@@ -4,7 +4,7 @@ use askama::Template;
 use axum::Form;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
-use outbox_core::text::printable;
+use outbox_core::__private::text::printable;
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -108,6 +108,7 @@ async fn describe(admin: &Admin, target: Target) -> Result<Option<Confirmation>,
             let Some(held) = admin
                 .held(&HeldFilter::new().event_id(event_id))
                 .await?
+                .keys
                 .pop()
             else {
                 return Ok(None);
@@ -130,7 +131,11 @@ async fn describe(admin: &Admin, target: Target) -> Result<Option<Confirmation>,
                 }))
         }
         Target::Parked(id) => {
-            let message = admin.parked(&ParkedFilter::new().id(id)).await?.pop();
+            let message = admin
+                .parked(&ParkedFilter::new().id(id))
+                .await?
+                .messages
+                .pop();
             let both = message.zip(admin.parked_content(id).await?);
             Ok(both.map(|(message, content)| Confirmation {
                 target,

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::response::Response;
-use outbox_core::text::printable;
+use outbox_core::__private::text::printable;
 
 use super::page::{self, Failure};
 use crate::{Admin, EventFilter, EventPage, Position};

@@ -56,8 +56,7 @@ async fn health(State(monitor): State<Monitor>) -> Response {
     } else {
         StatusCode::SERVICE_UNAVAILABLE
     };
-    let body = serde_json::json!({"ok": health.is_ok(), "problems": health.problems()});
-    (status, Json(body)).into_response()
+    (status, Json(health)).into_response()
 }
 
 #[derive(Deserialize)]

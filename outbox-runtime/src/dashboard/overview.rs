@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::response::Response;
-use outbox_core::text::{self, printable};
+use outbox_core::__private::text::{self, printable};
 
 use super::chart::Chart;
 use super::{Done, Wanted, page};
@@ -151,8 +151,8 @@ async fn read(monitor: &Monitor, wanted: &Wanted) -> Result<Tables, Error> {
     Ok(Tables {
         status: monitor.gauges.read().await?,
         relays: admin.relays().await?,
-        held: admin.held(&held).await?,
-        parked: admin.parked(&parked.tried()).await?,
+        held: admin.held(&held).await?.keys,
+        parked: admin.parked(&parked.tried()).await?.messages,
     })
 }
 

@@ -6,7 +6,7 @@ use askama::Template;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use chrono::{DateTime, Utc};
-use outbox_core::text;
+use outbox_core::__private::text;
 
 use crate::Error;
 

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
+use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -18,10 +19,16 @@ pub(crate) const INTERVAL: Duration = Duration::from_secs(5);
 /// Fifteen minutes of readings, at the pace of one open dashboard.
 const KEPT: usize = 900;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Gauges {
     pub admin: Admin,
     readings: Arc<Mutex<VecDeque<(Instant, Status)>>>,
+}
+
+impl fmt::Debug for Gauges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gauges").finish_non_exhaustive()
+    }
 }
 
 impl Gauges {
@@ -59,7 +66,8 @@ impl Gauges {
         noted: impl Fn(&Result<Status, Error>),
     ) -> Infallible {
         let mut groups: BTreeSet<_> = own_group.map(str::to_owned).into_iter().collect();
-        let mut service = None;
+        // The database's address stands for a service whose name could not be read yet.
+        let (mut name, mut was_down) = (self.admin.store().address(), false);
         loop {
             let reading = self.read().await;
             noted(&reading);
@@ -70,11 +78,13 @@ impl Gauges {
                     let counts = status.groups.iter().find(|counts| counts.group == *group);
                     metrics::parked(&status.service, group, counts);
                 }
-                service = Some(status.service.clone());
+                if was_down {
+                    metrics::database_up(&name, true);
+                }
+                name.clone_from(&status.service);
             }
-            if let Some(service) = &service {
-                metrics::database_up(service, reading.is_ok());
-            }
+            was_down = reading.is_err();
+            metrics::database_up(&name, !was_down);
             sleep(INTERVAL).await;
         }
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use chrono::Utc;
 use metrics::{counter, gauge, histogram};
+use outbox_core::__private::store::Chore;
 use outbox_core::Metadata;
-use outbox_core::store::Chore;
 
 use crate::{GroupStatus, Queue, Slots, Status};
 
@@ -16,7 +16,7 @@ pub(crate) fn status(status: &Status) {
     gauge!("outbox_pending_events", &labels).set(status.pending as f64);
     gauge!("outbox_max_lag_seconds", &labels).set(status.max_lag);
     gauge!("outbox_avg_lag_seconds", &labels).set(status.avg_lag);
-    gauge!("outbox_held_keys", &labels).set(status.relay_held_keys as f64);
+    gauge!("outbox_relay_held_keys", &labels).set(status.relay_held_keys as f64);
     gauge!("outbox_live_relays", &labels).set(status.relays as f64);
     let slots = |part: fn(&Slots) -> u64| status.slots.as_ref().map_or(0, part) as f64;
     gauge!("outbox_slot_wal_bytes", &labels).set(slots(|slots| slots.wal_bytes));
@@ -52,15 +52,20 @@ pub(crate) fn queue(group: &str, queue: Option<Queue>) {
     }
 }
 
+pub(crate) fn published(service: &str, events: usize) {
+    counter!("outbox_published_events_total", "outbox" => service.to_owned())
+        .increment(events as u64);
+}
+
 /// The events are of one service.
 pub(crate) fn confirmed(events: &[&Metadata]) {
     let Some(first) = events.first() else {
         return;
     };
     let labels = [("outbox", first.source().to_owned())];
-    counter!("outbox_published_events_total", &labels).increment(events.len() as u64);
+    published(first.source(), events.len());
     let (times, now) = (
-        histogram!("outbox_commit_to_confirm_seconds", &labels),
+        histogram!("outbox_commit_to_published_seconds", &labels),
         Utc::now(),
     );
     for event in events {

@@ -6,7 +6,7 @@ pub(crate) mod spans;
 
 use outbox_core::Outbox;
 
-use crate::health::Troubles;
+use crate::troubles::Troubles;
 use crate::{Consumer, Health, Part, Relay};
 use gauges::Gauges;
 

@@ -25,7 +25,7 @@ impl Publishing {
         for (at, span) in self.0 {
             match verdicts.and_then(|verdicts| verdicts.get(at)) {
                 Some(Verdict::Confirmed) => {}
-                Some(Verdict::Unroutable) => fail(&span, "no queue takes its topic"),
+                Some(Verdict::Unrouted) => fail(&span, "no queue takes its topic"),
                 Some(Verdict::Refused(reason)) => fail(&span, reason),
                 None => fail(&span, "the link to the broker failed"),
             }
@@ -63,5 +63,8 @@ pub(crate) fn handle(group: &str, handler: &str, event: &Metadata) -> Span {
 
 /// Gives the span the status of an error.
 pub(crate) fn fail(span: &Span, reason: &str) {
-    span.record("otel.status_description", outbox_core::text::reason(reason));
+    span.record(
+        "otel.status_description",
+        outbox_core::__private::text::reason(reason),
+    );
 }

@@ -12,7 +12,7 @@ use crate::{Broker, Error, Retention};
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
 /// The settings of a [`Relay`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct RelayBuilder {
     pub(super) outbox: Outbox,
@@ -69,7 +69,7 @@ impl RelayBuilder {
         self
     }
 
-    /// Sets the waits between reconnects, retries of a refused event and probes of an unroutable
+    /// Sets the waits between reconnects, retries of a refused event and probes of an unrouted
     /// topic. They double from `first` to `longest`, by default from 100 ms to 5 s.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.backoff = Backoff { first, longest };
@@ -107,6 +107,12 @@ impl RelayBuilder {
     }
 
     fn check(&self) -> Result<Vec<Pattern>, Error> {
+        if self.mode == Mode::Cdc && self.broker.is_none() {
+            return Err(Error::setting(
+                "the mode",
+                "a relay beside Debezium reads no log",
+            ));
+        }
         check_duration("the poll interval", self.poll_interval)?;
         check_duration(
             "the shutdown grace",

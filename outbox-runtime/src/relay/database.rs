@@ -2,18 +2,15 @@
 
 use std::time::Duration;
 
+use outbox_core::__private::store::{DEADLINE, EventRef, Store};
 use outbox_core::Error;
-use outbox_core::store::{DEADLINE, EventRef, Store, Trouble};
 use tokio::time::{Instant, sleep};
 
 use crate::Part;
 use crate::backoff::Backoff;
-use crate::health::Troubles;
+use crate::troubles::Troubles;
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(600);
-
-/// A deadlock or a busy SQLite file is no outage until it has come this often in a row.
-const QUIET_CONTENTION: u32 = 3;
 
 #[derive(Clone)]
 pub(super) struct Database {
@@ -52,10 +49,9 @@ impl Database {
                 Err(error) => error,
             };
             failures = failures.saturating_add(1);
-            if failures >= QUIET_CONTENTION || self.store.trouble_in(&error) != Trouble::Contention
-            {
-                self.troubles.statement_failed(activity, &error, began);
-            }
+            let streak = (self.store.trouble_in(&error), failures);
+            self.troubles
+                .statement_failed(activity, &error, streak, began);
             // If the database answers something small, the statement was only slow.
             if matches!(error, Error::Timeout { .. }) && self.store.service().await.is_ok() {
                 deadline = LONGEST_DEADLINE.min(deadline * 2);

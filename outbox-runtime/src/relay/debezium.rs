@@ -6,13 +6,14 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use outbox_core::store::{EventRef, Lsn, RelayId, Route, RowId, Slot};
+use outbox_core::__private::store::{EventRef, Lsn, RelayId, Route, RowId, Slot};
 use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::Mode;
 use super::database::Database;
 use crate::admin::ConnectorState;
+use crate::monitor::metrics;
 use crate::{Error, Part};
 
 /// The most events that wait for one confirmation, and the most in one statement.
@@ -101,6 +102,11 @@ impl Marker {
                 self.database
                     .persist("marking", |_| self.database.mark(page))
                     .await;
+            }
+            if !events.is_empty()
+                && let Ok(service) = self.database.store.service().await
+            {
+                metrics::published(&service, events.len());
             }
         }
     }

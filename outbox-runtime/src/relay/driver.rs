@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use outbox_core::__private::store::{Key, Partitions, RowId, Scan};
 use outbox_core::__private::{SoleRelay, Waker};
-use outbox_core::store::{Key, Partitions, RowId, Scan};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};

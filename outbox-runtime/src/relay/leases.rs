@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Leases, Partitions, RelayId, RelayRow, Route};
+use outbox_core::__private::store::{Leases, Partitions, RelayId, RelayRow, Route, Trouble};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -87,8 +87,12 @@ impl Leaseholder {
                     self.renewal()
                 }
                 Err(error) => {
-                    troubles.statement_failed("leasing", &error, began);
                     failures = failures.saturating_add(1);
+                    let trouble = match &error {
+                        Error::Outbox(error) => self.database.store.trouble_in(error),
+                        _ => Trouble::Other,
+                    };
+                    troubles.statement_failed("leasing", &error, (trouble, failures), began);
                     self.database.backoff.after(failures).min(self.renewal())
                 }
             };
@@ -157,7 +161,7 @@ impl Leaseholder {
             .find(|relay| relay.route != self.route && relay.route.mode != Mode::Debezium.name())
         {
             Some(rival) => Err(Error::OtherRelay {
-                theirs: outbox_core::text::reason(&describe(&rival.route)),
+                theirs: outbox_core::__private::text::reason(&describe(&rival.route)),
                 ours: describe(&self.route),
             }),
             None => Ok(()),

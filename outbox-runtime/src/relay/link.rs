@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Backoff;
 use crate::broker::transport::{Capacity, Message, Publisher, Transport, Verdict};
-use crate::health::Troubles;
+use crate::troubles::Troubles;
 use crate::{BrokerError, Part};
 
 /// How often an idle link is asked whether it is blocked or broken.

@@ -10,8 +10,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use outbox_core::__private::store::{DEADLINE, Publication, Xid, within};
 use outbox_core::Outbox;
-use outbox_core::store::{DEADLINE, Publication, Xid, within};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 

@@ -22,8 +22,8 @@ use outbox_core::Outbox;
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
-use crate::health::Troubles;
 use crate::monitor::gauges::Gauges;
+use crate::troubles::Troubles;
 use crate::{Broker, Error, Health};
 pub use builder::RelayBuilder;
 
@@ -93,8 +93,6 @@ impl Relay {
     /// the other relays. Whatever is unmarked stays pending. It ends during an outage too.
     pub async fn shutdown(self) -> Result<(), Error> {
         drop(self.stop);
-        self.task
-            .await
-            .map_err(|error| Error::Stopped(error.to_string()))
+        self.task.await.map_err(Error::stopped)
     }
 }

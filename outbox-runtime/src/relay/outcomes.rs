@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use outbox_core::__private::store::{EventRef, Hold, HoldCause, Key, Partitions};
+use outbox_core::__private::text::{printable, reason};
 use outbox_core::Error;
-use outbox_core::store::{EventRef, Hold, HoldCause, Key, Partitions};
-use outbox_core::text::{printable, reason};
 use tokio::time::Instant;
 
 use super::database::Database;
@@ -114,7 +114,7 @@ impl Judge {
         if let Some(flaw) = item.body.flaw.clone() {
             self.settle(item, Verdict::Refused(flaw), window);
         } else if item.attempts.is_none() && self.topics.is_waiting(&item.body.message.topic) {
-            self.hold(item, HoldCause::Unroutable, 0, NO_QUEUE, window);
+            self.hold(item, HoldCause::Unrouted, 0, NO_QUEUE, window);
         } else {
             return Some(item);
         }
@@ -131,7 +131,7 @@ impl Judge {
         let topic = &item.body.message.topic;
         match verdict {
             Verdict::Refused(why) => self.hold(item, HoldCause::Refused, attempts, &why, window),
-            Verdict::Unroutable if !self.topics.may_go_unrouted(topic) => {
+            Verdict::Unrouted if !self.topics.may_go_unrouted(topic) => {
                 if self.topics.came_back(topic) {
                     let transport = self.broker.transport();
                     tracing::warn!(
@@ -142,9 +142,9 @@ impl Judge {
                         transport.routing_remedy(&item.key.aggregate_type),
                     );
                 }
-                self.hold(item, HoldCause::Unroutable, attempts, NO_QUEUE, window);
+                self.hold(item, HoldCause::Unrouted, attempts, NO_QUEUE, window);
             }
-            Verdict::Confirmed | Verdict::Unroutable => self.confirm(item, window),
+            Verdict::Confirmed | Verdict::Unrouted => self.confirm(item, window),
         }
     }
 

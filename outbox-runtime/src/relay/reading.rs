@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::Error;
-use outbox_core::store::{
+use outbox_core::__private::store::{
     EventRef, Glance, Key, KeyScan, Partitions, PendingEvent, RowId, Scan, Store,
 };
+use outbox_core::Error;
 use uuid::Uuid;
 
 use super::window::Item;

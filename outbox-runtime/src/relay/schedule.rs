@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Glance, RowId};
+use outbox_core::__private::store::{Glance, RowId};
 use tokio::time::Instant;
 
 /// An expensive read waits this many times its own cost, and this much less if it has a reason.

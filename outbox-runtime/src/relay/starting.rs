@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use outbox_core::__private::store::{Route, Trouble};
 use outbox_core::Outbox;
-use outbox_core::store::{Route, Trouble};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -22,8 +22,8 @@ use super::topics::{Pattern, Topics};
 use super::{Relay, RelayBuilder};
 use crate::backoff::Backoff;
 use crate::cleanup::keep_events_clean;
-use crate::health::Troubles;
 use crate::monitor::gauges::{Gauges, INTERVAL};
+use crate::troubles::Troubles;
 use crate::{Broker, Error, Part, Status};
 
 /// How long a stopping relay tries to free its leases.

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
-use outbox_core::store::{EventRef, Key, KeyScan, Partition, Partitions, RowId};
+use outbox_core::__private::store::{EventRef, Key, KeyScan, Partition, Partitions, RowId};
 use uuid::Uuid;
 
 /// An amount of events.

@@ -1,13 +1,15 @@
 //! Reading the lines of an export.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use chrono::{DateTime, Utc};
 use outbox_core::__private::Envelope;
 use outbox_core::Metadata;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use tokio::fs::File;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use uuid::Uuid;
 
 use crate::Error;
@@ -52,19 +54,22 @@ fn even_null<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<&'de Ra
     <&RawValue>::deserialize(json).map(Some)
 }
 
-pub(super) struct Lines<R> {
-    input: R,
+pub(super) struct Lines<'a> {
+    path: &'a Path,
+    input: BufReader<File>,
     lines: u64,
     pub bytes: u64,
 }
 
-impl<R: AsyncBufRead + Unpin> Lines<R> {
-    pub fn new(input: R) -> Self {
-        Self {
-            input,
+impl<'a> Lines<'a> {
+    pub async fn open(path: &'a Path) -> Result<Self, Error> {
+        let file = File::open(path).await.map_err(Error::io(path))?;
+        Ok(Self {
+            path,
+            input: BufReader::with_capacity(1 << 16, file),
             lines: 0,
             bytes: 0,
-        }
+        })
     }
 
     /// The next events, and none only at the end.
@@ -76,7 +81,7 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
             match limited
                 .read_until(b'\n', &mut text)
                 .await
-                .map_err(Error::Io)?
+                .map_err(Error::io(self.path))?
             {
                 0 => break,
                 size => (self.lines, self.bytes) = (self.lines + 1, self.bytes + size as u64),

@@ -3,15 +3,17 @@
 mod line;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::{StreamExt, stream};
+use outbox_core::__private::store::ParkedQuery;
+use outbox_core::__private::text;
 use outbox_core::__private::{Applied, Handler, Inbox, NotApplied};
-use outbox_core::store::ParkedQuery;
-use outbox_core::{Handlers, UnitOfWork, text};
-use tokio::io::{AsyncRead, BufReader};
+use outbox_core::{Handlers, UnitOfWork};
 
+use crate::backoff::check_duration;
 use crate::{Broker, Error, Keep};
 use line::{Event, Lines};
 
@@ -22,10 +24,9 @@ use line::{Event, Lines};
 /// The group cannot start until the replay has ended.
 ///
 /// ```no_run
-/// # async fn rebuild(reports: outbox_runtime::ConsumerBuilder, export: &[u8]) -> Result<(), outbox_runtime::Error> {
-/// // `export` is any `AsyncRead`, such as a `tokio::fs::File`.
+/// # async fn rebuild(reports: outbox_runtime::ConsumerBuilder) -> Result<(), outbox_runtime::Error> {
 /// let replay = reports.replay("count_demand");
-/// let done = replay.run(export, |so_far| println!("{} events", so_far.applied)).await?;
+/// let done = replay.run("orders.jsonl", |so_far| println!("{} events", so_far.applied)).await?;
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
@@ -36,7 +37,7 @@ pub struct Replay {
     pub(crate) handlers: Handlers,
     pub(crate) handler: String,
     pub(crate) concurrency: usize,
-    pub(crate) inbox_retention: Keep,
+    pub(crate) keep_inbox: Keep,
     pub(crate) choices: Choices,
 }
 
@@ -79,22 +80,26 @@ impl Replay {
         self
     }
 
-    /// Applies the JSON lines, and calls `progress` at least once for every 1,000.
+    /// Applies the JSON lines of a file, and calls `progress` at least once for every 1,000.
     ///
     /// It stops at a line that it cannot read or apply, and names it. Mend that, and resume.
     pub async fn run(
         self,
-        export: impl AsyncRead + Unpin,
+        export: impl AsRef<Path>,
         mut progress: impl FnMut(ReplayProgress),
     ) -> Result<ReplayProgress, Error> {
+        check_duration("the handler time-out", self.inbox.handler_timeout)?;
+        if self.concurrency == 0 {
+            return Err(Error::setting("the concurrency", "it must be at least 1"));
+        }
         let handler = self.find_handler()?;
         self.check_group().await?;
         let (store, group, name) = (self.inbox.outbox.store(), &self.inbox.group, &self.handler);
-        let mut lines = Lines::new(BufReader::new(export));
+        let mut lines = Lines::open(export.as_ref()).await?;
         // Read first, so that the wrong file does not leave a replay begun.
         let mut batch = lines.batch().await?;
         if batch.is_empty() {
-            return Err(Error::Replay("the export holds no events".into()));
+            return Err(Error::replay("the export holds no events"));
         }
         let started = store
             .begin_replay(group, name, self.choices.resume != Some(true))
@@ -120,7 +125,7 @@ impl Replay {
             .find(|handler| handler.name() == self.handler);
         found.ok_or_else(|| {
             let known = Vec::from_iter(self.handlers.iter());
-            Error::Replay(format!(
+            Error::replay(format!(
                 "the group has no handler {:?}, only {known:?}",
                 self.handler
             ))
@@ -154,7 +159,7 @@ impl Replay {
         } else {
             return Ok(());
         };
-        Err(Error::Replay(format!("group {group:?} {obstacle}")))
+        Err(Error::replay(format!("group {group:?} {obstacle}")))
     }
 
     /// Gives the number applied. After a failure, running handlers end and no other starts.
@@ -227,7 +232,7 @@ impl Replay {
     /// Whether the event's inbox row may have been cleaned.
     fn is_past_inbox(&self, event: &Event) -> bool {
         let age = (chrono::Utc::now() - event.meta.time()).to_std();
-        age.is_ok_and(|age| Keep::from(age) >= self.inbox_retention)
+        age.is_ok_and(|age| Keep::from(age) >= self.keep_inbox)
     }
 
     fn follow_ups(

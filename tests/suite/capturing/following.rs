@@ -73,7 +73,7 @@ async fn nothing_polls_except_while_a_key_is_held() {
     bench.wait_for_held_keys(1).await;
     assert!(polls_during_an_event_and_a_renewal().await > 0);
     let admin = Admin::new(&bench.outbox);
-    let held = admin.held(&HeldFilter::new()).await.unwrap();
+    let held = admin.held(&HeldFilter::new()).await.unwrap().keys;
     assert!(
         admin
             .discard_held(held[0].event_id, "flawed")

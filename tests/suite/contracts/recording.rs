@@ -20,7 +20,7 @@ local_tests!(
 struct Weighed<T>(T);
 
 impl<T: Payload> DomainEvent for Weighed<T> {
-    const AGGREGATE: &'static str = "Order";
+    const AGGREGATE_TYPE: &'static str = "Order";
     const EVENT_TYPE: &'static str = "OrderWeighed";
 
     fn key(&self) -> Option<Result<AggregateId, Error>> {
@@ -92,7 +92,7 @@ async fn a_value_that_would_not_come_back_is_refused_by_its_fields_name() {
             matches!(
                 error,
                 Error::Unserializable {
-                    event: "OrderWeighed",
+                    event_type: "OrderWeighed",
                     ..
                 }
             ),

@@ -98,7 +98,7 @@ fn no_events_or_two_with_one_identity_is_an_error_and_writes_nothing() {
     #[derive(Serialize, Deserialize, JsonSchema)]
     struct Escaping {}
     impl DomainEvent for Escaping {
-        const AGGREGATE: &'static str = "Order";
+        const AGGREGATE_TYPE: &'static str = "Order";
         const EVENT_TYPE: &'static str = "OrderMoved";
         const TOPIC: Option<&'static str> = Some("order.a/b");
     }

@@ -112,7 +112,7 @@ async fn an_event_that_is_too_large_holds_its_key_and_no_neighbour() {
     let admin = Admin::new(&source.outbox);
     let retried = async || source.db.count("outbox_held_keys WHERE attempts > 1").await > 0;
     eventually("it is tried again", retried).await;
-    let held = admin.held(&HeldFilter::new()).await.unwrap();
+    let held = admin.held(&HeldFilter::new()).await.unwrap().keys;
     assert!(
         matches!(&held[..], [key] if key.aggregate_id == "large" && key.last_error.contains("too large")),
         "{held:?}"

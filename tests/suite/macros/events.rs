@@ -66,8 +66,11 @@ enum OrderOr<Other> {
 }
 
 fn names<E: DomainEvent>() -> String {
-    let (aggregate, event, version) = (E::AGGREGATE, E::EVENT_TYPE, E::VERSION);
-    format!("{aggregate} {event} {} v{version}", E::topic())
+    let (aggregate, event, version) = (E::AGGREGATE_TYPE, E::EVENT_TYPE, E::VERSION);
+    format!(
+        "{aggregate} {event} {} v{version}",
+        outbox_core::EventInfo::of::<E>().topic()
+    )
 }
 
 #[test]

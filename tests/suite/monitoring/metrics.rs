@@ -75,9 +75,9 @@ async fn every_metric_is_exported_and_every_query_names_one() {
     // The two follow-up events have no queue.
     for (name, expected) in [
         ("outbox_published_events_total", 4),
-        ("outbox_commit_to_confirm_seconds_count", 4),
+        ("outbox_commit_to_published_seconds_count", 4),
         ("outbox_pending_events", 2),
-        ("outbox_held_keys", 2),
+        ("outbox_relay_held_keys", 2),
         ("outbox_live_relays", 1),
         ("outbox_database_up", 1),
         ("outbox_cleaned_rows_total", 10),
@@ -159,11 +159,11 @@ async fn lag_shows_while_the_broker_is_down() {
     })
     .await;
     assert_eq!(
-        metric("outbox_commit_to_confirm_seconds_count").await,
+        metric("outbox_commit_to_published_seconds_count").await,
         Some(6.0)
     );
     assert!(
-        metric("outbox_commit_to_confirm_seconds_bucket")
+        metric("outbox_commit_to_published_seconds_bucket")
             .await
             .is_some()
     );

@@ -39,11 +39,11 @@ async fn each_policy_keeps_what_it_says(engine: Engine) {
     let usual = Retention::new();
     for (retention, left) in [
         (usual, [3, 10, 100]),
-        (usual.without_archive(), [3, 10, 0]),
+        (usual.no_archive(), [3, 10, 0]),
         (usual.delete_on_publish(), [3, 0, 0]),
-        (usual.archived(Keep::FOREVER), [3, 10, 1100]),
-        (usual.published(Keep::FOREVER), [3, 1110, 0]),
-        (usual.published(Duration::from_secs(3600)), [3, 0, 110]),
+        (usual.keep_archived(Keep::FOREVER), [3, 10, 1100]),
+        (usual.keep_published(Keep::FOREVER), [3, 1110, 0]),
+        (usual.keep_published(Duration::from_secs(3600)), [3, 0, 110]),
     ] {
         let (db, outbox) = migrated(engine, "orders").await;
         add_history(&db).await;
@@ -56,7 +56,11 @@ async fn each_policy_keeps_what_it_says(engine: Engine) {
         );
 
         admin
-            .clean_events(usual.published(Keep::FOREVER).archived(Duration::ZERO))
+            .clean_events(
+                usual
+                    .keep_published(Keep::FOREVER)
+                    .keep_archived(Duration::ZERO),
+            )
             .await
             .unwrap();
         assert_eq!(counts(&db).await, [3, left[1], 0]);

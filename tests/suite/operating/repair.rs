@@ -119,7 +119,9 @@ async fn a_group_is_declared_early_and_removed_late() {
     );
     let group =
         async |words| on(&db, &format!("group {words} --broker-url {}", rabbit.url())).await;
-    group("declare late --aggregates Order,Shipment").await.ok();
+    group("declare late --aggregate-type Order,Shipment")
+        .await
+        .ok();
     Backlog::new(2, 3).insert(&db).await;
     let broker = Broker::connect(rabbit.url()).await.unwrap();
     let _relay = Relay::builder(&outbox, &broker).start().await.unwrap();

@@ -4,6 +4,7 @@ use outbox_core::{HandlerError, UnitOfWork, event_handler, handlers_in};
 use outbox_runtime::ParkedState::{Dead, Waiting};
 use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Keep, Replay};
 use outbox_tests::{Engine, engine_tests, server_tests};
+use tempfile::NamedTempFile;
 
 use super::{add_published, backdate, days_ago, migrated, outbox};
 use crate::consuming::Bench;
@@ -17,20 +18,25 @@ server_tests!([Postgres, Mysql, Sqlite]: only_one_handler_runs_again_and_live_co
 server_tests!(a_long_history_is_exported_and_replayed);
 
 async fn export(bench: &Bench) -> Vec<u8> {
-    let source = outbox_core::Outbox::new(bench.producer.connect().await);
-    let (export, mut lines) = (
-        Admin::new(&source)
-            .export(&EventFilter::new())
-            .await
-            .unwrap(),
-        Vec::new(),
-    );
-    export.write_to(&mut lines, drop).await.unwrap();
-    lines
+    let source = Admin::new(&outbox_core::Outbox::new(bench.producer.connect().await));
+    let export = source.export(&EventFilter::new()).await.unwrap();
+    let file = NamedTempFile::new().unwrap();
+    export.write_to(&file, drop).await.unwrap();
+    std::fs::read(file).unwrap()
+}
+
+fn saved(lines: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, lines).unwrap();
+    file
 }
 
 async fn refusal(replay: Replay, lines: &[u8]) -> String {
-    replay.run(lines, drop).await.unwrap_err().to_string()
+    replay
+        .run(saved(lines), drop)
+        .await
+        .unwrap_err()
+        .to_string()
 }
 
 async fn only_one_handler_runs_again_and_live_copies_are_skipped(engine: Engine) {
@@ -74,10 +80,7 @@ async fn only_one_handler_runs_again_and_live_copies_are_skipped(engine: Engine)
             .contains("move_stock")
     );
     assert!(refusal(replay(), b"a,b\n").await.contains("line 1"));
-    assert_eq!(
-        replay().run(lines.as_bytes(), drop).await.unwrap().applied,
-        3
-    );
+    assert_eq!(replay().run(saved(&lines), drop).await.unwrap().applied, 3);
     assert_eq!(
         bench.db.count("outbox_events").await,
         5,
@@ -103,6 +106,15 @@ async fn an_interrupted_replay_resumes(engine: Engine) {
             .contains("publish_follow_ups")
     );
 
+    let endless = bench.builder().handler_timeout(std::time::Duration::MAX);
+    assert!(
+        refusal(endless.replay("move_stock"), &lines)
+            .await
+            .contains("time-out")
+    );
+    let missing = replay().run("nowhere.jsonl", drop).await.unwrap_err();
+    assert!(missing.to_string().contains("nowhere.jsonl"), "{missing}");
+
     bench.script.set("a2", Act::Fail("disk full".into()));
     let said = refusal(replay().resume(false), &lines).await;
     assert!(
@@ -121,7 +133,11 @@ async fn an_interrupted_replay_resumes(engine: Engine) {
     assert!(refusal(replay(), &lines).await.contains("resume"));
 
     bench.script.clear("a2");
-    let done = replay().resume(true).run(&lines[..], drop).await.unwrap();
+    let done = replay()
+        .resume(true)
+        .run(saved(&lines), drop)
+        .await
+        .unwrap();
     assert_eq!(
         (done.applied, done.skipped, done.bytes),
         (2, 1, lines.len() as u64)
@@ -165,7 +181,7 @@ async fn a_cleaned_inbox_brings_back_no_discard_and_no_follow_up(engine: Engine)
         .builder()
         .replay("move_stock")
         .publish_follow_ups(false);
-    replay.run(&export(&bench).await[..], drop).await.unwrap();
+    replay.run(saved(export(&bench).await), drop).await.unwrap();
     assert_eq!(bench.effects_of("a").await, ["a2"]);
     assert_eq!(bench.db.count("outbox_events").await, 1);
 }
@@ -188,22 +204,16 @@ async fn a_long_history_is_exported_and_replayed() {
     add_published(&db, digits, 1).await;
     db.execute("CREATE TABLE notes (n int)").await;
 
+    let file = NamedTempFile::new().unwrap();
     let mut export = tokio::process::Command::from(outbox(db.url(), "export"));
-    let mut export = export
-        .stdout(std::process::Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
+    let exported = export.stdout(file.reopen().unwrap()).status().await;
+    assert!(exported.unwrap().success());
     let broker = Broker::connect("local:").await.unwrap();
     let replay = Consumer::builder("notes", &service, &broker)
         .handlers(handlers_in!(self))
         .replay("note");
     let mut reports = 0;
-    replay
-        .run(export.stdout.take().unwrap(), |_| reports += 1)
-        .await
-        .unwrap();
-    assert!(export.wait().await.unwrap().success());
+    replay.run(file, |_| reports += 1).await.unwrap();
     assert_eq!(db.count("notes").await, 10i64.pow(digits));
     assert!(reports >= 10);
 }

@@ -9,7 +9,7 @@ server_tests!([Postgres, Mysql, Sqlite]:
     busy_keys_arrive_in_order_and_once,
     a_busy_keys_backlog_keeps_no_other_key_waiting,
     large_payloads_arrive_whole_and_in_order,
-    an_unroutable_tenth_stays_pending_and_arrives_once_a_queue_is_bound,
+    an_unrouted_tenth_stays_pending_and_arrives_once_a_queue_is_bound,
 );
 server_tests!([Postgres]: allowed_topics_are_published_with_no_queue);
 
@@ -82,7 +82,7 @@ async fn a_busy_keys_backlog_keeps_no_other_key_waiting(engine: Engine) {
     assert_eq!(assert_each_key_in_order(&orders, 1, 20_000 - pending), 0);
 }
 
-async fn an_unroutable_tenth_stays_pending_and_arrives_once_a_queue_is_bound(engine: Engine) {
+async fn an_unrouted_tenth_stays_pending_and_arrives_once_a_queue_is_bound(engine: Engine) {
     let (bench, logs) = (Bench::new(engine).await, Logs::capture());
     // Mixed closely, so that returns and confirms share their batches.
     let mut rows = Vec::new();

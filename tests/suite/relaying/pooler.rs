@@ -26,14 +26,14 @@ async fn relays_migrate_share_hold_and_hand_over_through_a_pooler() {
     };
     let (first, _others) = (start().await, [start().await, start().await]);
     bench.wait_for_shares(3).await;
-    let unroutable = Backlog {
+    let unrouted = Backlog {
         aggregate: "Invoice",
         ..Backlog::new(20, 30)
     };
-    unroutable.insert(&bench.db).await;
+    unrouted.insert(&bench.db).await;
     bench.write(100, 1..=20).await;
     // The notification lands in sessions that nobody listens on any more.
-    pooled.waker().wake(pooled.store());
+    pooled.wake_relays();
     bench.wait_for_held_keys(20).await;
 
     first.shutdown().await.unwrap();

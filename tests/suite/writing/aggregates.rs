@@ -174,7 +174,7 @@ async fn a_stale_copy_is_neither_saved_nor_deleted(engine: Engine) {
     assert!(matches!(missing, Err(Error::NotFound { .. })));
 
     // None of those is a failure of the database.
-    uow.discard(to_save);
+    uow.abandon(to_save);
     uow.commit().await.unwrap();
     assert_eq!(bank.state().await, (5, 2));
     assert_eq!(bank.events().await, ["1@2 5"]);
@@ -195,7 +195,7 @@ async fn unsaved_events_stop_the_commit_unless_discarded(engine: Engine) {
     account.deposit(5);
     uow.save(&mut account).await.unwrap();
     account.deposit(1);
-    uow.discard(account);
+    uow.abandon(account);
     uow.commit().await.unwrap();
     assert_eq!(bank.events().await, ["1@2 5"]);
 }
@@ -217,7 +217,7 @@ async fn a_copy_that_would_write_the_wrong_row_is_refused(engine: Engine) {
     assert_refused(uow.save(&mut misaddressed).await, refusal);
     let foreign = (Account::open(2, "bob").0, TicketTitled(2));
     assert_refused(uow.create(foreign).await, "belongs to Ticket");
-    uow.discard(misaddressed);
+    uow.abandon(misaddressed);
     uow.commit().await.unwrap();
     bank.assert_untouched().await;
 }

@@ -89,7 +89,7 @@ async fn an_aggregate_that_a_rolled_back_savepoint_saved_must_be_loaded_again(en
         // The row is at version 2 again, so the version check alone would let this through.
         assert_refused(uow.save(&mut account).await, "load it again");
         if discards {
-            uow.discard(account);
+            uow.abandon(account);
             uow.commit().await.unwrap();
         } else {
             assert!(matches!(uow.commit().await, Err(Error::Unsaved { .. })));

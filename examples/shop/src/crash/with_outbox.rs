@@ -60,6 +60,9 @@ pub async fn play(servers: &Servers, script: &Script) -> Result<()> {
 
 async fn is_drained(ledger: &Outbox, broker: &Broker) -> Result<bool> {
     let queue = broker.queue(NAME).await?;
-    let parked = Admin::new(ledger).parked(&ParkedFilter::new()).await?;
+    let parked = Admin::new(ledger)
+        .parked(&ParkedFilter::new())
+        .await?
+        .messages;
     Ok(parked.is_empty() && queue.is_some_and(|queue| queue.depth == 0 && queue.consumers == 0))
 }

@@ -28,11 +28,11 @@ pub struct RetentionFlags {
 impl RetentionFlags {
     pub fn build(&self) -> Retention {
         let retention = Retention::new()
-            .published(self.keep_published)
-            .archived(self.keep_archived);
+            .keep_published(self.keep_published)
+            .keep_archived(self.keep_archived);
         match (self.delete_on_publish, self.no_archive) {
             (true, _) => retention.delete_on_publish(),
-            (_, true) => retention.without_archive(),
+            (_, true) => retention.no_archive(),
             _ => retention,
         }
     }

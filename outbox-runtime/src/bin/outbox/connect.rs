@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
+use outbox_core::__private::DEFAULT_EXCHANGE;
+use outbox_core::__private::store::SchemaName;
 use outbox_core::Outbox;
-use outbox_core::store::SchemaName;
 use outbox_runtime::{Admin, Broker};
 use sea_orm::{ConnAcquireErr, ConnectOptions, Database, DbBackend, DbErr};
 use url::Url;
@@ -164,7 +165,7 @@ pub struct BrokerFlags {
     broker_url: Option<String>,
 
     /// RabbitMQ's topic exchange
-    #[arg(long, default_value = "outbox.events", value_name = "NAME")]
+    #[arg(long, default_value = DEFAULT_EXCHANGE, value_name = "NAME")]
     exchange: String,
 }
 

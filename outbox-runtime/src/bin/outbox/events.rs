@@ -1,5 +1,6 @@
 //! `outbox events` and `outbox export`, which choose events in the same way.
 
+use std::io::{BufWriter, Write, stdout};
 use std::process::ExitCode;
 
 use chrono::{DateTime, NaiveDate, Utc};
@@ -171,7 +172,7 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let export = self
+        let mut export = self
             .database
             .admin()
             .await?
@@ -179,11 +180,17 @@ impl Export {
             .await?;
         let style = ProgressStyle::with_template("{wide_bar} {percent}% {msg} events")?;
         let bar = ProgressBar::new(1000).with_style(style);
-        let writing = export.write_to(tokio::io::stdout(), |done| {
+        let mut lines = BufWriter::new(stdout());
+        while let Some(page) = export.next_page().await? {
+            for event in page {
+                writeln!(lines, "{}", serde_json::to_string(&event)?)?;
+            }
+            let done = export.progress();
             bar.set_message(done.events.to_string());
             bar.set_position((done.fraction * 1000.0) as u64);
-        });
-        let events = writing.await?;
+        }
+        lines.flush()?;
+        let events = export.progress().events;
         bar.finish_and_clear();
         tracing::info!("exported {events} events");
         Ok(ExitCode::SUCCESS)

@@ -23,8 +23,7 @@ enum Command {
         group: String,
         /// The aggregates whose events it handles, such as Order,Shipment
         #[arg(
-            long,
-            visible_alias = "aggregate",
+            long = "aggregate-type",
             required = true,
             value_delimiter = ',',
             value_name = "NAMES"

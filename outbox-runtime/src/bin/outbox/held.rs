@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use outbox_runtime::{
-    HeldFilter, HeldKey, ParkedFilter, ParkedId, ParkedMessage, ParkedState, Position,
+    HeldFilter, HeldKey, HeldPage, ParkedFilter, ParkedId, ParkedMessage, ParkedState, Position,
 };
 
 use crate::connect::DatabaseFlags;
@@ -48,15 +48,17 @@ impl Flags {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let admin = self.database.admin().await?;
         let held = match self.group.is_some() || self.dead {
-            true => Vec::new(),
+            true => HeldPage::default(),
             false => admin.held(&self.held_filter()).await?,
         };
         let parked = admin.parked(&self.parked_filter()).await?;
         if self.json {
-            output::json(&serde_json::json!({"held": held, "parked": parked}))?;
+            output::json(&serde_json::json!({
+            "held": held.keys, "held_next": held.next, "parked": parked.messages, "parked_next": parked.next,
+            }))?;
             return Ok(ExitCode::SUCCESS);
         }
-        if held.is_empty() && parked.is_empty() {
+        if held.keys.is_empty() && parked.messages.is_empty() {
             output::say("Nothing that matches is held or parked.")?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -65,21 +67,17 @@ impl Flags {
         ];
         output::titled(
             titles,
-            held.iter()
+            held.keys
+                .iter()
                 .map(held_row)
-                .chain(parked.iter().map(parked_row)),
+                .chain(parked.messages.iter().map(parked_row)),
         )?;
-        let last = self.limit as usize - 1;
-        if let Some(key) = held.get(last) {
-            output::say(&format!(
-                "There may be more held events: add --held-after {}",
-                key.id
-            ))?;
+        if let Some(id) = held.next {
+            output::say(&format!("For more held events, add --held-after {id}"))?;
         }
-        if let Some(message) = parked.get(last) {
+        if let Some(id) = parked.next {
             output::say(&format!(
-                "There may be more parked messages: add --parked-after {}",
-                message.id
+                "For more parked messages, add --parked-after {id}"
             ))?;
         }
         Ok(ExitCode::SUCCESS)

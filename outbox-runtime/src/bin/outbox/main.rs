@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod connect;
+mod dashboard;
 #[cfg(feature = "postgres")]
 mod debezium;
 mod events;
@@ -22,7 +23,7 @@ use std::process::ExitCode;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
-use outbox_core::text;
+use outbox_core::__private::text;
 
 /// Runs and looks after a transactional outbox.
 #[derive(Parser)]
@@ -43,7 +44,7 @@ enum Command {
     Migrate(migrate::Flags),
     Relay(relay::Flags),
     Status(status::Flags),
-    Dashboard(serve::Flags),
+    Dashboard(dashboard::Flags),
     Events(events::List),
     Held(held::Flags),
     Retry(repair::Retry),
@@ -116,10 +117,7 @@ fn with_variables(command: clap::Command) -> clap::Command {
 
 /// As `head` does, which needs no message.
 fn reader_has_left(error: &anyhow::Error) -> bool {
-    let io = match error.downcast_ref() {
-        Some(outbox_runtime::Error::Io(io)) => Some(io),
-        _ => error.downcast_ref::<std::io::Error>(),
-    };
+    let io = error.downcast_ref::<std::io::Error>();
     io.is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe)
 }
 

@@ -67,10 +67,10 @@ impl Place {
 
     async fn find(&self, admin: &Admin, event_id: Uuid) -> anyhow::Result<Vec<Stuck>> {
         let parked = admin.parked(&self.parked().event_id(event_id)).await?;
-        let mut found: Vec<_> = parked.into_iter().map(Stuck::Parked).collect();
+        let mut found: Vec<_> = parked.messages.into_iter().map(Stuck::Parked).collect();
         if self.group.is_none() {
             let held = admin.held(&HeldFilter::new().event_id(event_id)).await?;
-            found.extend(held.into_iter().map(Stuck::Held));
+            found.extend(held.keys.into_iter().map(Stuck::Held));
         }
         ensure!(
             !found.is_empty(),
@@ -100,7 +100,7 @@ impl Retry {
             }
         } else {
             let mut dead = self.place.parked().state(ParkedState::Dead);
-            while let page @ [.., last] = &admin.parked(&dead).await?[..] {
+            while let page @ [.., last] = &admin.parked(&dead).await?.messages[..] {
                 for message in page {
                     count += u64::from(admin.retry_parked(message.id).await?);
                 }

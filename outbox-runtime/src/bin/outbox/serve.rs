@@ -1,6 +1,5 @@
-//! The HTTP server of `outbox relay --listen`, and `outbox dashboard`, which is that alone.
+//! The HTTP server of `outbox relay --listen` and `outbox dashboard`.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -9,9 +8,6 @@ use clap::Args;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use outbox_runtime::{Access, Monitor};
 use tokio::net::TcpListener;
-
-use crate::connect::DatabaseFlags;
-use crate::signals::stop_signal;
 
 /// The histograms' bounds, in seconds.
 const BUCKETS: [f64; 14] = [
@@ -73,34 +69,5 @@ impl Server {
             served = axum::serve(self.listener, router) => Ok(served?),
             never = upkeep => never,
         }
-    }
-}
-
-/// Serves the dashboard, /metrics and /healthz without relaying, until SIGTERM or Ctrl-C
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    database: DatabaseFlags,
-    /// Where to listen
-    #[arg(long, default_value = "127.0.0.1:9464", value_name = "ADDR")]
-    listen: String,
-    #[command(flatten)]
-    token: TokenFlag,
-}
-
-impl Flags {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let (stop, outbox) = (stop_signal()?, self.database.open().await?);
-        outbox.store().service().await?;
-        let (server, monitor) = (
-            Server::bind(&self.listen, &self.token).await?,
-            Monitor::new(&outbox),
-        );
-        tokio::select! {
-            served = server.run(&monitor) => served?,
-            never = monitor.watch() => match never {},
-            () = stop => {}
-        }
-        Ok(ExitCode::SUCCESS)
     }
 }

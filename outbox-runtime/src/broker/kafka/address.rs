@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use outbox_core::text::printable;
+use outbox_core::__private::text::printable;
 use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;

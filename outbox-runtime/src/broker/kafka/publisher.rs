@@ -129,7 +129,7 @@ impl Producing {
         let topic = self.topic(message);
         Ok(match code {
             Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => {
-                Verdict::Unroutable
+                Verdict::Unrouted
             }
             Code::InvalidTopic => Verdict::Refused(format!(
                 "Kafka cannot have the topic {topic:?}: a name holds {}",

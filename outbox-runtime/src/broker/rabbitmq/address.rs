@@ -5,7 +5,7 @@ use std::fmt;
 
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::{AMQPScheme, AMQPUri};
-use outbox_core::text::printable;
+use outbox_core::__private::text::printable;
 
 use crate::Error;
 use crate::broker::{BrokerError, bad_url, check_at_signs};

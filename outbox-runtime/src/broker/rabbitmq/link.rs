@@ -10,7 +10,7 @@ use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 use lapin::{
     Channel, Connection, ConnectionProperties, DefaultConnectionBuilder, ErrorKind, Event,
 };
-use outbox_core::text::{reason, with_causes};
+use outbox_core::__private::text::{reason, with_causes};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -149,7 +149,7 @@ fn judge(batch: &[Arc<Message>], answers: Vec<Sent<Confirmation>>) -> Vec<Verdic
         .collect();
     let verdict = |(message, answer): (&Arc<Message>, _)| match answer {
         Sent::Unsendable(reason) => Verdict::Refused(reason),
-        _ if returned.contains(&message.meta.event_id()) => Verdict::Unroutable,
+        _ if returned.contains(&message.meta.event_id()) => Verdict::Unrouted,
         Sent::Out(Confirmation::Ack(_)) => Verdict::Confirmed,
         _ => Verdict::Refused(NACKED.into()),
     };

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use outbox_core::store::RowId;
+use outbox_core::__private::store::RowId;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{RowId, Xid};
+use outbox_core::__private::store::{RowId, Xid};
 use pgwire_replication::{Lsn, ReplicationEvent};
 
 #[derive(Default)]

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use outbox_core::__private::store::{DEADLINE, replication_remedy, within};
+use outbox_core::__private::text;
 use outbox_core::Outbox;
-use outbox_core::store::{DEADLINE, replication_remedy, within};
-use outbox_core::text;
 use percent_encoding::percent_decode_str;
 use pgwire_replication::{
     Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent, SslMode, TlsConfig,

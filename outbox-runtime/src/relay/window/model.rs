@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use outbox_core::store::{EventRef, Key, Partition, Partitions, RowId};
+use outbox_core::__private::store::{EventRef, Key, Partition, Partitions, RowId};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use uuid::Uuid;

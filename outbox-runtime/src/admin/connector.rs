@@ -1,0 +1,166 @@
+//! The configuration of Debezium's connector.
+
+use serde_json::{Value, json};
+use sqlx::postgres::PgSslMode;
+
+use super::{Admin, ConnectorState};
+use crate::Error;
+use crate::broker::kafka_names::{self, PACKED_HEADERS, PREFIX};
+
+/// Each column that travels as a CloudEvents attribute, and its name there.
+const ATTRIBUTES: [(&str, &str); 11] = [
+    ("event_id", "id"),
+    ("event_type", "type"),
+    ("aggregate_id", "subject"),
+    ("created_at", "time"),
+    ("aggregate_type", "aggregatetype"),
+    ("event_version", "eventversion"),
+    ("aggregate_version", "aggregateversion"),
+    ("correlation_id", "correlationid"),
+    ("causation_id", "causationid"),
+    ("traceparent", "traceparent"),
+    ("tracestate", "tracestate"),
+];
+
+impl Admin {
+    /// The JSON to post to Kafka Connect's `/connectors`. `namespace` is the path of the consumers'
+    /// broker URL, and may be empty. The worker reads the password from its variable `OUTBOX_DATABASE_PASSWORD`.
+    pub async fn debezium_connector(&self, namespace: &str) -> Result<String, Error> {
+        let (store, prefix) = (self.outbox.store(), kafka_names::prefix(namespace)?);
+        let owner = store.debezium().await?.ok_or(Error::NotHandedOver)?;
+        if let lost @ ConnectorState::SlotLost = ConnectorState::of(&owner, &store.slots().await?) {
+            return Err(outbox_core::Error::change_capture(lost.to_string()).into());
+        }
+        let (slot, publication) = (&owner.slot, owner.publication());
+        let service = store.service().await?;
+        let database = self
+            .outbox
+            .db()
+            .get_postgres_connection_pool()
+            .connect_options();
+        // Debezium would make a missing slot again, and go on past what it had not sent. It reads `;;` as `;`.
+        let insist_on_slot = format!(
+            "DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '{slot}') \
+             THEN RAISE 'the slot of the outbox is lost: see outbox status';; END IF;; END $$"
+        );
+        let source = json!({
+            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+            "database.hostname": database.get_host(),
+            "database.port": database.get_port().to_string(),
+            "database.dbname": database.get_database().unwrap_or(database.get_username()),
+            "database.user": database.get_username(),
+            "database.password": "${env:OUTBOX_DATABASE_PASSWORD}",
+            "database.sslmode": match database.get_ssl_mode() {
+                PgSslMode::Disable => "disable",
+                PgSslMode::Allow | PgSslMode::Prefer => "prefer",
+                PgSslMode::Require => "require",
+                PgSslMode::VerifyCa => "verify-ca",
+                PgSslMode::VerifyFull => "verify-full",
+            },
+            "database.initial.statements": insist_on_slot,
+            "plugin.name": "pgoutput",
+            "slot.name": slot,
+            "publication.name": publication,
+            "publication.autocreate.mode": "disabled",
+            "table.include.list": ".+\\.outbox_events",
+            // History is not sent again.
+            "snapshot.mode": "no_data",
+            // The slot moves only with Kafka's confirms, and one that has skipped ahead is an error.
+            "lsn.flush.mode": "connector",
+            "offset.mismatch.strategy": "trust_offset",
+            "errors.tolerance": "none",
+            "extended.headers.enabled": "false",
+            // Without these, an idle outbox would keep the WAL of all other tables.
+            "heartbeat.interval.ms": "1000",
+            "heartbeat.action.query": "SELECT pg_logical_emit_message(true, 'outbox', '')",
+            "message.prefix.exclude.list": ".*",
+            "topic.prefix": slot,
+            "topic.creation.default.partitions": "-1",
+            "topic.creation.default.replication.factor": "-1",
+            "poll.interval.ms": "10",
+            "max.batch.size": "8192",
+            "max.queue.size": "32768",
+            "max.queue.size.in.bytes": "67108864",
+            "producer.override.batch.size": "131072",
+            "producer.override.acks": "all",
+            "producer.override.enable.idempotence": "true",
+            "key.converter": "org.apache.kafka.connect.storage.StringConverter",
+            "value.converter": "org.apache.kafka.connect.storage.StringConverter",
+            "header.converter": "org.apache.kafka.connect.storage.StringConverter",
+        });
+        let mut config = transforms(&prefix, &service);
+        config.extend(source.as_object().cloned().unwrap_or_default());
+        Ok(format!("{:#}", json!({"name": slot, "config": config})))
+    }
+}
+
+/// The Outbox Event Router, and then the headers that no column holds.
+fn transforms(prefix: &str, service: &str) -> serde_json::Map<String, Value> {
+    let attributes = ATTRIBUTES.map(|(column, name)| format!("{column}:header:{PREFIX}{name}"));
+    let placement = format!(
+        "event_type:header:eventType,headers:header:{PACKED_HEADERS},{}",
+        attributes.join(",")
+    );
+    let topic = kafka_names::topic(prefix, "${routedByValue}");
+    let (source, version) = (format!("{PREFIX}source"), format!("{PREFIX}specversion"));
+    let constants = format!("{source},{version},content-type");
+    let constant = |name, value| {
+        vec![
+            ("type", "InsertField$Value"),
+            ("static.field", name),
+            ("static.value", value),
+        ]
+    };
+    // InsertHeader would read "1.0" as a number and send "1", so constants pass through the value.
+    let steps = [
+        (
+            "outbox",
+            vec![
+                ("type", "io.debezium.transforms.outbox.EventRouter"),
+                ("table.field.event.id", "event_id"),
+                ("table.field.event.key", "aggregate_id"),
+                ("table.field.event.payload", "payload"),
+                ("table.fields.additional.placement", &*placement),
+                ("route.by.field", "aggregate_type"),
+                ("route.topic.replacement", &*topic),
+            ],
+        ),
+        (
+            "wrap",
+            vec![("type", "HoistField$Value"), ("field", "body")],
+        ),
+        ("source", constant(&*source, service)),
+        ("version", constant(&*version, "1.0")),
+        ("json", constant("content-type", "application/json")),
+        (
+            "headers",
+            vec![
+                ("type", "HeaderFrom$Value"),
+                ("operation", "copy"),
+                ("fields", &*constants),
+                ("headers", &*constants),
+            ],
+        ),
+        (
+            "unwrap",
+            vec![("type", "ExtractField$Value"), ("field", "body")],
+        ),
+    ];
+    let names = Vec::from_iter(steps.iter().map(|(step, _)| *step)).join(",");
+    let mut config = serde_json::Map::from_iter([("transforms".into(), names.into())]);
+    for (step, settings) in steps {
+        for (name, value) in settings {
+            let is_kafkas = name == "type" && value.ends_with("$Value");
+            let package = if is_kafkas {
+                "org.apache.kafka.connect.transforms."
+            } else {
+                ""
+            };
+            config.insert(
+                format!("transforms.{step}.{name}"),
+                format!("{package}{value}").into(),
+            );
+        }
+    }
+    config
+}

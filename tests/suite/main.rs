@@ -6,6 +6,7 @@ mod capturing;
 mod consuming;
 mod contracts;
 mod fault_run;
+mod formats;
 mod harness;
 mod installing;
 mod kafka;

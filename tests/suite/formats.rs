@@ -1,0 +1,137 @@
+//! Databases as releases stored them, in `tests/formats`. Every later release must pass these tests.
+
+use std::sync::{Arc, Mutex};
+
+use outbox_core::{HandlerError, Metadata, Outbox, State, event_handler, handlers_in};
+use outbox_runtime::ParkedState::{Dead, Retrying, TooNew, Waiting};
+use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Keep, Relay, Retention};
+use outbox_tests::{Engine, TestDb, engine_tests, eventually_equals};
+
+use crate::consuming::handlers::{self, Script, StockMoved};
+
+engine_tests!(
+    format_1_opens_and_finishes_its_work,
+    format_1_migrates_to_the_tables_of_a_new_database
+);
+
+async fn format_1(engine: Engine) -> (TestDb, Outbox) {
+    let db = TestDb::new(engine).await;
+    db.execute(match engine {
+        Engine::Postgres => include_str!("../formats/1/postgres.sql"),
+        Engine::Mysql => include_str!("../formats/1/mysql.sql"),
+        Engine::Sqlite => include_str!("../formats/1/sqlite.sql"),
+    })
+    .await;
+    let outbox = Outbox::new(db.connect().await);
+    outbox.migrate().await.unwrap();
+    (db, outbox)
+}
+
+/// The keys of the follow-up events that have arrived.
+type Arrived = Arc<Mutex<Vec<String>>>;
+
+#[event_handler]
+async fn note(event: StockMoved, State(arrived): State<Arrived>) -> Result<(), HandlerError> {
+    arrived.lock().unwrap().push(event.name);
+    Ok(())
+}
+
+/// `tests/formats/README.md` says what became of each event.
+async fn format_1_opens_and_finishes_its_work(engine: Engine) {
+    let (db, outbox) = format_1(engine).await;
+    let admin = Admin::new(&outbox);
+    let status = admin.status().await.unwrap();
+    assert_eq!((&*status.service, status.relays), ("orders", 0));
+    assert_eq!((status.pending, status.relay_held_keys), (9, 3));
+    let parked = admin.parked(&Default::default()).await.unwrap().messages;
+    let states = Vec::from_iter(parked.iter().map(|message| message.state));
+    assert_eq!(states, [Dead, Waiting, Retrying, TooNew]);
+    let all = async || admin.events(&EventFilter::new()).await.unwrap().events;
+    let before = all().await;
+    assert_eq!(before.len(), 15);
+    assert!(before[0].archived && !before[1].archived);
+    assert_eq!(
+        before[0].payload,
+        r#"{"key":"a","n":1,"note":"it's 长😀 \\ \"\u0000"}"#.as_bytes()
+    );
+
+    let (script, arrived) = (Script::default(), Arrived::default());
+    let broker = Broker::connect("local:").await.unwrap();
+    let group = |name| Consumer::builder(name, &outbox, &broker).keep_inbox(Keep::FOREVER);
+    let stock = group("stock").handlers(handlers::upgraded());
+    let _stock = stock.state(script.clone()).start().await.unwrap();
+    let audit = group("audit").handlers(handlers_in!(self));
+    let _audit = audit.state(arrived.clone()).start().await.unwrap();
+    let keep = Retention::new().keep_published(Keep::FOREVER);
+    let relay = Relay::builder(&outbox, &broker).retention(keep.keep_archived(Keep::FOREVER));
+    let _relay = relay.start().await.unwrap();
+    assert!(admin.retry_parked(parked[0].id).await.unwrap());
+
+    eventually_equals("what is left", (0, 0, 0), async || {
+        let status = admin.status().await.unwrap();
+        (status.pending, status.parked, status.held_keys)
+    })
+    .await;
+    let once_and_in_order = [
+        "a1", "d1", "d2", "d3", "n1", "p1", "p2", "r1", "t1", "u1", "x2",
+    ];
+    let effects = "SELECT name FROM effects ORDER BY order_id, seq";
+    assert_eq!(db.column::<String>(effects).await, once_and_in_order);
+    eventually_equals("the follow-up events", once_and_in_order, async || {
+        let mut arrived = arrived.lock().unwrap().clone();
+        arrived.sort();
+        arrived
+    })
+    .await;
+    // One came from a parked message, and one from a pending row.
+    for name in ["d1", "n1"] {
+        assert_is_whole(&script.calls(name)[0]);
+    }
+    let after = all().await;
+    assert_eq!(after.len(), 15 + 8);
+    for (old, new) in before.iter().zip(&after) {
+        assert_eq!((old.event_id, &old.payload), (new.event_id, &new.payload));
+    }
+    assert_eq!(db.count("outbox_discards").await, 1);
+}
+
+fn assert_is_whole(meta: &Metadata) {
+    assert_eq!(meta.source(), "orders");
+    assert_eq!(meta.time().date_naive().to_string(), "2025-01-01");
+    assert_eq!(meta.correlation_id(), Some("request-7"));
+    assert_eq!(Vec::from_iter(meta.headers()), [("tenant", "Ærø's")]);
+    assert_eq!(meta.tracestate(), Some("shop=1"));
+}
+
+/// It fails if a released migration is edited, where a new one is needed.
+async fn format_1_migrates_to_the_tables_of_a_new_database(engine: Engine) {
+    let catalog = match engine {
+        Engine::Postgres => {
+            "SELECT concat_ws(' ', table_name, column_name, data_type, collation_name, is_nullable, column_default) \
+             FROM information_schema.columns WHERE table_schema = 'public' \
+             UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' \
+             UNION SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = 'public'::regnamespace \
+             UNION SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'public'::regnamespace ORDER BY 1"
+        }
+        Engine::Mysql => {
+            "SELECT CAST(CONCAT_WS(' ', table_name, column_name, column_type, is_nullable, column_default) AS BINARY) \
+             FROM information_schema.columns WHERE table_schema = DATABASE() \
+             UNION SELECT CAST(CONCAT_WS(' ', table_name, index_name, seq_in_index, column_name) AS BINARY) \
+             FROM information_schema.statistics WHERE table_schema = DATABASE() ORDER BY 1"
+        }
+        Engine::Sqlite => {
+            "SELECT printf('%s %s %s %s %s %s', s.name, c.name, c.type, c.\"notnull\", c.dflt_value, c.pk) \
+             FROM sqlite_schema s, pragma_table_info(s.name) c \
+             UNION SELECT sql FROM sqlite_schema WHERE type <> 'table' AND sql IS NOT NULL ORDER BY 1"
+        }
+    };
+    let (old, _) = format_1(engine).await;
+    let (new, _) = crate::operating::migrated(engine, "orders").await;
+    handlers::create_effects(&new).await;
+
+    let (old, new): (Vec<String>, Vec<String>) =
+        (old.column(catalog).await, new.column(catalog).await);
+
+    assert!(old.len() > 100);
+    assert_eq!(old, new);
+}

@@ -91,8 +91,8 @@ pub enum Error {
         source: BoxError,
     },
 
-    /// A hand-made `outbox_events` differs too much from what the outbox needs. It was not changed.
-    #[error("the hand-made table outbox_events cannot be adopted, and was left untouched: {}", differences.join("; "))]
+    /// A hand-made `outbox_events` or archive differs too much from ours. Nothing was changed.
+    #[error("the hand-made outbox cannot be adopted, and was left untouched: {}", differences.join("; "))]
     #[non_exhaustive]
     CannotAdopt {
         /// What is in the way, each in words.
@@ -108,7 +108,7 @@ pub enum Error {
 
     /// The database has no outbox tables.
     #[error(
-        "the database has no outbox tables: run `outbox migrate`, or call `Outbox::migrate`. If they are in another schema, add that to the search path"
+        "the database has no outbox tables: run `outbox migrate`, or call `Outbox::migrate`. If they are in another schema, add that to the search path or pass `--schema`"
     )]
     SchemaMissing,
 

@@ -11,20 +11,32 @@ use crate::consuming::handlers::{self, Script, StockMoved};
 
 engine_tests!(
     format_1_opens_and_finishes_its_work,
+    format_1_with_an_adopted_table_opens_and_finishes_its_work,
     format_1_migrates_to_the_tables_of_a_new_database
 );
 
-async fn format_1(engine: Engine) -> (TestDb, Outbox) {
+/// Applies these files of the engine's folder, and migrates.
+async fn format_1(engine: Engine, files: &[&str]) -> (TestDb, Outbox) {
     let db = TestDb::new(engine).await;
-    db.execute(match engine {
-        Engine::Postgres => include_str!("../formats/1/postgres.sql"),
-        Engine::Mysql => include_str!("../formats/1/mysql.sql"),
-        Engine::Sqlite => include_str!("../formats/1/sqlite.sql"),
-    })
-    .await;
+    let folder = format!("{engine:?}").to_lowercase();
+    for file in files {
+        let path = format!(
+            "{}/formats/1/{folder}/{file}.sql",
+            env!("CARGO_MANIFEST_DIR")
+        );
+        db.execute(&std::fs::read_to_string(path).unwrap()).await;
+    }
     let outbox = Outbox::new(db.connect().await);
     outbox.migrate().await.unwrap();
     (db, outbox)
+}
+
+async fn format_1_opens_and_finishes_its_work(engine: Engine) {
+    finish(format_1(engine, &["tables", "rows"]).await).await;
+}
+
+async fn format_1_with_an_adopted_table_opens_and_finishes_its_work(engine: Engine) {
+    finish(format_1(engine, &["adopted", "tables", "adopted-rows"]).await).await;
 }
 
 /// The keys of the follow-up events that have arrived.
@@ -37,8 +49,7 @@ async fn note(event: StockMoved, State(arrived): State<Arrived>) -> Result<(), H
 }
 
 /// `tests/formats/README.md` says what became of each event.
-async fn format_1_opens_and_finishes_its_work(engine: Engine) {
-    let (db, outbox) = format_1(engine).await;
+async fn finish((db, outbox): (TestDb, Outbox)) {
     let admin = Admin::new(&outbox);
     let status = admin.status().await.unwrap();
     assert_eq!((&*status.service, status.relays), ("orders", 0));
@@ -114,24 +125,22 @@ async fn format_1_migrates_to_the_tables_of_a_new_database(engine: Engine) {
              UNION SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'public'::regnamespace ORDER BY 1"
         }
         Engine::Mysql => {
-            "SELECT CAST(CONCAT_WS(' ', table_name, column_name, column_type, is_nullable, column_default) AS BINARY) \
+            "SELECT CAST(CONCAT_WS(' ', table_name, column_name, column_type, collation_name, is_nullable, column_default) AS BINARY) \
              FROM information_schema.columns WHERE table_schema = DATABASE() \
-             UNION SELECT CAST(CONCAT_WS(' ', table_name, index_name, seq_in_index, column_name) AS BINARY) \
-             FROM information_schema.statistics WHERE table_schema = DATABASE() ORDER BY 1"
+             UNION SELECT CAST(CONCAT_WS(' ', table_name, index_name, non_unique, seq_in_index, column_name) AS BINARY) \
+             FROM information_schema.statistics WHERE table_schema = DATABASE() \
+             UNION SELECT CAST(check_clause AS BINARY) FROM information_schema.check_constraints \
+             WHERE constraint_schema = DATABASE() ORDER BY 1"
         }
-        Engine::Sqlite => {
-            "SELECT printf('%s %s %s %s %s %s', s.name, c.name, c.type, c.\"notnull\", c.dflt_value, c.pk) \
-             FROM sqlite_schema s, pragma_table_info(s.name) c \
-             UNION SELECT sql FROM sqlite_schema WHERE type <> 'table' AND sql IS NOT NULL ORDER BY 1"
-        }
+        Engine::Sqlite => "SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY 1",
     };
-    let (old, _) = format_1(engine).await;
+    let (old, _) = format_1(engine, &["tables", "rows"]).await;
     let (new, _) = crate::operating::migrated(engine, "orders").await;
     handlers::create_effects(&new).await;
 
     let (old, new): (Vec<String>, Vec<String>) =
         (old.column(catalog).await, new.column(catalog).await);
 
-    assert!(old.len() > 100);
+    assert!(old.len() > 20);
     assert_eq!(old, new);
 }

@@ -60,16 +60,24 @@ fn logging_in(url: &str, user: &str) -> String {
     url.into()
 }
 
+/// Makes a user with the database's name and no privilege, and gives its URL.
+pub async fn login(db: &TestDb) -> String {
+    let password = match db.engine() {
+        Engine::Mysql => "IDENTIFIED BY",
+        _ => "PASSWORD",
+    };
+    db.execute(&format!(
+        "CREATE USER {} {password} '{PASSWORD}'",
+        db.name()
+    ))
+    .await;
+    logging_in(db.url(), db.name())
+}
+
 /// Makes a user with these privileges, and gives its URL.
 async fn user(db: &TestDb, privileges: &[String]) -> String {
-    let name = db.name();
-    let password = if db.engine() == Engine::Mysql {
-        "IDENTIFIED BY"
-    } else {
-        "PASSWORD"
-    };
-    let mut script =
-        format!("CREATE USER {name} {password} '{PASSWORD}'; GRANT INSERT ON effects TO {name}");
+    let (url, name) = (login(db).await, db.name());
+    let mut script = format!("GRANT INSERT ON effects TO {name}");
     for privilege in privileges {
         script += &format!("; GRANT {privilege} TO {name}");
     }
@@ -77,7 +85,7 @@ async fn user(db: &TestDb, privileges: &[String]) -> String {
         script += &format!("; GRANT USAGE ON effects_seq_seq TO {name}");
     }
     db.execute(&script).await;
-    logging_in(db.url(), name)
+    url
 }
 
 /// Whether the role gets through its work and is denied nothing, not even in the background.

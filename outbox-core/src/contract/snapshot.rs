@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::check::{Document, Schemas};
 use super::error::shown;
+use super::folder::SchemaId;
 use super::{Catalog, ContractError, Report, folder, schema};
 
 const UPDATE: &str = "OUTBOX_UPDATE_SCHEMAS";
@@ -18,7 +19,8 @@ impl Catalog {
     /// ```
     ///
     /// With `OUTBOX_UPDATE_SCHEMAS=1` it writes new and changed schemas instead. A breaking change
-    /// fails all the same and nothing is written: raise the event's version. No file is ever deleted.
+    /// fails all the same and nothing is written: raise the event's version. So does a version in
+    /// the folder that has neither a type nor an upgrade. No file is ever deleted.
     ///
     /// # Panics
     ///
@@ -38,6 +40,10 @@ impl Catalog {
             Ok(Outcome::Breaking(report)) => {
                 panic!("the events break the schemas in {folder}\n\n{report}")
             }
+            Ok(Outcome::Stranded(file)) => panic!(
+                "no event can read {file} in {folder} any more, so stored events of that version would die: \
+                 keep its type and name it in `#[event(upgrades = ..)]`, or delete the file once none is left"
+            ),
             Ok(Outcome::Stale(files)) => panic!(
                 "nothing breaks, but {folder} is out of date: {}\n\
                  Run this test with {UPDATE}=1, and commit the folder.",
@@ -49,9 +55,10 @@ impl Catalog {
 
     fn hold_against(&self, dir: &Path, update: bool) -> Result<Outcome, ContractError> {
         let mut new = Schemas::default();
-        for (id, event) in self.checked()? {
-            let document = Document::new(schema::of(&event), Path::new(&id.to_string()))?;
-            new.documents.insert(id, document);
+        let events = self.checked()?;
+        for (id, event) in &events {
+            let document = Document::new(schema::of(event), Path::new(&id.to_string()))?;
+            new.documents.insert(id.clone(), document);
         }
         let old = match dir
             .try_exists()
@@ -63,6 +70,14 @@ impl Catalog {
         let report = Report::of(&old, &new);
         if !report.is_compatible() {
             return Ok(Outcome::Breaking(report));
+        }
+        for released in old.documents.keys().filter(|id| !events.contains_key(id)) {
+            let mut later = events
+                .range(released..)
+                .take_while(|(id, _)| id.topic == released.topic);
+            if !later.any(|(_, event)| event.upgrades(released.version)) {
+                return Ok(Outcome::Stranded(released.clone()));
+            }
         }
         let mut stale = Vec::new();
         for (id, document) in &new.documents {
@@ -90,6 +105,8 @@ impl Catalog {
 enum Outcome {
     Current,
     Breaking(Report),
+    /// A released version that nothing reads.
+    Stranded(SchemaId),
     /// The names of the files that are missing, or differ in a way that breaks nobody.
     Stale(Vec<String>),
 }

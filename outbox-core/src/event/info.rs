@@ -2,7 +2,7 @@
 
 use schemars::{Schema, SchemaGenerator};
 
-use super::{DomainEvent, topic_for};
+use super::{DecodeError, DomainEvent, RawEvent, topic_for};
 
 /// The names and the version of an event type.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +13,7 @@ pub struct EventInfo {
     topic: Option<&'static str>,
     /// The trait's own method: a generic wrapper would be compiled once more for every event.
     json_schema: fn(&mut SchemaGenerator) -> Schema,
+    upgrade: fn(&RawEvent<'_>) -> Option<DecodeError>,
 }
 
 impl EventInfo {
@@ -24,6 +25,7 @@ impl EventInfo {
             version: E::VERSION,
             topic: E::TOPIC,
             json_schema: E::json_schema,
+            upgrade: |old| E::upgrade(old).err(),
         }
     }
 
@@ -53,6 +55,18 @@ impl EventInfo {
     /// The topic, if it is not the one that the names give.
     pub(crate) fn topic_override(&self) -> Option<&'static str> {
         self.topic
+    }
+
+    /// Whether it has a way up from this older version. With one, an empty payload is only malformed.
+    pub(crate) fn upgrades(&self, version: u32) -> bool {
+        let old = RawEvent {
+            aggregate_type: self.aggregate_type,
+            event_type: self.event_type,
+            version,
+            payload: b"",
+        };
+        version < self.version
+            && !matches!((self.upgrade)(&old), Some(DecodeError::NoUpgrade { .. }))
     }
 
     pub(crate) fn json_schema(&self, generator: &mut SchemaGenerator) -> Schema {

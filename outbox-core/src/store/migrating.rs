@@ -91,11 +91,25 @@ impl Store {
             Err(error) => return Err(error),
         };
         let events = self.origin(&prelude, Shared::Events).await?;
-        let inbox = self.origin(&prelude, Shared::Inbox).await?;
+        let inbox = match self.origin(&prelude, Shared::Inbox).await {
+            // A writer's or a relay's role, which has no use for the inbox.
+            Err(error) if named && self.trouble_in(&error) == Trouble::Denied => Origin::Ours,
+            origin => origin?,
+        };
         // Whoever misses a table is told to migrate, so that must bring it back.
         let whole = events == Origin::Ours && inbox != Origin::Missing;
         if whole && named {
             return Ok(());
+        }
+        if done == 0 && backend == DbBackend::Postgres {
+            self.check_other_schemas(plan).await?;
+        }
+        if self.origin(&prelude, Shared::Archive).await? == Origin::HandMade {
+            let difference =
+                "outbox_events_archive is hand-made, and cleanup would delete its rows: rename it";
+            return Err(Error::CannotAdopt {
+                differences: vec![difference.into()],
+            });
         }
         if events == Origin::HandMade {
             self.adopt(&plan.home()).await?;
@@ -110,6 +124,36 @@ impl Store {
         }
         // A newer program may have been migrating at the same time.
         self.service_after(&prelude).await.map(drop)
+    }
+
+    /// A forgotten `--schema` would make a second outbox in `public`, which hides the first.
+    async fn check_other_schemas(&self, plan: &Plan<'_>) -> Result<(), Error> {
+        let home = plan.home();
+        let other = |_: &Sql| {
+            format!(
+                "SELECT nspname::text, ({home} = 'public')::int::int8 FROM pg_class \
+                 JOIN pg_namespace n ON n.oid = relnamespace \
+                 WHERE relname = 'outbox_schema' AND n.oid IS DISTINCT FROM to_regnamespace({home}) ORDER BY 1 LIMIT 1"
+            )
+        };
+        let found = self.query(other, |row| Ok((row.text()?, row.count()? > 0)));
+        match found.await?.pop() {
+            // `home` is a bare `public` only if no schema was named.
+            Some((other, true)) => Err(Error::invalid(
+                "this migration",
+                format!(
+                    "the outbox tables are in the schema {other:?}: name that with `--schema` or \
+                     `Migrations::schema`, or name `public` for a second outbox there"
+                ),
+            )),
+            Some((other, false)) => {
+                tracing::warn!(
+                    "this makes a second outbox, beside the one in the schema {other:?}"
+                );
+                Ok(())
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -128,14 +172,19 @@ impl Plan<'_> {
         self.check(backend)?;
         let sql = Sql::literal(dialect::of(backend).ok_or_else(dialect::unsupported)?);
         let script = self.script(&sql, 0, Origin::Missing);
-        Ok(match self.schema {
-            Some(schema) => format!(
-                "{}SET search_path = \"{}\";\n\n{script}RESET search_path;\n",
+        if backend != DbBackend::Postgres {
+            return Ok(script);
+        }
+        let enter = |schema: SchemaName| {
+            format!(
+                "{}SET LOCAL search_path = \"{}\";\n",
                 schema.create(),
                 schema.0
-            ),
-            None => script,
-        })
+            )
+        };
+        let enter = self.schema.map(enter).unwrap_or_default();
+        // psql goes on after an error, and would build our indexes on a hand-made table.
+        Ok(format!("BEGIN;\n{enter}\n{script}\nCOMMIT;\n"))
     }
 
     fn check(&self, backend: DbBackend) -> Result<(), Error> {
@@ -176,10 +225,11 @@ impl Plan<'_> {
         let rename = self.service.map(|_| format!(", service = {name}"));
         format!(
             "{script}\nINSERT INTO outbox_schema (id, version, service)\nSELECT 1, {VERSION}, {name} \
-             FROM (SELECT 1) AS one WHERE NOT EXISTS ({})\n\
+             FROM (SELECT 1) AS one WHERE NOT EXISTS ({}) AND NOT EXISTS ({})\n\
              {} version = CASE WHEN outbox_schema.version > {VERSION} \
              THEN outbox_schema.version ELSE {VERSION} END{};\n",
             Shared::Events.probe(),
+            Shared::Archive.probe(),
             sql.on_conflict("id"),
             rename.unwrap_or_default(),
         )

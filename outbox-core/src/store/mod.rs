@@ -119,6 +119,8 @@ pub enum Trouble {
     MissingColumn,
     /// A column exists already.
     DuplicateColumn,
+    /// The role lacks a privilege.
+    Denied,
     /// A unique key is taken.
     Duplicate,
     /// The statement, the data or the credentials are wrong.

@@ -71,6 +71,7 @@ impl Dialect for Postgres {
             // Serialization failure, deadlock, lock time-out.
             (_, "40001" | "40P01" | "55P03") => Trouble::Contention,
             (_, "42P01") => Trouble::MissingTable,
+            (_, "42501") => Trouble::Denied,
             (_, "42703") => Trouble::MissingColumn,
             // Connection, resources, system; a standby; an evicted session; a shutdown or start-up.
             ("08" | "53" | "58", _)

@@ -12,6 +12,7 @@ pub(crate) const VERSION: i64 = 1;
 #[derive(Clone, Copy)]
 pub(super) enum Shared {
     Events,
+    Archive,
     Inbox,
 }
 
@@ -27,6 +28,7 @@ impl Shared {
     pub fn probe(self) -> &'static str {
         match self {
             Self::Events => "SELECT exact_payload FROM outbox_events WHERE 1 = 0",
+            Self::Archive => "SELECT exact_payload FROM outbox_events_archive WHERE 1 = 0",
             Self::Inbox => "SELECT outbox_marker FROM processed_events WHERE 1 = 0",
         }
     }

@@ -47,7 +47,15 @@ fn aggregate(event: &Event<'_>, mistakes: &mut Mistakes) -> Option<String> {
     }
     let name = event.name.value();
     let aggregate = first_of_two_words(&name);
-    if aggregate.is_none() {
+    let unnumbered = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let newest = unnumbered.strip_suffix('V').filter(|_| unnumbered != name);
+    if let (None, Some(newest)) = (&aggregate, newest) {
+        let message = format!(
+            "for a version of `{newest}`, add `#[event(name = \"{newest}\")]` to `{name}`. \
+             For an event of its own, add `#[event(aggregate = \"..\")]`"
+        );
+        mistakes.add(&event.name, message);
+    } else if aggregate.is_none() {
         let message = format!(
             "only a two-word name, such as `OrderCreated`, gives the aggregate: \
              add `#[event(aggregate = \"..\")]` to `{name}`"

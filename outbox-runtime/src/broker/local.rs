@@ -97,6 +97,10 @@ impl Transport for Local {
         "local:".into()
     }
 
+    fn routing_remedy(&self, aggregate_type: &str) -> String {
+        format!("in this process and before the relay, that handles an event of {aggregate_type:?}")
+    }
+
     async fn check(&self) -> Result<(), BrokerError> {
         Ok(())
     }

@@ -25,7 +25,7 @@ pub(crate) trait Transport: Send + Sync {
 
     /// How an operator makes a place for an aggregate's events, without a group.
     fn routing_remedy(&self, _aggregate_type: &str) -> String {
-        "bind a queue".into()
+        "declare its group (`outbox group declare`), bind a queue".into()
     }
 
     /// Connects once, and does nothing else.

@@ -136,7 +136,7 @@ impl Judge {
                     let transport = self.broker.transport();
                     tracing::warn!(
                         "no queue takes topic {topic:?} at {}, so its events stay pending and hold their keys. \
-                         Start a consumer or declare its group (`outbox group declare`), {}, \
+                         Start a consumer, {}, \
                          or let them go unread with `allow_unrouted` (`--allow-unrouted`)",
                         transport.destination(),
                         transport.routing_remedy(&item.key.aggregate_type),

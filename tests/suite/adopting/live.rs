@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use futures_util::future::try_join_all;
-use outbox_tests::{Engine, Logs, TestDb, engine_tests, eventually, server_tests, soon};
-use sea_orm::{ConnectionTrait, IsolationLevel, TransactionTrait};
+use outbox_tests::{Backlog, Engine, Logs, TestDb, engine_tests, eventually, server_tests, soon};
+use sea_orm::{ConnectionTrait, IsolationLevel, Statement, TransactionTrait};
 
 use super::{OLD_INSERT, assert_each_row_has_its_own_event_id, hand_made, migrate};
 use crate::operating::add_published;
@@ -14,7 +14,10 @@ engine_tests!(
     writers_go_on_while_a_large_table_is_adopted,
     ten_instances_adopt_at_once
 );
-engine_tests!([Postgres, Mysql]: writers_do_not_queue_behind_its_wait_for_an_open_transaction);
+engine_tests!([Postgres, Mysql]:
+    writers_do_not_queue_behind_its_wait_for_an_open_transaction,
+    an_old_poller_that_skips_locked_rows_keeps_its_order,
+);
 server_tests!(a_run_that_dies_while_it_builds_an_index_is_simply_run_again);
 
 /// A million rows on PostgreSQL, and 100,000 on the others.
@@ -62,6 +65,48 @@ async fn writers_go_on_while_a_large_table_is_adopted(engine: Engine) {
         (pending, db.count("outbox_events").await),
         (written, rows + written)
     );
+    assert_each_row_has_its_own_event_id(&db).await;
+}
+
+async fn an_old_poller_that_skips_locked_rows_keeps_its_order(engine: Engine) {
+    let db = hand_made(engine).await;
+    add_published(&db, 4, 1).await;
+    Backlog::new(50, 600).insert(&db).await;
+    let (poller, done) = (db.pool(1).await, Cell::new(false));
+    let id = if engine == Engine::Mysql {
+        "CAST(id AS SIGNED)"
+    } else {
+        "id"
+    };
+    let claim = format!(
+        "SELECT {id} FROM outbox_events WHERE published_at IS NULL ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED"
+    );
+    let claim = Statement::from_string(poller.get_database_backend(), claim);
+
+    let adopting = async {
+        migrate(&db).await.unwrap();
+        done.set(true);
+    };
+    let polling = async {
+        let mut sent = Vec::new();
+        while !done.get() {
+            let round = async {
+                let transaction = poller.begin().await?;
+                let Some(row) = transaction.query_one_raw(claim.clone()).await? else {
+                    return Ok(None);
+                };
+                let id: i64 = row.try_get_by_index(0)?;
+                let mark = format!("UPDATE outbox_events SET published_at = now() WHERE id = {id}");
+                transaction.execute_unprepared(&mark).await?;
+                transaction.commit().await.map(|()| Some(id))
+            };
+            sent.extend(round.await.unwrap());
+        }
+        sent
+    };
+    let ((), sent) = tokio::join!(adopting, polling);
+
+    assert!(sent.len() > 1 && sent.is_sorted(), "{sent:?}");
     assert_each_row_has_its_own_event_id(&db).await;
 }
 

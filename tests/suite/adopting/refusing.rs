@@ -3,7 +3,7 @@
 use outbox_core::{Error, Migrations, Outbox};
 use outbox_runtime::{Broker, Consumer};
 use outbox_tests::Engine::{self, Mysql, Postgres, Sqlite};
-use outbox_tests::{TestDb, engine_tests};
+use outbox_tests::{TestDb, engine_tests, server_tests};
 use sea_orm::ConnectionTrait;
 
 use super::{OLD_INSERT, hand_made, migrate, textbook};
@@ -16,6 +16,7 @@ engine_tests!(
     the_printed_sql_claims_no_hand_made_table,
     a_hand_made_inbox_stops_only_consumers_and_is_never_changed,
 );
+server_tests!(an_owner_that_cannot_create_tables_changes_nothing);
 
 /// Every table, column and index.
 async fn catalog(db: &TestDb) -> Vec<String> {
@@ -68,6 +69,12 @@ const FOR_ALL: &[Case] = &[
         "the first with id 0, have an id below 1",
     ),
     (
+        "",
+        "",
+        "CREATE TABLE outbox_events_archive AS SELECT * FROM outbox_events",
+        "outbox_events_archive is hand-made",
+    ),
+    (
         "aggregate_type VARCHAR(100) NOT NULL",
         "aggregate_type VARCHAR(100)",
         "UPDATE outbox_events SET aggregate_type = NULL",
@@ -95,6 +102,18 @@ fn cases(engine: Engine) -> &'static [Case] {
                 "aggregate_id UUID",
                 "",
                 "column aggregate_id is uuid, and must be text",
+            ),
+            (
+                "tries INT NOT NULL DEFAULT 0",
+                "event_id UUID DEFAULT '00000000-0000-4000-8000-000000000000'",
+                OLD_INSERT,
+                "share an event_id",
+            ),
+            (
+                "",
+                "",
+                "CREATE TRIGGER t BEFORE UPDATE ON outbox_events FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+                "a trigger on UPDATE",
             ),
             (" PRIMARY KEY", "", "", "its primary key is not id"),
             (
@@ -142,6 +161,31 @@ fn cases(engine: Engine) -> &'static [Case] {
         ],
         Mysql => &[
             (" AUTO_INCREMENT", "", "", "id must be AUTO_INCREMENT"),
+            ("JSON NOT NULL", "JSON", "", "must be NOT NULL"),
+            (
+                "COLLATE",
+                "ROW_FORMAT COMPRESSED COLLATE",
+                "",
+                "it is compressed",
+            ),
+            (
+                "INDEX outbox_events_pending (created_at)",
+                "FULLTEXT (event_type)",
+                "",
+                "FULLTEXT",
+            ),
+            (
+                "tries INT NOT NULL DEFAULT 0",
+                "event_id CHAR(36) DEFAULT '00000000-0000-4000-8000-000000000000'",
+                OLD_INSERT,
+                "share an event_id",
+            ),
+            (
+                "",
+                "",
+                "CREATE TRIGGER t BEFORE UPDATE ON outbox_events FOR EACH ROW SET NEW.tries = 1",
+                "a trigger on UPDATE",
+            ),
             (
                 "COLLATE utf8mb4_unicode_ci",
                 "CHARSET latin1",
@@ -169,6 +213,12 @@ fn cases(engine: Engine) -> &'static [Case] {
         ],
         Sqlite => &[
             (" AUTOINCREMENT", "", "", "AUTOINCREMENT"),
+            (
+                "",
+                "",
+                "CREATE TRIGGER t AFTER update\n  ON outbox_events BEGIN SELECT 1; END",
+                "a trigger on UPDATE",
+            ),
             (
                 "aggregate_id TEXT",
                 "aggregate_id TEXT COLLATE NOCASE",
@@ -211,9 +261,27 @@ async fn a_table_that_cannot_be_adopted_is_left_untouched(engine: Engine) {
         let Error::CannotAdopt { differences, .. } = &refusal else {
             panic!("{expected}: {refusal}");
         };
-        assert!(differences[0].contains(expected), "{expected}: {refusal}");
+        let named = differences.iter().any(|it| it.contains(expected));
+        assert!(named, "{expected}: {refusal}");
         assert_eq!(catalog(&db).await, before);
     }
+}
+
+async fn an_owner_that_cannot_create_tables_changes_nothing() {
+    let db = hand_made(Postgres).await;
+    let owner = crate::privileges::login(&db).await;
+    db.execute(&format!("ALTER TABLE outbox_events OWNER TO {}", db.name()))
+        .await;
+    let before = catalog(&db).await;
+
+    let refusal = crate::writing::open(&owner, 1)
+        .await
+        .migrate()
+        .await
+        .unwrap_err();
+
+    assert!(refusal.to_string().contains("needs CREATE"), "{refusal}");
+    assert_eq!(catalog(&db).await, before);
 }
 
 async fn every_difference_is_listed(engine: Engine) {
@@ -241,14 +309,20 @@ async fn the_printed_sql_claims_no_hand_made_table(engine: Engine) {
         .sql(client.get_database_backend())
         .unwrap();
 
+    let before = catalog(&db).await;
+
     let error = client.execute_unprepared(&sql).await.unwrap_err();
     assert!(error.to_string().contains("exact_payload"), "{error}");
+    let _ = client.execute_unprepared("ROLLBACK").await;
     // As a client that goes on after errors.
     for statement in sql.split(";\n") {
         let _ = client.execute_unprepared(statement).await;
     }
 
-    assert_eq!(db.count("outbox_schema").await, 0);
+    match engine {
+        Postgres => assert_eq!(catalog(&db).await, before),
+        _ => assert_eq!(db.count("outbox_schema").await, 0),
+    }
     migrate(&db).await.unwrap();
     db.execute(OLD_INSERT).await;
     assert_eq!(on(&db, "status --json").await.json()["pending"], 1);

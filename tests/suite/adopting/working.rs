@@ -5,7 +5,9 @@ use outbox_runtime::{Admin, EventFilter, Retention};
 use outbox_tests::{Backlog, Engine, Proxy, TestDb, TestRabbit, engine_tests, server_tests};
 use sea_orm::{ConnectionTrait, Statement};
 
-use super::{OLD_INSERT, adopted, assert_each_row_has_its_own_event_id, hand_made, migrate};
+use super::{
+    OLD_INSERT, adopted, assert_each_row_has_its_own_event_id, hand_made, migrate, textbook,
+};
 use crate::operating::{days_ago, on};
 use crate::relaying::{Bench, QUEUE};
 
@@ -15,8 +17,10 @@ server_tests!([Postgres, Mysql, Sqlite]:
     keys_that_differ_in_case_or_a_space_do_not_hold_each_other,
 );
 engine_tests!(an_old_writers_prepared_statement_keeps_working);
+engine_tests!([Postgres, Sqlite]: a_row_that_would_stop_the_relay_is_refused);
 server_tests!(
     its_indexes_are_those_of_a_new_table,
+    a_column_that_mysql_stamps_keeps_its_times,
     other_usual_columns_are_kept_and_used,
     debezium_is_refused_until_the_columns_are_converted,
 );
@@ -139,6 +143,49 @@ async fn an_old_writers_prepared_statement_keeps_working(engine: Engine) {
 
     writer.query_all_raw(insert).await.unwrap();
     assert_eq!(db.count("outbox_events").await, 2);
+    assert_each_row_has_its_own_event_id(&db).await;
+}
+
+async fn a_row_that_would_stop_the_relay_is_refused(engine: Engine) {
+    let db = TestDb::new(engine).await;
+    db.execute(&textbook(engine).replace("TEXT NOT NULL", "TEXT"))
+        .await;
+    migrate(&db).await.unwrap();
+    let writer = db.pool(1).await;
+    let insert = async |values: &str| {
+        let columns = "aggregate_type, event_type, payload, aggregate_id, event_id, event_version";
+        let sql = format!(
+            "INSERT INTO outbox_events ({columns}) VALUES ('Order', 'Changed', '{{}}', {values})"
+        );
+        writer.execute_unprepared(&sql).await
+    };
+    let id = uuid::Uuid::new_v4();
+
+    for bad in [
+        format!("NULL, '{id}', 1"),
+        format!("'{}', '{id}', 1", "é".repeat(128)),
+        format!("'a', '{id}', 'one'"),
+        "'a', '01ARZ3NDEKTSV4RRFFQ69G5FAV', 1".into(),
+    ] {
+        insert(&bad).await.expect_err(&bad);
+    }
+
+    insert(&format!("'a', '{id}', 1")).await.unwrap();
+    assert_eq!(db.count("outbox_events").await, 1);
+}
+
+async fn a_column_that_mysql_stamps_keeps_its_times() {
+    let db = hand_made(Engine::Mysql).await;
+    db.execute("ALTER TABLE outbox_events ADD `Last``Change` DATETIME DEFAULT '2025-01-01' ON UPDATE CURRENT_TIMESTAMP").await;
+    db.execute(OLD_INSERT).await;
+
+    migrate(&db).await.unwrap();
+
+    assert_eq!(
+        db.count("outbox_events WHERE `Last``Change` = '2025-01-01'")
+            .await,
+        1
+    );
     assert_each_row_has_its_own_event_id(&db).await;
 }
 

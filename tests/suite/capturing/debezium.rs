@@ -6,13 +6,14 @@ use std::time::Duration;
 use outbox_core::{Metadata, Migrations, Outbox};
 use outbox_runtime::{Admin, ConnectorState, Error, Part, Relay};
 use outbox_tests::{
-    Backlog, Connect, Engine, Process, Server, TestDb, TestKafka, eventually, eventually_equals,
+    Backlog, Connect, Engine, Server, TestDb, TestKafka, eventually, eventually_equals,
     password_of, server_tests,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::consuming::Bench;
 use crate::kafka::assert_in_order;
+use crate::monitoring::{http::get, listening};
 use crate::operating::{outbox, run};
 use crate::relaying::{problem, recovery};
 
@@ -202,8 +203,15 @@ async fn the_table_moves_there_and_back_under_load() {
         );
         poller.shutdown().await.unwrap();
         let connector = connect.add(&configuration).await;
-        let mut marker = Process::spawn(&mut outbox(stage.db.url(), "relay --mode debezium"));
+        let (mut marker, url) = listening(outbox(stage.db.url(), "relay --mode debezium")).await;
         flows("Debezium").await;
+        eventually("its marks count as published", async || {
+            let page = get(&format!("{url}/metrics")).await.body;
+            let counts = |line: &str| line.starts_with("outbox_published_events_total");
+            page.lines()
+                .any(|line| counts(line) && !line.ends_with(" 0"))
+        })
+        .await;
 
         let ran = run(outbox(stage.db.url(), "debezium stop")).await;
         assert!(

@@ -33,6 +33,12 @@ async fn only_postgres_has_the_mode() {
         refusal.to_string().contains("outbox debezium start"),
         "{refusal}"
     );
+    let refusal = Relay::beside_debezium(&outbox)
+        .cdc()
+        .start()
+        .await
+        .unwrap_err();
+    assert!(refusal.to_string().contains("reads no log"), "{refusal}");
 }
 
 async fn each_missing_thing_is_named_with_a_remedy_that_works() {

@@ -11,13 +11,24 @@ use super::files::reshuffled;
 use super::types::{Base, Documented, Everything, OptionalNote, Renamed};
 use super::{Changed, FILE, catalog_of, file_names, folder_with, rerun, schema_of};
 
+#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema, outbox_core::DomainEvent)]
+#[event(name = "OrderChanged", version = 2, upgrades = Changed<OptionalNote>)]
+struct Raised {}
+
+impl From<Changed<OptionalNote>> for Raised {
+    fn from(_: Changed<OptionalNote>) -> Self {
+        Self {}
+    }
+}
+
 fn events_at(stage: &str) -> Catalog {
     match stage {
         "first" => catalog_of::<Base>(),
         "documented" => catalog_of::<Documented>(),
         "extended" => catalog_of::<OptionalNote>(),
         "broken" => catalog_of::<Renamed>().with::<Changed<Base, 7>>(),
-        "raised" => Catalog::new().with::<Changed<Renamed, 2>>(),
+        "stranded" => Catalog::new().with::<Changed<Renamed, 2>>(),
+        "raised" => Catalog::new().with::<Raised>(),
         _ => catalog_of::<Everything>(),
     }
 }
@@ -68,6 +79,10 @@ fn a_folder_follows_safe_changes_and_refuses_breaking_ones() {
         fails_with(
             run("broken", dir, update),
             "at $.id: the field was removed or renamed",
+        );
+        fails_with(
+            run("stranded", dir, update),
+            "no event can read order.changed.v1.json",
         );
     }
     assert_eq!(file_names(dir), [FILE]);

@@ -16,6 +16,7 @@ use crate::operating::{add_published, backdate, migrated, outbox};
 server_tests!(
     every_metric_is_exported_and_every_query_names_one,
     lag_shows_while_the_broker_is_down,
+    a_database_that_is_down_from_the_start_shows_as_down,
     health_fails_only_once_the_relay_has_stopped
 );
 
@@ -168,6 +169,29 @@ async fn lag_shows_while_the_broker_is_down() {
             .is_some()
     );
     assert_eq!(health().await.json()["ok"], true);
+}
+
+async fn a_database_that_is_down_from_the_start_shows_as_down() {
+    let ((db, _), rabbit) = (
+        migrated(Engine::Postgres, "metered").await,
+        TestRabbit::new().await,
+    );
+    let proxy = Proxy::to(db.url()).await;
+    proxy.refuse();
+    let words = format!("relay --broker-url {}", rabbit.url());
+    let (_relay, url) = listening(outbox(proxy.url(), &words)).await;
+    let page = async || get(&format!("{url}/metrics")).await.body;
+    let down = |line: &str| line.starts_with("outbox_database_up") && line.ends_with(" 0");
+
+    eventually("it is down", async || page().await.lines().any(down)).await;
+    assert!(!page().await.contains(&outbox_tests::password_of(db.url())));
+
+    proxy.restore();
+    eventually("it is up under every label", async || {
+        let page = page().await;
+        value(&page, "outbox_database_up") == Some(1.0) && !page.lines().any(down)
+    })
+    .await;
 }
 
 async fn health_fails_only_once_the_relay_has_stopped() {

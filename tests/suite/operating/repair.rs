@@ -1,7 +1,7 @@
 //! The commands that look up and mend.
 
 use outbox_runtime::ParkedState::{Dead, Waiting};
-use outbox_runtime::{Broker, Relay};
+use outbox_runtime::{Broker, ParkedFilter, Relay};
 use outbox_tests::{Backlog, Engine, TestRabbit, eventually_equals, server_tests};
 use serde_json::Value;
 
@@ -100,6 +100,13 @@ async fn a_dead_message_is_retried_or_discarded(engine: Engine) {
                 .contains("no such item")
         );
         assert_eq!(on(&bench.db, "status --json").await.json()["dead"], 1);
+        for (state, count) in [(Dead, 1), (Waiting, 0)] {
+            let tried = ParkedFilter::new().state(state).tried();
+            assert_eq!(
+                bench.admin().parked(&tried).await.unwrap().messages.len(),
+                count
+            );
+        }
 
         bench.script.clear(names[0]);
         let cure = match key {

@@ -112,7 +112,8 @@ async fn an_interrupted_replay_resumes(engine: Engine) {
             .await
             .contains("time-out")
     );
-    let missing = replay().run("nowhere.jsonl", drop).await.unwrap_err();
+    let missing = replay().resume(false).run("nowhere.jsonl", drop);
+    let missing = missing.await.unwrap_err();
     assert!(missing.to_string().contains("nowhere.jsonl"), "{missing}");
 
     bench.script.set("a2", Act::Fail("disk full".into()));

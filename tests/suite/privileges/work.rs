@@ -31,6 +31,8 @@ impl Role {
 
     pub async fn work(self, bench: Bench, url: &str) {
         let outbox = Outbox::new(connect(url, 4).await);
+        // As a service does at its start.
+        outbox.migrate().await.unwrap();
         match self {
             Self::Writer => write(url).await,
             Self::Relay => relay(&bench.db, &outbox).await,

@@ -82,12 +82,15 @@ async fn the_printed_sql_works_statement_by_statement_and_twice(engine: Engine) 
     let outbox = open(db.url(), 1).await;
     let sql = printed(&outbox, Some(AWKWARD_NAME));
 
-    let mut statement = String::new();
+    let (client, mut statement) = (outbox.db(), String::new());
     for piece in sql.split_inclusive(";\n") {
         statement += piece;
         // The body of a function stays whole.
         if statement.matches("$$").count().is_multiple_of(2) {
-            db.execute(&std::mem::take(&mut statement)).await;
+            client
+                .execute_unprepared(&std::mem::take(&mut statement))
+                .await
+                .unwrap();
         }
     }
     commit_note(&outbox).await.unwrap();

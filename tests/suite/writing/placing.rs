@@ -38,6 +38,7 @@ async fn the_tables_live_in_another_schema() {
         .unwrap();
     let unseen = Admin::new(&plain).status().await;
     assert_refused(unseen, "add that to the search path");
+    (on(db, "migrate").await).fails_with("are in the schema \"Side-Car\"");
 
     bench.outbox = searching(db, &format!("public,{SCHEMA}")).await;
     // A table that is made again goes beside the others.
@@ -51,6 +52,11 @@ async fn the_tables_live_in_another_schema() {
     assert_eq!(db.count(IN_PUBLIC).await, 0);
     let status = on(db, &format!("status --json --schema {SCHEMA}")).await;
     assert_eq!(status.json()["pending"], 6);
+    let second = on(db, "migrate --schema public").await;
+    assert!(
+        second.code == 0 && second.err.contains("a second outbox"),
+        "{second:?}"
+    );
     (on(db, "migrate --schema a\";b").await).fails_with("letters, digits");
 }
 

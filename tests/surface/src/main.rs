@@ -2,12 +2,17 @@
 
 use anyhow::Context;
 
-/// Of the traits that the compiler implements, users rest on `Send` and `Sync`.
-const NOISE: [&str; 4] = [
+const NOISE: [&str; 8] = [
+    // Of the traits that the compiler implements, users rest on `Send` and `Sync`.
     "Freeze for",
     "Unpin for",
     "UnwindSafe for",
     "StructuralPartialEq for",
+    // Hidden items, which show through their impls for public types.
+    "::envelope::Envelope",
+    "::handler::derived::",
+    "::IS_UNIT_OF_WORK",
+    "::need(",
 ];
 
 fn main() -> anyhow::Result<()> {

@@ -30,6 +30,18 @@ const BATCH: usize = 5000;
 
 const TURN_POLL: Duration = Duration::from_millis(200);
 
+/// The longest rest after a batch that kept writers out.
+const REST: Duration = Duration::from_secs(1);
+
+/// What a batch locks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lock {
+    Rows,
+    /// For pending rows. If they alone were locked, an old poller with `SKIP LOCKED` would pass
+    /// them by and send later events first.
+    Table,
+}
+
 /// What differs between databases. All of it runs on one connection.
 pub(super) trait Adopting {
     /// Sets the connection up. `home` is an expression for PostgreSQL's schema.
@@ -65,9 +77,14 @@ pub(super) trait Adopting {
     /// An expression for a new UUID.
     fn new_event_id(&self) -> &'static str;
 
-    /// Goes before a batch, which must give up before it can deadlock with an old poller.
-    fn yield_to_others(&self) -> &'static str {
-        ""
+    /// Wraps a batch's UPDATE, so that it soon gives up waiting for a lock.
+    fn batch(&self, update: String, _lock: Lock) -> String {
+        update
+    }
+
+    /// More assignments for a batch, each after a comma, that keep their columns as they are.
+    fn keeping(&self, _table: &Table) -> String {
+        String::new()
     }
 
     /// Builds the indexes that the table lacks, and then marks it as ours.
@@ -97,7 +114,7 @@ impl Store {
 
         tracing::info!("adopting the hand-made outbox_events: adding columns and event ids");
         adoption.apply(dialect.widen(&table)).await?;
-        adoption.give_event_ids().await?;
+        adoption.give_event_ids(&table).await?;
         tracing::info!("building its indexes, which waits for the transactions that are open now");
         let table = adoption.inspect().await?;
         adoption.apply(dialect.finish(&table)).await?;
@@ -200,7 +217,7 @@ impl Adoption<'_> {
     }
 
     /// Every row without one is committed by now, since adding the column waited for its writer.
-    async fn give_event_ids(&mut self) -> Result<(), Error> {
+    async fn give_event_ids(&mut self, table: &Table) -> Result<(), Error> {
         let last = self.number("MAX(id)", "outbox_events").await?.unwrap_or(0);
         let mut after = 0;
         loop {
@@ -211,15 +228,23 @@ impl Adoption<'_> {
             let Some(end) = self.number("MAX(id)", &batch).await? else {
                 return Ok(());
             };
-            self.run(format!(
-                "{}UPDATE outbox_events SET event_id = {} WHERE id > {after} AND id <= {end} AND event_id IS NULL",
-                self.dialect.yield_to_others(),
-                self.dialect.new_event_id()
-            ))
-            .await?;
+            // MariaDB briefly locks the row after a range too.
+            let pending = format!(
+                "(SELECT id, published_at FROM outbox_events WHERE id > {after} ORDER BY id LIMIT {}) b \
+                 WHERE published_at IS NULL",
+                BATCH + 1
+            );
+            let pending = self.number("MIN(id)", &pending).await?;
+            let lock = pending.map_or(Lock::Rows, |_| Lock::Table);
+            let update = format!(
+                "UPDATE outbox_events SET event_id = {}{} WHERE id > {after} AND id <= {end} AND event_id IS NULL",
+                self.dialect.new_event_id(),
+                self.dialect.keeping(table)
+            );
+            self.run(self.dialect.batch(update, lock)).await?;
             after = end;
-            if self.store.has_one_writer() {
-                sleep(began.elapsed()).await;
+            if lock == Lock::Table || self.store.has_one_writer() {
+                sleep(began.elapsed().min(REST)).await;
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Adopting a table on MySQL and MariaDB. New columns are invisible, so that an `INSERT` which
 //! names no columns keeps working.
 
-use super::{Adopting, Kind, Table};
+use super::{Adopting, Kind, Lock, Table};
 use crate::store::mysql::Mysql;
 use crate::store::sql::list;
 
@@ -64,6 +64,16 @@ impl Adopting for Mysql {
          UNION ALL SELECT 'id must be AUTO_INCREMENT, since it orders the events' FROM information_schema.columns \
            WHERE table_schema = DATABASE() AND table_name = 'outbox_events' AND column_name = 'id' \
            AND extra NOT LIKE '%auto_increment%' \
+         UNION ALL SELECT 'it is compressed or has a FULLTEXT index, so a new column would rewrite it' \
+           FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'outbox_events' \
+           AND (row_format = 'Compressed' OR EXISTS (SELECT 1 FROM information_schema.statistics \
+             WHERE table_schema = DATABASE() AND table_name = 'outbox_events' AND index_type = 'FULLTEXT')) \
+         UNION ALL SELECT DISTINCT 'aggregate_type, aggregate_id, event_type and payload must be NOT NULL' \
+           FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = 'outbox_events' \
+           AND column_name IN ('aggregate_type', 'aggregate_id', 'event_type', 'payload') AND is_nullable = 'YES' \
+         UNION ALL SELECT DISTINCT 'a trigger on UPDATE would run for every old row: drop it for the adoption' \
+           FROM information_schema.triggers WHERE event_object_schema = DATABASE() \
+           AND event_object_table = 'outbox_events' AND event_manipulation = 'UPDATE' \
          UNION ALL SELECT DISTINCT 'a foreign key refers to it, and cleanup deletes its rows' \
            FROM information_schema.referential_constraints \
            WHERE constraint_schema = DATABASE() AND referenced_table_name = 'outbox_events'"
@@ -126,6 +136,19 @@ impl Adopting for Mysql {
 
     fn new_event_id(&self) -> &'static str {
         "UUID()"
+    }
+
+    fn batch(&self, update: String, lock: Lock) -> String {
+        match lock {
+            Lock::Rows => update,
+            Lock::Table => format!("LOCK TABLES outbox_events WRITE; {update}; UNLOCK TABLES"),
+        }
+    }
+
+    fn keeping(&self, table: &Table) -> String {
+        let stamped = (table.columns.iter()).filter(|it| it.type_name.ends_with("ON UPDATE"));
+        let keep = |name: String| format!(", `{name}` = `{name}`");
+        stamped.map(|it| keep(it.name.replace('`', "``"))).collect()
     }
 
     fn finish(&self, table: &Table) -> Vec<String> {

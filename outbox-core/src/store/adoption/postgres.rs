@@ -1,6 +1,6 @@
 //! Adopting a table on PostgreSQL.
 
-use super::{Adopting, Kind, Table};
+use super::{Adopting, Kind, Lock, Table};
 use crate::store::postgres::Postgres;
 use crate::store::sql::list;
 
@@ -20,10 +20,10 @@ const INDEXES: [(&str, &str); 3] = [
     ),
 ];
 
-/// The first lock stops no writer, and ends an autovacuum. Writers queue behind the ALTER's own
-/// lock, so that one is soon given up.
-const ALTER: &str = "LOCK TABLE outbox_events IN SHARE UPDATE EXCLUSIVE MODE; \
-    SET LOCAL lock_timeout = 250; ALTER TABLE outbox_events";
+/// Goes before a lock on the whole table. This one stops no writer, and ends an autovacuum. Writers
+/// queue behind the next, so that is soon given up.
+const GENTLY: &str =
+    "LOCK TABLE outbox_events IN SHARE UPDATE EXCLUSIVE MODE; SET LOCAL lock_timeout = 250";
 
 impl Adopting for Postgres {
     fn set_up(&self, home: &str) -> Option<String> {
@@ -60,6 +60,10 @@ impl Adopting for Postgres {
          (NOT EXISTS (SELECT FROM pg_sequence WHERE seqrelid = pg_get_serial_sequence('outbox_events', 'id')::regclass \
                       AND seqcache = 1 AND seqincrement > 0 AND NOT seqcycle), \
           'id must come from its own ascending sequence with CACHE 1 and NO CYCLE, since it orders the events'), \
+         (NOT has_schema_privilege(relnamespace, 'CREATE'), 'this role needs CREATE on its schema'), \
+         (EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t.oid AND NOT tgisinternal AND tgenabled IN ('O', 'A') \
+                  AND tgtype & 16 <> 0 AND cardinality(tgattr::int2[]) = 0), \
+          'a trigger on UPDATE would run for every old row: disable it for the adoption'), \
          (EXISTS (SELECT FROM pg_constraint WHERE confrelid = t.oid), \
           'a foreign key refers to it, and cleanup deletes its rows') \
          ) AS checks (found, flaw) WHERE t.oid = 'outbox_events'::regclass AND found"
@@ -106,7 +110,7 @@ impl Adopting for Postgres {
         let renames =
             theirs.map(|(name, _)| format!("; ALTER INDEX {name} RENAME TO {name}_hand_made"));
         vec![format!(
-            "{ALTER} {}{}",
+            "{GENTLY}; ALTER TABLE outbox_events {}{}",
             list(changes),
             String::from_iter(renames)
         )]
@@ -116,8 +120,12 @@ impl Adopting for Postgres {
         "gen_random_uuid()"
     }
 
-    fn yield_to_others(&self) -> &'static str {
-        "SET LOCAL lock_timeout = 250; SET LOCAL enable_seqscan = off; "
+    fn batch(&self, update: String, lock: Lock) -> String {
+        let locking = match lock {
+            Lock::Rows => "SET LOCAL lock_timeout = 250".into(),
+            Lock::Table => format!("{GENTLY}; LOCK TABLE outbox_events IN EXCLUSIVE MODE"),
+        };
+        format!("{locking}; SET LOCAL enable_seqscan = off; {update}")
     }
 
     fn finish(&self, table: &Table) -> Vec<String> {
@@ -134,7 +142,7 @@ impl Adopting for Postgres {
         }
         // The old rows have been checked already.
         steps.push(format!(
-            "{ALTER} ADD exact_payload json, \
+            "{GENTLY}; ALTER TABLE outbox_events ADD exact_payload json, \
              ADD CONSTRAINT outbox_events_names_within_255_bytes_and_time_finite CHECK ( \
                  octet_length(aggregate_type) <= 255 AND octet_length(aggregate_id) <= 255 \
                  AND octet_length(event_type) <= 255 AND isfinite(created_at)) NOT VALID, \

@@ -1,5 +1,6 @@
 //! Adopting a table on SQLite. Instances do not take turns: each statement can run twice.
 
+use super::table::NO_UUID;
 use super::{Adopting, Kind, Table};
 use crate::store::sqlite::Sqlite;
 
@@ -38,6 +39,9 @@ impl Adopting for Sqlite {
          UNION ALL SELECT 'aggregate_type and aggregate_id must have no collation, since keys compare byte for byte' \
            WHERE 5 > (SELECT COUNT(*) FROM (SELECT aggregate_type, aggregate_id FROM outbox_events WHERE 0 \
            UNION SELECT 'a', 'a' UNION SELECT 'A', 'a' UNION SELECT 'a ', 'a' UNION SELECT 'a', 'A' UNION SELECT 'a', 'a ')) \
+         UNION ALL SELECT DISTINCT 'a trigger on UPDATE would run for every old row: drop it for the adoption' \
+           FROM sqlite_schema WHERE type = 'trigger' AND tbl_name LIKE 'outbox_events' \
+           AND replace(replace(replace(replace(sql, ' ', ''), char(9), ''), char(10), ''), char(13), '') LIKE '%UPDATEON%' \
          UNION ALL SELECT DISTINCT 'a foreign key refers to it, and cleanup deletes its rows' \
            FROM sqlite_schema s, pragma_foreign_key_list(s.name) k WHERE k.\"table\" LIKE 'outbox_events'"
     }
@@ -97,7 +101,27 @@ impl Adopting for Sqlite {
          8 + (random() & 3), hex(randomblob(2)), hex(randomblob(6))))"
     }
 
-    fn finish(&self, _table: &Table) -> Vec<String> {
-        vec!["ALTER TABLE outbox_events ADD exact_payload TEXT".into()]
+    fn finish(&self, table: &Table) -> Vec<String> {
+        let mut bad = table.bad_rows(self);
+        let no_uuid = format!("event_id IS NOT NULL AND ({})", self.is_no_uuid());
+        bad.push((no_uuid, NO_UUID));
+        bad.push((
+            "typeof(event_version) <> 'integer' OR typeof(aggregate_version) NOT IN ('integer', 'null')".into(),
+            "have a version that is not an integer",
+        ));
+        let refuse = |(condition, meaning)| {
+            format!(
+                "SELECT RAISE(ABORT, 'outbox_events takes no rows that {meaning}') \
+                 FROM outbox_events WHERE id = NEW.id AND ({condition});\n"
+            )
+        };
+        // In place of a new table's constraints, which cannot be added.
+        let checks = String::from_iter(bad.into_iter().map(refuse));
+        vec![
+            format!(
+                "CREATE TRIGGER IF NOT EXISTS outbox_events_check AFTER INSERT ON outbox_events BEGIN\n{checks}END"
+            ),
+            "ALTER TABLE outbox_events ADD exact_payload TEXT".into(),
+        ]
     }
 }

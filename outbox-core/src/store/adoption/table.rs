@@ -40,6 +40,8 @@ const ADDED: [(&str, Kind); 9] = [
     ("event_id", Kind::EventId),
 ];
 
+pub(super) const NO_UUID: &str = "have an event_id that is not a UUID in lower case";
+
 pub(in crate::store) struct Column {
     pub name: String,
     pub type_name: String,
@@ -124,7 +126,11 @@ impl Table {
             // Their writer would go on storing such values.
             bad.push((
                 format!("event_id IS NULL OR {}", dialect.is_no_uuid()),
-                "have an event_id that is not a UUID in lower case",
+                NO_UUID,
+            ));
+            bad.push((
+                "event_id IN (SELECT event_id FROM outbox_events GROUP BY event_id HAVING COUNT(*) > 1)".into(),
+                "share an event_id, so consumers would take them for duplicates",
             ));
         }
         let own = dialect.bad_rows().iter();

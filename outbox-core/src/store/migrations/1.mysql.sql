@@ -61,6 +61,8 @@ CREATE TABLE IF NOT EXISTS outbox_events_archive (
     INDEX outbox_events_archive_published (published_at),
     INDEX outbox_events_archive_key (aggregate_id, aggregate_type, id)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+-- This fails if the table is hand-made. Rename that one.
+SELECT exact_payload FROM outbox_events_archive WHERE 1 = 0;
 
 -- Keys whose oldest pending event the broker did not take.
 CREATE TABLE IF NOT EXISTS outbox_held_keys (

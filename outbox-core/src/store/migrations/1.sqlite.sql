@@ -1,4 +1,5 @@
 -- Outbox tables, version 1, for SQLite. Safe to run again. Times are UTC.
+-- Apply it with `sqlite3 -bail`, which stops at an error.
 
 -- Lets the relay read while a command writes.
 PRAGMA journal_mode = WAL;
@@ -68,6 +69,8 @@ CREATE TABLE IF NOT EXISTS outbox_events_archive (
     exact_payload     TEXT,
     PRIMARY KEY (id, event_id)
 );
+-- This fails if the table is hand-made. Rename that one.
+SELECT exact_payload FROM outbox_events_archive WHERE 1 = 0;
 CREATE INDEX IF NOT EXISTS outbox_events_archive_published ON outbox_events_archive (published_at);
 CREATE INDEX IF NOT EXISTS outbox_events_archive_key ON outbox_events_archive (aggregate_id, aggregate_type, id);
 

@@ -192,7 +192,10 @@ impl Export {
         lines.flush()?;
         let events = export.progress().events;
         bar.finish_and_clear();
-        tracing::info!("exported {events} events");
+        match events {
+            0 => tracing::warn!("no event matches, so the export is empty"),
+            _ => tracing::info!("exported {events} events"),
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -38,7 +38,10 @@ impl Transport for Kafka {
     }
 
     fn routing_remedy(&self, aggregate_type: &str) -> String {
-        format!("create the topic {:?}", self.0.topic(aggregate_type))
+        format!(
+            "declare its group (`outbox group declare`), create the topic {:?}",
+            self.0.topic(aggregate_type)
+        )
     }
 
     async fn check(&self) -> Result<(), BrokerError> {

@@ -60,7 +60,12 @@ fn logging_in(url: &str, user: &str) -> String {
     url.into()
 }
 
-/// Makes a user with the database's name and no privilege, and gives its URL.
+/// The database's name, cut to what MySQL allows a user.
+pub fn user_of(db: &TestDb) -> &str {
+    &db.name()[..32]
+}
+
+/// Makes that user, with no privilege, and gives its URL.
 pub async fn login(db: &TestDb) -> String {
     let password = match db.engine() {
         Engine::Mysql => "IDENTIFIED BY",
@@ -68,15 +73,15 @@ pub async fn login(db: &TestDb) -> String {
     };
     db.execute(&format!(
         "CREATE USER {} {password} '{PASSWORD}'",
-        db.name()
+        user_of(db)
     ))
     .await;
-    logging_in(db.url(), db.name())
+    logging_in(db.url(), user_of(db))
 }
 
 /// Makes a user with these privileges, and gives its URL.
 async fn user(db: &TestDb, privileges: &[String]) -> String {
-    let (url, name) = (login(db).await, db.name());
+    let (url, name) = (login(db).await, user_of(db));
     let mut script = format!("GRANT INSERT ON effects TO {name}");
     for privilege in privileges {
         script += &format!("; GRANT {privilege} TO {name}");

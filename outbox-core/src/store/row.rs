@@ -98,9 +98,16 @@ impl Row {
 
     /// `id`, then `event_id`.
     pub fn event_ref(&mut self) -> Result<EventRef, DbErr> {
+        let id = self.int()?;
+        // Only an adopted table on MySQL lets such a row in.
+        let bad = |_| {
+            DbErr::Type(format!(
+                "the event_id of the row with id {id} is not a UUID"
+            ))
+        };
         Ok(EventRef {
-            row: RowId(self.int()?),
-            event_id: self.uuid()?,
+            row: RowId(id),
+            event_id: self.text()?.parse().map_err(bad)?,
         })
     }
 

@@ -270,8 +270,11 @@ async fn a_table_that_cannot_be_adopted_is_left_untouched(engine: Engine) {
 async fn an_owner_that_cannot_create_tables_changes_nothing() {
     let db = hand_made(Postgres).await;
     let owner = crate::privileges::login(&db).await;
-    db.execute(&format!("ALTER TABLE outbox_events OWNER TO {}", db.name()))
-        .await;
+    db.execute(&format!(
+        "ALTER TABLE outbox_events OWNER TO {}",
+        crate::privileges::user_of(&db)
+    ))
+    .await;
     let before = catalog(&db).await;
 
     let refusal = crate::writing::open(&owner, 1)

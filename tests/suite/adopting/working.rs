@@ -1,7 +1,7 @@
 //! An adopted table keeps every promise, for its old writers and for new ones.
 
 use outbox_core::{DomainEvent, Error, Outbox};
-use outbox_runtime::{Admin, EventFilter, Retention};
+use outbox_runtime::{Admin, EventFilter, Part, Retention};
 use outbox_tests::{Backlog, Engine, Proxy, TestDb, TestRabbit, engine_tests, server_tests};
 use sea_orm::{ConnectionTrait, Statement};
 
@@ -9,7 +9,7 @@ use super::{
     OLD_INSERT, adopted, assert_each_row_has_its_own_event_id, hand_made, migrate, textbook,
 };
 use crate::operating::{days_ago, on};
-use crate::relaying::{Bench, QUEUE};
+use crate::relaying::{Bench, QUEUE, problem};
 
 server_tests!([Postgres, Mysql, Sqlite]:
     pending_rows_are_sent_and_published_ones_are_not,
@@ -20,6 +20,7 @@ engine_tests!(an_old_writers_prepared_statement_keeps_working);
 engine_tests!([Postgres, Sqlite]: a_row_that_would_stop_the_relay_is_refused);
 server_tests!(
     its_indexes_are_those_of_a_new_table,
+    on_mysql_no_event_goes_out_without_an_id,
     a_column_that_mysql_stamps_keeps_its_times,
     other_usual_columns_are_kept_and_used,
     debezium_is_refused_until_the_columns_are_converted,
@@ -124,10 +125,10 @@ async fn keys_that_differ_in_case_or_a_space_do_not_hold_each_other(engine: Engi
 async fn an_old_writers_prepared_statement_keeps_working(engine: Engine) {
     let db = hand_made(engine).await;
     let writer = db.pool(1).await;
-    // As SeaORM inserts a model, or with no column named.
+    // As SeaORM inserts a model.
     let (sql, payload) = match engine {
         Engine::Mysql => (
-            "INSERT INTO outbox_events VALUES (NULL, 'Order', '1', 'Changed', ?, NOW(), NULL, 0)",
+            "INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES ('Order', '1', 'Changed', ?)",
             "{}".into(),
         ),
         _ => (
@@ -172,6 +173,30 @@ async fn a_row_that_would_stop_the_relay_is_refused(engine: Engine) {
 
     insert(&format!("'a', '{id}', 1")).await.unwrap();
     assert_eq!(db.count("outbox_events").await, 1);
+}
+
+async fn on_mysql_no_event_goes_out_without_an_id() {
+    let bench = Bench::on(hand_made(Engine::Mysql).await, TestRabbit::new().await).await;
+    let (db, writer) = (&bench.db, bench.outbox.db());
+    let is_mariadb = db.count("DUAL WHERE VERSION() LIKE '%MariaDB%'").await == 1;
+    let unnamed =
+        "INSERT INTO outbox_events VALUES (NULL, 'Order', '1', 'Changed', '{}', NOW(), NULL, 0)";
+    assert_eq!(writer.execute_unprepared(unnamed).await.is_ok(), is_mariadb);
+    assert_each_row_has_its_own_event_id(db).await;
+    db.execute(OLD_INSERT).await;
+    db.execute("UPDATE outbox_events SET event_id = NULL").await;
+
+    let relay = bench.builder().await.start().await.unwrap();
+
+    let reason = problem(&relay, Part::Database).await;
+    assert!(
+        reason.contains("the row with id 1 is not a UUID"),
+        "{reason}"
+    );
+    assert!(bench.rabbit.drain(QUEUE).await.is_empty());
+    db.execute("UPDATE outbox_events SET event_id = UUID()")
+        .await;
+    bench.wait_for_pending(0).await;
 }
 
 async fn a_column_that_mysql_stamps_keeps_its_times() {

@@ -1,5 +1,5 @@
 //! Adopting a table on MySQL and MariaDB. New columns are invisible, so that an `INSERT` which
-//! names no columns keeps working.
+//! names no columns keeps working on MariaDB.
 
 use super::{Adopting, Kind, Lock, Table};
 use crate::store::mysql::Mysql;
@@ -116,7 +116,10 @@ impl Adopting for Mysql {
         let mut steps = Vec::from_iter(theirs.map(rename));
         let add = |(name, kind)| {
             let definition = match kind {
-                Kind::EventId => "CHAR(36) CHARACTER SET ascii",
+                // For such an INSERT, MySQL would skip an invisible column's default and store NULL.
+                Kind::EventId => {
+                    return format!("ADD {name} CHAR(36) CHARACTER SET ascii /*M! INVISIBLE */");
+                }
                 Kind::EventVersion => "BIGINT NOT NULL DEFAULT 1",
                 Kind::Number => "BIGINT",
                 Kind::Headers => "MEDIUMTEXT CHARACTER SET utf8mb4",

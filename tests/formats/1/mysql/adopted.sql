@@ -15,7 +15,7 @@ CREATE TABLE outbox_events (
   traceparent text CHARACTER SET utf8mb4 INVISIBLE,
   tracestate text CHARACTER SET utf8mb4 INVISIBLE,
   headers mediumtext CHARACTER SET utf8mb4 INVISIBLE,
-  event_id char(36) CHARACTER SET ascii COLLATE ascii_general_ci DEFAULT (uuid()) INVISIBLE,
+  event_id char(36) CHARACTER SET ascii COLLATE ascii_general_ci DEFAULT (uuid()),
   exact_payload longtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin INVISIBLE,
   PRIMARY KEY (id),
   KEY outbox_events_pending_hand_made (created_at),

@@ -9,7 +9,7 @@ use sqlx::error::DatabaseError;
 use super::Trouble;
 use super::adoption::Adopting;
 use super::locking::Locking;
-use super::migrating::Script;
+use super::plan::Script;
 use super::pool::{Answer, Connection};
 use crate::Error;
 

@@ -1,4 +1,4 @@
-//! Bringing a database to this program's version, and printing the script that does.
+//! Bringing a database to this program's version.
 
 use std::time::Duration;
 
@@ -6,64 +6,11 @@ use backon::{ExponentialBuilder, Retryable};
 use sea_orm::DbBackend;
 
 use super::schema::{Origin, Shared, VERSION};
-use super::{Sql, Store, Trouble, dialect};
+use super::{Plan, SchemaName, Sql, Store, Trouble};
 use crate::Error;
 
 /// How long a script may take, and how long it is tried again while a table is in use.
 const PATIENCE: Duration = Duration::from_secs(600);
-
-/// PostgreSQL's instances take turns under this advisory lock. The scripts have it too.
-const TURN: i64 = 122_550_255_775_608;
-
-/// What one version adds. Each part can run twice, and at once with itself.
-pub(super) struct Script {
-    pub tables: &'static str,
-    /// Left out while a hand-made table has the inbox's name.
-    pub inbox: &'static str,
-}
-
-/// The name of a PostgreSQL schema, which needs no escaping between quotes of either kind.
-#[derive(Clone, Copy)]
-pub struct SchemaName<'a>(&'a str);
-
-impl<'a> SchemaName<'a> {
-    pub fn new(name: &'a str) -> Result<Self, Error> {
-        let plain = |c: char| c.is_alphanumeric() || "_-".contains(c);
-        if (1..=63).contains(&name.len()) && name.chars().all(plain) {
-            return Ok(Self(name));
-        }
-        let shown = &name[..name.floor_char_boundary(80)];
-        Err(Error::invalid(
-            format!("the schema name {shown:?}"),
-            "it must be 1 to 63 bytes of letters, digits, `_` and `-`",
-        ))
-    }
-
-    pub fn check_backend(self, backend: DbBackend) -> Result<(), Error> {
-        match backend {
-            DbBackend::Postgres => Ok(()),
-            _ => Err(Error::invalid(
-                format!("the schema {:?}", self.0),
-                "only PostgreSQL has schemas inside a database",
-            )),
-        }
-    }
-
-    /// `IF NOT EXISTS` would need the right to create one.
-    fn create(self) -> String {
-        format!(
-            "DO $$ BEGIN PERFORM pg_advisory_xact_lock({TURN}); \
-             IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{0}') THEN CREATE SCHEMA \"{0}\"; END IF; END $$;\n",
-            self.0
-        )
-    }
-}
-
-/// A migration's checked settings.
-pub(crate) struct Plan<'a> {
-    pub service: Option<&'a str>,
-    pub schema: Option<SchemaName<'a>>,
-}
 
 impl Store {
     pub(crate) async fn migrate(&self, plan: &Plan<'_>) -> Result<(), Error> {
@@ -165,73 +112,4 @@ pub(super) fn patiently() -> ExponentialBuilder {
         .with_total_delay(Some(PATIENCE))
         .without_max_times()
         .with_jitter()
-}
-
-impl Plan<'_> {
-    pub fn print(&self, backend: DbBackend) -> Result<String, Error> {
-        self.check(backend)?;
-        let sql = Sql::literal(dialect::of(backend).ok_or_else(dialect::unsupported)?);
-        let script = self.script(&sql, 0, Origin::Missing);
-        if backend != DbBackend::Postgres {
-            return Ok(script);
-        }
-        let enter = |schema: SchemaName| {
-            format!(
-                "{}SET LOCAL search_path = \"{}\";\n",
-                schema.create(),
-                schema.0
-            )
-        };
-        let enter = self.schema.map(enter).unwrap_or_default();
-        // psql goes on after an error, and would build our indexes on a hand-made table.
-        Ok(format!("BEGIN;\n{enter}\n{script}\nCOMMIT;\n"))
-    }
-
-    fn check(&self, backend: DbBackend) -> Result<(), Error> {
-        self.schema
-            .map_or(Ok(()), |schema| schema.check_backend(backend))
-    }
-
-    /// A PostgreSQL expression for the quoted name of the tables' schema. New tables go beside those
-    /// that the search path finds, since in an earlier schema they would hide them.
-    fn home(&self) -> String {
-        let of = |table| {
-            format!(
-                "(SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass('{table}'))"
-            )
-        };
-        match self.schema {
-            Some(schema) => format!("'\"{}\"'", schema.0),
-            None => format!(
-                "COALESCE({}, {}, quote_ident(current_schema()))",
-                of("outbox_schema"),
-                of("outbox_events")
-            ),
-        }
-    }
-
-    /// The migrations after version `done`. The version is written last, so that a run that was cut
-    /// short is simply run again. It never goes down, so that an old script does no harm. It is not
-    /// written over a hand-made table, even by a client that goes on after errors.
-    fn script(&self, sql: &Sql, done: i64, inbox: Origin) -> String {
-        let mut script = String::new();
-        for (step, _) in sql.migrations().iter().zip(1..).filter(|(_, n)| *n > done) {
-            script += step.tables;
-            if inbox != Origin::HandMade {
-                script += step.inbox;
-            }
-        }
-        let name = (self.service).map_or(sql.default_service().into(), |name| sql.text(name));
-        let rename = self.service.map(|_| format!(", service = {name}"));
-        format!(
-            "{script}\nINSERT INTO outbox_schema (id, version, service)\nSELECT 1, {VERSION}, {name} \
-             FROM (SELECT 1) AS one WHERE NOT EXISTS ({}) AND NOT EXISTS ({})\n\
-             {} version = CASE WHEN outbox_schema.version > {VERSION} \
-             THEN outbox_schema.version ELSE {VERSION} END{};\n",
-            Shared::Events.probe(),
-            Shared::Archive.probe(),
-            sql.on_conflict("id"),
-            rename.unwrap_or_default(),
-        )
-    }
 }

@@ -34,6 +34,7 @@ mod mysql;
 mod parked;
 mod partition;
 mod pending;
+mod plan;
 #[cfg_attr(
     not(any(feature = "postgres", feature = "mysql", feature = "sqlite")),
     allow(dead_code, reason = "no database is compiled in")
@@ -69,11 +70,11 @@ pub(crate) use inbox::{EVERY_HANDLER, Entry, Turn};
 pub(crate) use insert::{NewEvent, PayloadColumn};
 pub use leases::{Leases, RelayId, RelayRow, Route};
 pub(crate) use locking::Patience;
-pub(crate) use migrating::Plan;
-pub use migrating::SchemaName;
 pub use parked::{NewParked, Setback, Stage};
 pub use partition::{Partition, Partitions};
 pub use pending::{Glance, KeyScan, PendingEvent, Scan};
+pub(crate) use plan::Plan;
+pub use plan::SchemaName;
 pub use pool::within;
 pub use repair::{ParkedQuery, ParkedRow};
 pub use replication::{Lsn, Publication, Slot, Xid, replication_remedy};

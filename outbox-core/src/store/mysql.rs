@@ -5,7 +5,7 @@ use sea_orm::{DatabaseConnection, DatabaseTransaction, DbBackend, DbErr};
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult};
 
-use super::migrating::Script;
+use super::plan::Script;
 use super::pool::{Abandoned, Answer, Connection, keep, run_on};
 use super::{Dialect, Trouble, transaction};
 

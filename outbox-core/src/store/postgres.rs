@@ -9,7 +9,7 @@ use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgListener, PgPoolOptions, PgQueryResult};
 
 use super::dialect::Heard;
-use super::migrating::Script;
+use super::plan::Script;
 use super::pool::{Abandoned, Answer, Connection, keep, run_on};
 use super::{DEADLINE, Dialect, Trouble};
 

@@ -5,7 +5,7 @@ use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBacken
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::SqliteQueryResult;
 
-use super::migrating::Script;
+use super::plan::Script;
 use super::pool::{Abandoned, Answer, Connection, keep, run_on};
 use super::{Dialect, Trouble, transaction};
 

@@ -67,7 +67,7 @@ impl Dialect for Mysql {
             // A changed record, lock wait, deadlock, NOWAIT.
             Some(1020 | 1205 | 1213 | 3572) => Trouble::Contention,
             Some(1146) => Trouble::MissingTable,
-            Some(1142 | 1143) => Trouble::Denied,
+            Some(1044 | 1142 | 1143) => Trouble::Denied,
             Some(1054) => Trouble::MissingColumn,
             // Out of disk, memory or connections; shutting down; a broken link; read-only; killed or evicted.
             Some(

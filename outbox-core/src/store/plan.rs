@@ -75,8 +75,11 @@ impl Plan<'_> {
             )
         };
         let enter = self.schema.map(enter).unwrap_or_default();
-        // psql goes on after an error, and would build our indexes on a hand-made table.
-        Ok(format!("BEGIN;\n{enter}\n{script}\nCOMMIT;\n"))
+        // psql goes on after an error, and would build our indexes on a hand-made table. Among
+        // writers, the script gives up before it can deadlock one of them.
+        Ok(format!(
+            "BEGIN;\nSET LOCAL lock_timeout = 250;\n{enter}\n{script}\nCOMMIT;\n"
+        ))
     }
 
     pub(super) fn check(&self, backend: DbBackend) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use outbox_core::{Error, Migrations, Outbox};
 use outbox_runtime::{Broker, Consumer};
 use outbox_tests::Engine::{self, Mysql, Postgres, Sqlite};
-use outbox_tests::{TestDb, engine_tests, server_tests};
+use outbox_tests::{TestDb, engine_tests};
 use sea_orm::ConnectionTrait;
 
 use super::{OLD_INSERT, hand_made, migrate, textbook};
@@ -16,7 +16,7 @@ engine_tests!(
     the_printed_sql_claims_no_hand_made_table,
     a_hand_made_inbox_stops_only_consumers_and_is_never_changed,
 );
-server_tests!(an_owner_that_cannot_create_tables_changes_nothing);
+engine_tests!([Postgres, Mysql]: a_role_that_lacks_a_privilege_changes_nothing);
 
 /// Every table, column and index.
 async fn catalog(db: &TestDb) -> Vec<String> {
@@ -267,14 +267,18 @@ async fn a_table_that_cannot_be_adopted_is_left_untouched(engine: Engine) {
     }
 }
 
-async fn an_owner_that_cannot_create_tables_changes_nothing() {
-    let db = hand_made(Postgres).await;
+async fn a_role_that_lacks_a_privilege_changes_nothing(engine: Engine) {
+    let db = hand_made(engine).await;
     let owner = crate::privileges::login(&db).await;
-    db.execute(&format!(
-        "ALTER TABLE outbox_events OWNER TO {}",
-        crate::privileges::user_of(&db)
-    ))
-    .await;
+    let (grant, lacking) = match engine {
+        Postgres => ("ALTER TABLE outbox_events OWNER", "needs CREATE"),
+        _ => (
+            "GRANT SELECT, INSERT, UPDATE, CREATE, ALTER, INDEX ON *",
+            "needs LOCK TABLES",
+        ),
+    };
+    db.execute(&format!("{grant} TO {}", crate::privileges::user_of(&db)))
+        .await;
     let before = catalog(&db).await;
 
     let refusal = crate::writing::open(&owner, 1)
@@ -283,7 +287,7 @@ async fn an_owner_that_cannot_create_tables_changes_nothing() {
         .await
         .unwrap_err();
 
-    assert!(refusal.to_string().contains("needs CREATE"), "{refusal}");
+    assert!(refusal.to_string().contains(lacking), "{refusal}");
     assert_eq!(catalog(&db).await, before);
 }
 

@@ -151,6 +151,10 @@ async fn a_row_that_would_stop_the_relay_is_refused(engine: Engine) {
     let db = TestDb::new(engine).await;
     db.execute(&textbook(engine).replace("TEXT NOT NULL", "TEXT"))
         .await;
+    if engine == Engine::Sqlite {
+        // It only looks like a trigger on UPDATE.
+        db.execute("CREATE TABLE onboarded (n); CREATE TRIGGER t AFTER INSERT ON outbox_events BEGIN UPDATE onboarded SET n = 1; END").await;
+    }
     migrate(&db).await.unwrap();
     let writer = db.pool(1).await;
     let insert = async |values: &str| {

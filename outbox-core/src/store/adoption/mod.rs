@@ -62,6 +62,11 @@ pub(super) trait Adopting {
     /// A query for what is wrong beyond the columns' types, in words.
     fn flaws(&self) -> &'static str;
 
+    /// A privilege that a later step needs, and a harmless statement that is denied without it.
+    fn try_privilege(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
+
     /// The types that will do, as [`columns`](Self::columns) names them. The first is best.
     fn types(&self, kind: Kind) -> &'static [&'static str];
 
@@ -209,6 +214,15 @@ impl Adoption<'_> {
                     differences.push(format!("some rows, the first with id {id}, {meaning}"));
                 }
             }
+        }
+        if let Some((privilege, trial)) = self.dialect.try_privilege()
+            && differences.is_empty()
+            && let Err(error) = self.run(trial.into()).await
+        {
+            if self.store.trouble_in(&error) != Trouble::Denied {
+                return Err(error);
+            }
+            differences.push(format!("this role needs {privilege}"));
         }
         match differences.is_empty() {
             true => Ok(()),

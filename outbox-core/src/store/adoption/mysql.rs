@@ -79,6 +79,13 @@ impl Adopting for Mysql {
            WHERE constraint_schema = DATABASE() AND referenced_table_name = 'outbox_events'"
     }
 
+    fn try_privilege(&self) -> Option<(&'static str, &'static str)> {
+        Some((
+            "LOCK TABLES",
+            "LOCK TABLES outbox_events READ; UNLOCK TABLES",
+        ))
+    }
+
     fn types(&self, kind: Kind) -> &'static [&'static str] {
         match kind {
             Kind::Id | Kind::EventVersion | Kind::Number => &["bigint"],

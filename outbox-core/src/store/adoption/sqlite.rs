@@ -39,9 +39,9 @@ impl Adopting for Sqlite {
          UNION ALL SELECT 'aggregate_type and aggregate_id must have no collation, since keys compare byte for byte' \
            WHERE 5 > (SELECT COUNT(*) FROM (SELECT aggregate_type, aggregate_id FROM outbox_events WHERE 0 \
            UNION SELECT 'a', 'a' UNION SELECT 'A', 'a' UNION SELECT 'a ', 'a' UNION SELECT 'a', 'A' UNION SELECT 'a', 'a ')) \
-         UNION ALL SELECT DISTINCT 'a trigger on UPDATE would run for every old row: drop it for the adoption' \
+         UNION ALL SELECT DISTINCT 'a trigger on UPDATE would run for every row that gets its id: make it UPDATE OF published_at' \
            FROM sqlite_schema WHERE type = 'trigger' AND tbl_name LIKE 'outbox_events' \
-           AND replace(replace(replace(replace(sql, ' ', ''), char(9), ''), char(10), ''), char(13), '') LIKE '%UPDATEON%' \
+           AND replace(replace(replace(replace(sql, ' ', ''), char(9), ''), char(10), ''), char(13), '') LIKE '%UPDATEON%outbox_events%BEGIN%' \
          UNION ALL SELECT DISTINCT 'a foreign key refers to it, and cleanup deletes its rows' \
            FROM sqlite_schema s, pragma_foreign_key_list(s.name) k WHERE k.\"table\" LIKE 'outbox_events'"
     }

@@ -1,4 +1,5 @@
 BEGIN;
+SET LOCAL lock_timeout = 250;
 
 -- Outbox tables, version 1, for PostgreSQL. Safe to run again.
 

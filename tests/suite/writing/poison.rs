@@ -84,8 +84,10 @@ async fn a_cancelled_statement_poisons(engine: Engine) {
     let mut uow = bank.begin().await;
     deposit(&mut uow, 5).await;
 
-    // A statement that is answered within its first poll was not cancelled.
-    while let Poll::Ready(done) = futures_util::poll!(uow.execute_unprepared("SELECT 1")) {
+    // A statement that is answered within its first poll was not cancelled. Nor was one that never
+    // began, because the task had used up tokio's budget.
+    let statement = || tokio::task::unconstrained(uow.execute_unprepared("SELECT 1"));
+    while let Poll::Ready(done) = futures_util::poll!(statement()) {
         done.unwrap();
     }
 

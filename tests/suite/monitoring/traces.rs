@@ -7,7 +7,7 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use outbox_core::DomainEvent;
 use outbox_runtime::{Broker, Consumer, Relay};
-use outbox_tests::{Engine, eventually};
+use outbox_tests::{Engine, TestDb, eventually};
 use tracing::Instrument;
 use tracing_subscriber::prelude::*;
 
@@ -68,10 +68,12 @@ fn a_trace_follows_the_event() {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    runtime.unwrap().block_on(follow_an_event(collector));
+    // Dropping a database blocks this thread, and waits for connections that are logging in. So
+    // the runtime, which has those, goes first.
+    let _db = runtime.unwrap().block_on(follow_an_event(collector));
 }
 
-async fn follow_an_event(collector: Collector) {
+async fn follow_an_event(collector: Collector) -> TestDb {
     let (db, outbox) = migrated(Engine::Postgres, "orders").await;
     handlers::create_effects(&db).await;
     let broker = Broker::connect("local:").await.unwrap();
@@ -103,4 +105,5 @@ async fn follow_an_event(collector: Collector) {
         collector.paths_to("handle") == ["command commit handle"]
     })
     .await;
+    db
 }

@@ -8,7 +8,7 @@ use outbox_tests::{
     Engine, Proxy, Server, ServerKind, TestDb, TestRabbit, eventually, server_tests, soon,
 };
 
-use super::{Bench, logged, problem, recovery};
+use super::{Bench, EXCHANGE, QUEUE, logged, problem, recovery};
 
 server_tests!([Postgres, Mysql]: three_kills_of_the_database_lose_nothing);
 server_tests!(
@@ -39,6 +39,8 @@ async fn kill_three_times(bench: &Bench, server: &Server, part: Part) {
         problem(&relay, part).await;
         link.restore();
         server.restart().await;
+        // As a consumer does: RabbitMQ 3.10 can forget a binding made just before it is killed.
+        bench.rabbit.bind(QUEUE, EXCHANGE, "order.#").await;
         recovery(&relay).await;
     }
     bench.write(KEYS, 91..=100).await;

@@ -34,7 +34,11 @@ async fn tour_and_rebuild(shop: &impl Fn() -> Command) {
     ] {
         assert_eq!(tour.matches(event).count(), count, "{event}");
     }
-    assert!(!tour.contains("WARN") && !tour.contains("ERROR"));
+    // On a busy machine, sqlx warns of slow statements and connections.
+    let slowness = |line: &str| line.contains("WARN sqlx::") && line.contains("slow");
+    for line in tour.lines().filter(|line| !slowness(line)) {
+        assert!(!line.contains("WARN") && !line.contains("ERROR"), "{line}");
+    }
 
     let rebuild = output_of(shop().arg("rebuild")).await;
     let numbers = rebuild

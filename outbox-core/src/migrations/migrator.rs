@@ -5,7 +5,7 @@ use sea_orm::{DatabaseExecutor, DbErr};
 use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager};
 
 use super::Migrations;
-use crate::store::VERSION;
+use crate::store::REVISION;
 use crate::{Outbox, text};
 
 impl Migrations {
@@ -33,7 +33,7 @@ impl Migrations {
                 migrations: self.clone(),
             })
         };
-        (1..=VERSION).map(step).collect()
+        (1..=REVISION).map(step).collect()
     }
 }
 

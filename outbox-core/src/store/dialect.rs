@@ -54,7 +54,7 @@ pub(super) trait Dialect: Adopting + Locking + Sync {
         None
     }
 
-    /// The script of each schema version, from 1.
+    /// The script of each format, from 1.
     fn migrations(&self) -> &'static [Script];
 
     /// A query for a count that is 0 if the column `payload` keeps its text as written.

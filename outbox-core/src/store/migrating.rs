@@ -5,7 +5,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use sea_orm::DbBackend;
 
-use super::schema::{Origin, Shared, VERSION};
+use super::schema::{Origin, REVISION, Shared};
 use super::{Plan, SchemaName, Sql, Store, Trouble};
 use crate::Error;
 
@@ -31,12 +31,18 @@ impl Store {
             ),
             _ => String::new(),
         };
-        let (done, named) = match self.service_after(&prelude).await {
-            Ok(name) => (VERSION, plan.service.is_none_or(|wanted| wanted == name)),
-            Err(Error::SchemaVersion { found, needed }) if found < needed => (found, false),
-            Err(Error::SchemaMissing) => (0, false),
+        let name = match self.service_after(&prelude).await {
+            Err(Error::SchemaMissing) => None,
+            Err(Error::SchemaVersion { found, needed }) if found < needed => None,
+            name => Some(name?),
+        };
+        let done = match self.format_after(&prelude).await {
+            Ok(_) => REVISION,
+            Err(_) if name.is_none() => 0,
+            Err(Error::SchemaVersion { found, needed }) if found < needed => found,
             Err(error) => return Err(error),
         };
+        let named = name.is_some_and(|name| plan.service.is_none_or(|wanted| wanted == name));
         let events = self.origin(&prelude, Shared::Events).await?;
         let inbox = match self.origin(&prelude, Shared::Inbox).await {
             // A writer's or a relay's role, which has no use for the inbox.
@@ -45,7 +51,7 @@ impl Store {
         };
         // Whoever misses a table is told to migrate, so that must bring it back.
         let whole = events == Origin::Ours && inbox != Origin::Missing;
-        if whole && named {
+        if whole && named && done == REVISION {
             return Ok(());
         }
         if done == 0 && backend == DbBackend::Postgres {
@@ -66,11 +72,14 @@ impl Store {
             create + &prelude + &plan.script(sql, if whole { done } else { 0 }, inbox)
         };
         self.run(PATIENCE, script).await?;
+        if backend == DbBackend::MySql && (1..REVISION).contains(&done) {
+            self.extend_mysql_grants().await?;
+        }
         if inbox == Origin::HandMade {
             tracing::warn!("{}", Error::HandMadeInbox);
         }
         // A newer program may have been migrating at the same time.
-        self.service_after(&prelude).await.map(drop)
+        self.format_after(&prelude).await.map(drop)
     }
 
     /// A forgotten `--schema` would make a second outbox in `public`, which hides the first.

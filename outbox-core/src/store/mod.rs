@@ -15,6 +15,7 @@ mod backlog;
 mod cleanup;
 mod debezium;
 mod dialect;
+mod grants;
 #[cfg(feature = "postgres")]
 mod handover;
 mod held;
@@ -79,8 +80,9 @@ pub use pool::within;
 pub use repair::{ParkedQuery, ParkedRow};
 pub use replication::{Lsn, Publication, Slot, Xid, replication_remedy};
 use row::Row;
+pub use schema::Format;
 #[cfg(feature = "migrator")]
-pub(crate) use schema::VERSION;
+pub(crate) use schema::REVISION;
 use sql::Sql;
 pub use stored::StoredEvent;
 

@@ -99,10 +99,16 @@ impl Dialect for Mysql {
     }
 
     fn migrations(&self) -> &'static [Script] {
-        &[Script {
-            tables: include_str!("migrations/1.mysql.sql"),
-            inbox: include_str!("migrations/1.mysql.inbox.sql"),
-        }]
+        &[
+            Script {
+                tables: include_str!("migrations/1.mysql.sql"),
+                inbox: include_str!("migrations/1.mysql.inbox.sql"),
+            },
+            Script {
+                tables: include_str!("migrations/2.mysql.sql"),
+                inbox: "",
+            },
+        ]
     }
 
     fn rewrites_payloads(&self) -> &'static str {

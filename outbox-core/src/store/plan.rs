@@ -2,8 +2,8 @@
 
 use sea_orm::DbBackend;
 
-use super::schema::{Origin, Shared, VERSION};
-use super::{Sql, dialect};
+use super::schema::{Origin, REVISION, Shared, VERSION};
+use super::{Sql, dialect, grants};
 use crate::Error;
 
 /// PostgreSQL's instances take turns under this advisory lock. The scripts have it too.
@@ -105,7 +105,7 @@ impl Plan<'_> {
         }
     }
 
-    /// The migrations after version `done`. The version is written last, so that a run that was cut
+    /// The migrations after format `done`. The revision is written last, so that a run that was cut
     /// short is simply run again. It never goes down, so that an old script does no harm. It is not
     /// written over a hand-made table, even by a client that goes on after errors.
     pub(super) fn script(&self, sql: &Sql, done: i64, inbox: Origin) -> String {
@@ -116,13 +116,17 @@ impl Plan<'_> {
                 script += step.inbox;
             }
         }
+        if sql.backend() == DbBackend::Postgres && done < REVISION {
+            script += &grants::postgres_script();
+        }
         let name = (self.service).map_or(sql.default_service().into(), |name| sql.text(name));
         let rename = self.service.map(|_| format!(", service = {name}"));
         format!(
             "{script}\nINSERT INTO outbox_schema (id, version, service)\nSELECT 1, {VERSION}, {name} \
              FROM (SELECT 1) AS one WHERE NOT EXISTS ({}) AND NOT EXISTS ({})\n\
              {} version = CASE WHEN outbox_schema.version > {VERSION} \
-             THEN outbox_schema.version ELSE {VERSION} END{};\n",
+             THEN outbox_schema.version ELSE {VERSION} END{};\n\
+             UPDATE outbox_revision SET revision = {REVISION} WHERE revision < {REVISION};\n",
             Shared::Events.probe(),
             Shared::Archive.probe(),
             sql.on_conflict("id"),

@@ -116,10 +116,16 @@ impl Dialect for Postgres {
     }
 
     fn migrations(&self) -> &'static [Script] {
-        &[Script {
-            tables: include_str!("migrations/1.postgres.sql"),
-            inbox: include_str!("migrations/1.postgres.inbox.sql"),
-        }]
+        &[
+            Script {
+                tables: include_str!("migrations/1.postgres.sql"),
+                inbox: include_str!("migrations/1.postgres.inbox.sql"),
+            },
+            Script {
+                tables: include_str!("migrations/2.postgres.sql"),
+                inbox: "",
+            },
+        ]
     }
 
     fn rewrites_payloads(&self) -> &'static str {

@@ -2,11 +2,27 @@
 
 use sea_orm::{ConnectionTrait, DatabaseTransaction};
 
-use super::{PayloadColumn, Row, Sql, Store, Trouble};
+use uuid::Uuid;
+
+use super::{PayloadColumn, Row, RowId, Sql, Store, Trouble};
 use crate::Error;
 
-/// The version that this program reads and writes.
-pub(crate) const VERSION: i64 = 1;
+/// What `outbox_schema.version` must be: the oldest format whose programs can work beside this one.
+pub(super) const VERSION: i64 = 1;
+
+/// The format that this program migrates to. A later one will do, as long as the version is the same.
+pub(crate) const REVISION: i64 = 2;
+
+/// What a database says of itself.
+#[derive(Clone, Debug)]
+pub struct Format {
+    pub service: String,
+    pub database_id: Uuid,
+    /// Programs of format 1, which record no deletions, may have worked here.
+    pub upgraded: bool,
+    /// The last id that an adopted `outbox_events` had.
+    pub adopted_through: Option<RowId>,
+}
 
 /// A table whose name others use too.
 #[derive(Clone, Copy)]
@@ -49,9 +65,45 @@ impl Store {
         Ok(service.unwrap_or_default())
     }
 
-    /// Checks the schema's version, and that `processed_events` is ours to write.
+    /// Checks that the tables are migrated. Only writers can do with those of format 1.
+    pub async fn format(&self) -> Result<Format, Error> {
+        self.format_after("").await
+    }
+
+    pub(super) async fn format_after(&self, prelude: &str) -> Result<Format, Error> {
+        let service = self.service_after(prelude).await?;
+        let select = |sql: &Sql| {
+            format!(
+                "{prelude}SELECT revision, {}, upgraded, adopted_through FROM outbox_revision",
+                sql.as_text("database_id")
+            )
+        };
+        let read = |row: &mut Row| {
+            let revision = row.int()?;
+            let format = Format {
+                service: service.clone(),
+                database_id: row.uuid()?,
+                upgraded: row.int()? != 0,
+                adopted_through: row.opt_int()?.map(RowId),
+            };
+            Ok((revision, format))
+        };
+        let found = match self.query(select, read).await {
+            Err(Error::SchemaMissing) => None,
+            found => found?.pop(),
+        };
+        match found {
+            Some((REVISION.., format)) => Ok(format),
+            older => Err(Error::SchemaVersion {
+                found: older.map_or(VERSION, |(revision, _)| revision),
+                needed: REVISION,
+            }),
+        }
+    }
+
+    /// Checks the format, and that `processed_events` is ours to write.
     pub async fn check_inbox(&self) -> Result<(), Error> {
-        self.service().await?;
+        self.format().await?;
         match self.origin("", Shared::Inbox).await? {
             Origin::Ours => Ok(()),
             Origin::HandMade => Err(Error::HandMadeInbox),

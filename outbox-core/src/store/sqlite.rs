@@ -74,10 +74,16 @@ impl Dialect for Sqlite {
     }
 
     fn migrations(&self) -> &'static [Script] {
-        &[Script {
-            tables: include_str!("migrations/1.sqlite.sql"),
-            inbox: include_str!("migrations/1.sqlite.inbox.sql"),
-        }]
+        &[
+            Script {
+                tables: include_str!("migrations/1.sqlite.sql"),
+                inbox: include_str!("migrations/1.sqlite.inbox.sql"),
+            },
+            Script {
+                tables: include_str!("migrations/2.sqlite.sql"),
+                inbox: "",
+            },
+        ]
     }
 
     fn rewrites_payloads(&self) -> &'static str {

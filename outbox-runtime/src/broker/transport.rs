@@ -11,6 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use outbox_core::__private::Envelope;
 use outbox_core::{Metadata, topic_for};
+use tokio::time::Instant;
 
 use super::{BrokerError, Queue};
 
@@ -50,6 +51,17 @@ pub(crate) trait Transport: Send + Sync {
             report(self.queue(group).await?);
             tokio::time::sleep(interval).await;
         }
+    }
+
+    /// Reports each later time at which everything that the broker then had for the group has since
+    /// been acknowledged, until that fails. A broker that cannot tell from outside never reports.
+    #[allow(dead_code)]
+    async fn watch_progress(
+        &self,
+        _group: &Subscription,
+        _report: &(dyn Fn(Instant) + Sync),
+    ) -> Result<Infallible, BrokerError> {
+        std::future::pending().await
     }
 
     /// Deletes the group's queue with whatever is in it.
@@ -92,6 +104,12 @@ impl Subscription {
 pub(crate) trait Publisher: Send + Sync {
     /// The most messages in one call of `publish`, and the most calls at once.
     fn capacity(&self) -> Capacity;
+
+    /// What tells this cluster from another with the same names, if the broker has such a thing.
+    #[allow(dead_code)]
+    async fn target(&self) -> Option<String> {
+        None
+    }
 
     /// Sends messages, no two of one key, and gives each one's verdict in their order. After an
     /// `Err`, any of them may or may not have arrived. It waits while the broker says that it is

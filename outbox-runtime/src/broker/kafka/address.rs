@@ -10,6 +10,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
 use crate::Error;
+use crate::broker::transport::Subscription;
 use crate::broker::{bad_url, check_at_signs, kafka_names};
 
 const LOSS: &str = "events could be lost";
@@ -78,6 +79,8 @@ const REFUSED: [(&[&str], &str); 6] = [
 pub(super) enum Side<'a> {
     Producer,
     Group(&'a str),
+    /// Looks at a group's offsets, and reads no message.
+    Observer(&'a str),
 }
 
 pub(super) struct Address {
@@ -177,7 +180,7 @@ impl Address {
                 // Long enough for a broker to create a topic on first use. Its batch waits meanwhile.
                 ("topic.metadata.propagation.max.ms", "2000"),
             ],
-            Side::Group(_) => &[
+            Side::Group(_) | Side::Observer(_) => &[
                 ("session.timeout.ms", "10000"),
                 ("heartbeat.interval.ms", "1000"),
                 ("auto.commit.interval.ms", "200"),
@@ -210,8 +213,12 @@ impl Address {
         {
             config.set(name, value);
         }
-        if let Side::Group(group) = side {
+        if let Side::Group(group) | Side::Observer(group) = side {
             config.set("group.id", self.group(group));
+        }
+        if let Side::Observer(_) = side {
+            // Otherwise a partition would seem to end at another producer's open transaction.
+            config.set("isolation.level", "read_uncommitted");
         }
         config
     }
@@ -225,6 +232,11 @@ impl Address {
             .iter()
             .map(|name| self.topic(name))
             .collect()
+    }
+
+    /// Another program's rows may spell `Order` as `order`, and then have a topic of their own.
+    pub fn optional_topics(&self, group: &Subscription) -> BTreeSet<String> {
+        &self.topics(&group.aggregates) - &self.topics(&group.types)
     }
 
     pub fn is_our_topic(&self, topic: &str) -> bool {

@@ -65,14 +65,17 @@ impl Watch {
         })
     }
 
-    /// Blocks until the cluster has answered. `poll` lets the client run its callbacks.
+    /// Blocks until the cluster has answered, and returns its id. `poll` lets the client run its callbacks.
     pub fn await_answer<C: ClientContext>(
         &self,
         client: &Client<C>,
         poll: impl Fn(),
-    ) -> Result<(), BrokerError> {
+    ) -> Result<String, BrokerError> {
         let began = Instant::now();
-        while client.fetch_cluster_id(Duration::from_millis(50)).is_none() {
+        loop {
+            if let Some(id) = client.fetch_cluster_id(Duration::from_millis(50)) {
+                return Ok(id);
+            }
             poll();
             self.broken().map_or(Ok(()), Err)?;
             if began.elapsed() > DEADLINE {
@@ -82,7 +85,6 @@ impl Watch {
                 )));
             }
         }
-        Ok(())
     }
 
     pub fn explain(&self, action: &str, error: &KafkaError) -> BrokerError {

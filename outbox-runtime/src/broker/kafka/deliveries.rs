@@ -4,7 +4,7 @@
 //! message, so both run the same events in the same order, and the inbox lets one of them win.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rdkafka::config::RDKafkaLogLevel;
@@ -17,12 +17,15 @@ use tokio::sync::mpsc;
 use super::address::{Address, Side};
 use super::client::{Watch, unblock};
 use super::offsets::{Offsets, Ticket};
-use super::wire;
+use super::{cluster, wire};
 use crate::broker::BrokerError;
 use crate::broker::transport::{Ack, Deliveries, Delivery, PREFETCH, Redeliveries, Subscription};
 
 /// How soon the thread notices that the member has left, or that offsets have moved.
 const TICK: Duration = Duration::from_millis(100);
+
+/// How often the member looks for offsets that it has passed without a delivery.
+const PASSING: Duration = Duration::from_millis(500);
 
 type Arrival = Result<Delivery, BrokerError>;
 
@@ -92,6 +95,18 @@ fn store_offsets(consumer: &BaseConsumer<Membership>) {
     }
 }
 
+/// Lets the committed offsets follow the reader past transaction markers and aborted messages.
+/// Only the polling thread may call it, so that each message before a position has its ticket.
+fn note_positions(consumer: &BaseConsumer<Membership>) {
+    let positions = consumer
+        .position()
+        .and_then(|list| cluster::positions(&list));
+    let mut state = consumer.context().shared.state();
+    for (place, offset) in positions.unwrap_or_default() {
+        state.offsets.reached(place, offset);
+    }
+}
+
 pub(super) struct Member {
     arrivals: mpsc::Receiver<Arrival>,
     /// Closes when the thread has left the group.
@@ -102,8 +117,7 @@ impl Member {
     pub async fn join(address: &Arc<Address>, group: &Subscription) -> Result<Self, BrokerError> {
         let (watch, name) = (Watch::new(address), group.group.clone());
         let topics = address.topics(&group.types);
-        // Another program's rows may spell `Order` as `order`, and then have a topic of their own.
-        let optional = Vec::from_iter(&address.topics(&group.aggregates) - &topics);
+        let optional = Vec::from_iter(address.optional_topics(group));
         let ((arriving, arrivals), (running, gone)) =
             (mpsc::channel(PREFETCH.into()), mpsc::channel(1));
         let start = move || {
@@ -138,7 +152,12 @@ fn serve(
     arriving: &mpsc::Sender<Arrival>,
 ) {
     let Membership { watch, shared } = &**consumer.context();
+    let mut noted = Instant::now();
     while !arriving.is_closed() {
+        if noted.elapsed() >= PASSING {
+            note_positions(&consumer);
+            noted = Instant::now();
+        }
         store_offsets(&consumer);
         if !shared.wait_for_room() {
             continue;

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
+use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::metadata::MetadataTopic;
-use rdkafka::{Offset, TopicPartitionList};
 
 use super::address::{Address, Side};
 use super::client::{Blocking, DEADLINE, Watch};
+use super::cluster;
+use super::offsets::Place;
+use super::progress::Spans;
 use crate::broker::transport::Subscription;
 use crate::broker::{BrokerError, Queue, kafka_names};
 
@@ -35,7 +37,7 @@ impl Group {
         let watch = Watch::new(address);
         let (shared, group) = (watch.clone(), name.to_owned());
         let client = Blocking::open(move || {
-            let client: Client = shared.create(Side::Group(&group), shared.clone())?;
+            let client: Client = shared.create(Side::Observer(&group), shared.clone())?;
             shared.await_answer(client.client(), || run_callbacks(&client))?;
             Ok(client)
         });
@@ -58,23 +60,29 @@ impl Group {
             topics.clone(),
             format!("declare group {} for {topics:?}", self.name),
         );
-        let known = self
-            .ask(&action, move |client| partitions_of(client, &wanted))
-            .await?;
-        let missing = topics
-            .iter()
-            .filter(|topic| known.elements_for_topic(topic).is_empty());
+        let known = self.ask(&action, move |client| {
+            cluster::partitions(client, &wanted, &BTreeSet::new())
+        });
+        let known = known.await?;
+        let missing = topics.iter().filter(|topic| !has_topic(&known, topic));
         let created = self.create(missing.collect()).await?;
         self.ask(&action, move |client| {
-            let partitions = partitions_of(client, &topics)?;
+            let places = cluster::partitions(client, &topics, &BTreeSet::new())?;
             // A broker may not have heard of them yet.
-            if created
-                .iter()
-                .any(|topic| partitions.elements_for_topic(topic).is_empty())
-            {
+            if created.iter().any(|topic| !has_topic(&places, topic)) {
                 return Err(KafkaError::MetadataFetch(Code::UnknownTopicOrPartition));
             }
-            commit_starts(client, partitions)
+            commit_starts(client, places)
+        })
+        .await
+    }
+
+    /// Where the group stands in each partition that it reads.
+    pub async fn spans(&self, group: &Subscription) -> Result<Spans, BrokerError> {
+        let address = &self.watch.address;
+        let (topics, optional) = (address.topics(&group.types), address.optional_topics(group));
+        self.ask("look at a group's progress", move |client| {
+            cluster::spans(client, &cluster::partitions(client, &topics, &optional)?)
         })
         .await
     }
@@ -136,17 +144,13 @@ impl Group {
                 return Ok(None);
             };
             // Nothing lists a group's topics, so it is asked about all of ours.
-            let (cluster, mut partitions) = (
-                client.fetch_metadata(None, DEADLINE)?,
-                TopicPartitionList::new(),
-            );
-            let ours = cluster
-                .topics()
-                .iter()
-                .filter(|topic| address.is_our_topic(topic.name()));
-            ours.for_each(|topic| add_partitions(topic, &mut partitions));
+            let all = client.fetch_metadata(None, DEADLINE)?;
+            let ours = (all.topics().iter()).filter(|topic| address.is_our_topic(topic.name()));
+            let places = Vec::from_iter(ours.flat_map(cluster::places_in));
+            let own = Vec::from_iter(cluster::committed(client, &places)?.into_keys());
+            let spans = cluster::spans(client, &own)?;
             Ok(Some(Queue {
-                depth: lag(client, partitions)?,
+                depth: spans.values().map(|span| span.lag()).sum(),
                 consumers: group.members().len() as u64,
             }))
         })
@@ -195,77 +199,23 @@ fn is_moving(error: &KafkaError) -> bool {
     )
 }
 
-/// A missing topic has none.
-fn partitions_of(client: &Client, topics: &BTreeSet<String>) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for name in topics {
-        for topic in client.fetch_metadata(Some(name), DEADLINE)?.topics() {
-            match topic.error().map(Code::from) {
-                None | Some(Code::UnknownTopicOrPartition) => add_partitions(topic, &mut list),
-                Some(code) => return Err(KafkaError::MetadataFetch(code)),
-            }
-        }
-    }
-    Ok(list)
-}
-
-fn add_partitions(topic: &MetadataTopic, list: &mut TopicPartitionList) {
-    for partition in topic.partitions() {
-        list.add_partition(topic.name(), partition.id());
-    }
-}
-
-/// Those of the partitions that have a committed offset, with it, and those that have none.
-fn committed(
-    client: &Client,
-    partitions: TopicPartitionList,
-) -> KafkaResult<[TopicPartitionList; 2]> {
-    let mut lists = [(); 2].map(|()| TopicPartitionList::new());
-    if partitions.count() > 0 {
-        for place in client.committed_offsets(partitions, DEADLINE)?.elements() {
-            place.error()?;
-            let list = &mut lists[usize::from(place.offset() == Offset::Invalid)];
-            list.add_partition_offset(place.topic(), place.partition(), place.offset())?;
-        }
-    }
-    Ok(lists)
-}
-
-/// The offsets at one end of these partitions.
-fn at(
-    client: &Client,
-    end: Offset,
-    mut partitions: TopicPartitionList,
-) -> KafkaResult<TopicPartitionList> {
-    if partitions.count() == 0 {
-        return Ok(partitions);
-    }
-    partitions.set_all_offsets(end)?;
-    client.offsets_for_times(partitions, DEADLINE)
+fn has_topic(places: &[Place], topic: &str) -> bool {
+    places.iter().any(|(name, _)| name == topic)
 }
 
 /// Commits the earliest offset where there is none, so that the group's lag can be counted.
-fn commit_starts(client: &Client, partitions: TopicPartitionList) -> KafkaResult<()> {
-    let [_, new] = committed(client, partitions)?;
-    let starts = at(client, Offset::Beginning, new)?;
-    if starts.count() == 0 {
+fn commit_starts(client: &Client, mut places: Vec<Place>) -> KafkaResult<()> {
+    let committed = cluster::committed(client, &places)?;
+    places.retain(|place| !committed.contains_key(place));
+    let starts = cluster::at(client, Offset::Beginning, &places)?;
+    if starts.is_empty() {
         return Ok(());
     }
-    match client.commit(&starts, CommitMode::Sync) {
+    match client.commit(&cluster::list_of(&starts)?, CommitMode::Sync) {
         // The group has members, who commit for themselves.
         Err(KafkaError::ConsumerCommit(Code::UnknownMemberId | Code::RebalanceInProgress)) => {
             Ok(())
         }
         committed => committed,
     }
-}
-
-fn lag(client: &Client, partitions: TopicPartitionList) -> KafkaResult<u64> {
-    let [own, _] = committed(client, partitions)?;
-    let ends = at(client, Offset::End, own.clone())?.to_topic_map();
-    let behind = |(place, offset): (_, Offset)| {
-        let (end, offset) = (ends.get(&place)?.to_raw()?, offset.to_raw()?);
-        u64::try_from(end - offset).ok()
-    };
-    Ok(own.to_topic_map().into_iter().filter_map(behind).sum())
 }

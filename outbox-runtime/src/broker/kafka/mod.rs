@@ -5,10 +5,14 @@
 
 mod address;
 mod client;
+mod cluster;
 mod deliveries;
 mod groups;
 mod offsets;
+mod progress;
 mod publisher;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::convert::Infallible;
@@ -16,12 +20,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 
 use super::transport::{Deliveries, Publisher, QueueReport, Subscription, Transport};
 use super::{BrokerError, Queue};
 use crate::Error;
 use address::Address;
 use groups::Group;
+use progress::Progress;
+
+/// How often a group's progress is looked at.
+const LOOK: Duration = Duration::from_secs(2);
 
 pub(super) struct Kafka(Arc<Address>);
 
@@ -71,6 +80,22 @@ impl Transport for Kafka {
         loop {
             report(group.inspect().await?);
             tokio::time::sleep(interval).await;
+        }
+    }
+
+    async fn watch_progress(
+        &self,
+        group: &Subscription,
+        report: &(dyn Fn(Instant) + Sync),
+    ) -> Result<Infallible, BrokerError> {
+        let outside = Group::connect(&self.0, &group.group).await?;
+        let mut progress = Progress::default();
+        loop {
+            let now = Instant::now();
+            if let Some(caught_up) = progress.observe(now, &outside.spans(group).await?) {
+                report(caught_up);
+            }
+            tokio::time::sleep(LOOK).await;
         }
     }
 

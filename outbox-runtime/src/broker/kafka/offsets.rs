@@ -32,16 +32,30 @@ struct Progress {
 }
 
 impl Offsets {
-    pub fn delivered(&mut self, place: Place, offset: i64) -> Ticket {
-        let progress = self.owned.entry(place.clone()).or_insert_with(|| {
+    fn progress(&mut self, place: Place) -> &mut Progress {
+        self.owned.entry(place).or_insert_with(|| {
             self.tenures += 1;
             Progress {
                 tenure: self.tenures,
                 open: BTreeSet::new(),
-                next: offset,
+                next: -1,
                 moved: false,
             }
-        });
+        })
+    }
+
+    /// Every message before this offset has been delivered, or is gone. The offsets in between
+    /// held no message for us, such as a transaction's marker.
+    pub fn reached(&mut self, place: Place, offset: i64) {
+        let progress = self.progress(place);
+        if offset > progress.next {
+            progress.next = offset;
+            progress.moved |= progress.open.is_empty();
+        }
+    }
+
+    pub fn delivered(&mut self, place: Place, offset: i64) -> Ticket {
+        let progress = self.progress(place.clone());
         progress.open.insert(offset);
         progress.next = offset.saturating_add(1);
         Ticket {
@@ -93,6 +107,18 @@ mod tests {
         offsets.settled(&second);
         assert_eq!(offsets.take_moved(), [(place(), 9)]);
         assert_eq!(offsets.take_moved(), []);
+    }
+
+    #[test]
+    fn a_marker_is_committed_only_after_the_messages_before_it() {
+        let mut offsets = Offsets::default();
+        let ticket = offsets.delivered(place(), 4);
+        offsets.reached(place(), 6);
+        assert_eq!(offsets.take_moved(), []);
+        offsets.settled(&ticket);
+        assert_eq!(offsets.take_moved(), [(place(), 6)]);
+        offsets.reached(place(), 7);
+        assert_eq!(offsets.take_moved(), [(place(), 7)]);
     }
 
     #[test]

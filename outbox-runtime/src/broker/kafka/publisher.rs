@@ -3,7 +3,7 @@
 //! Kafka refuses a partition's whole batch over one message in it. So messages that are refused
 //! for their size or content go again in halves, while nothing else is sent that could join them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use rdkafka::ClientContext;
@@ -44,6 +44,7 @@ impl ProducerContext for Reports {
 pub(super) struct Producing {
     producer: Blocking<ThreadedProducer<Reports>>,
     watch: Watch,
+    cluster: Option<String>,
     /// Held for writing during the search for a refused message.
     turn: RwLock<()>,
 }
@@ -51,16 +52,18 @@ pub(super) struct Producing {
 impl Producing {
     pub async fn connect(address: &Arc<Address>) -> Result<Self, BrokerError> {
         let watch = Watch::new(address);
-        let shared = watch.clone();
+        let cluster = Arc::new(OnceLock::new());
+        let (shared, answer) = (watch.clone(), cluster.clone());
         let producer = Blocking::open(move || {
             let producer: ThreadedProducer<_> =
                 shared.create(Side::Producer, Reports(shared.clone()))?;
-            shared.await_answer(producer.client(), || {})?;
+            let _ = answer.set(shared.await_answer(producer.client(), || {})?);
             Ok(producer)
         });
         Ok(Self {
             producer: producer.await?,
             watch,
+            cluster: cluster.get().cloned(),
             turn: RwLock::default(),
         })
     }
@@ -156,6 +159,10 @@ impl Publisher for Producing {
             batch: 512,
             batches: 16,
         }
+    }
+
+    async fn target(&self) -> Option<String> {
+        self.cluster.clone()
     }
 
     async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<Verdict>, BrokerError> {

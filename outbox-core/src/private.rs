@@ -25,8 +25,8 @@ pub use crate::{
     context::is_reserved_header,
     envelope::Envelope,
     handler::Handler,
-    handler::inbox::{Applied, Inbox, NotApplied},
-    handler::routes::Routes,
+    handler::inbox::{Applied, Inbox, NotApplied, Source},
+    handler::routes::Route,
     trace::continue_trace,
     wake::{SoleRelay, Waker},
 };

@@ -55,6 +55,24 @@ pub enum Error {
     )]
     NotHandedOver,
 
+    /// A group's record does not allow what was asked.
+    #[error("group {group:?} {reason}")]
+    #[non_exhaustive]
+    Group {
+        /// The group.
+        group: String,
+        /// What is in the way.
+        reason: String,
+    },
+
+    /// An audit cannot start or go on.
+    #[error("the audit stopped: {reason}")]
+    #[non_exhaustive]
+    Audit {
+        /// Why.
+        reason: String,
+    },
+
     /// A parked message cannot be discarded while a handler runs for its key.
     #[error("a handler is running for this message's key: try again when it has ended")]
     KeyBusy,
@@ -101,6 +119,19 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn group(group: &str, reason: impl Into<String>) -> Self {
+        Self::Group {
+            group: group.into(),
+            reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn audit(reason: impl Into<String>) -> Self {
+        Self::Audit {
+            reason: reason.into(),
+        }
+    }
+
     pub(crate) fn replay(reason: impl Into<String>) -> Self {
         Self::Replay {
             line: None,

@@ -86,6 +86,8 @@ pub enum Part {
     Replay,
     /// Its own background task, which has ended.
     Task,
+    /// A group's queue, from which the broker has taken messages away.
+    Queue,
 }
 
 impl fmt::Display for Part {
@@ -93,6 +95,7 @@ impl fmt::Display for Part {
         f.write_str(match self {
             Self::Database => "database",
             Self::Broker => "broker",
+            Self::Queue => "queue",
             Self::Relays => "other relays",
             Self::Log => "log",
             Self::Connector => "connector",

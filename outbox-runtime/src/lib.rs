@@ -1,6 +1,7 @@
 //! What runs in the background of a transactional outbox: the relay, the consumer and the brokers.
 
 mod admin;
+mod audit;
 mod backoff;
 mod broker;
 mod cleanup;
@@ -15,9 +16,10 @@ mod replay;
 mod troubles;
 
 pub use admin::{Admin, EventFilter, EventPage, EventRecord, Export, ExportProgress, GroupStatus};
-pub use admin::{ConnectorState, Slots};
+pub use admin::{ConnectorState, RecordedHandler, Slots};
 pub use admin::{HeldFilter, HeldKey, HeldPage, HoldCause, LiveRelay, Position, Status};
 pub use admin::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
+pub use audit::{Audit, AuditReport, MissingEvent};
 pub use broker::{Broker, BrokerBuilder, BrokerError, Queue};
 pub use cleanup::{Cleaned, Keep, Retention};
 pub use consumer::{Consumer, ConsumerBuilder};

@@ -8,7 +8,7 @@ use outbox_core::Outbox;
 use outbox_tests::{Engine, TestDb};
 
 /// As tutorials have it, with a column and an index of its own. The index has the name of one of ours.
-fn textbook(engine: Engine) -> &'static str {
+pub fn textbook(engine: Engine) -> &'static str {
     match engine {
         Engine::Postgres => {
             "CREATE TABLE outbox_events (id BIGSERIAL PRIMARY KEY, aggregate_type VARCHAR(100) NOT NULL, \

@@ -1,10 +1,14 @@
 //! The consumer, from a producer's rows to effects in the group's database.
 
+mod auditing;
 mod brokers;
+pub(crate) mod deploys;
 mod failing;
 pub(crate) mod handlers;
+mod monolith;
 mod outages;
 mod plans;
+mod policies;
 mod processes;
 mod starting;
 
@@ -197,7 +201,7 @@ impl Bench {
 
 /// An event of an `Order`. Sending it twice makes a duplicate.
 #[derive(Clone)]
-struct Sent {
+pub struct Sent {
     id: Uuid,
     key: String,
     event_type: &'static str,

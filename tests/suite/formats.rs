@@ -16,12 +16,12 @@ engine_tests!(
 );
 
 /// Applies these files of the engine's folder, and migrates.
-async fn format_1(engine: Engine, files: &[&str]) -> (TestDb, Outbox) {
+pub async fn load(format: u32, engine: Engine, files: &[&str]) -> (TestDb, Outbox) {
     let db = TestDb::new(engine).await;
     let folder = format!("{engine:?}").to_lowercase();
     for file in files {
         let path = format!(
-            "{}/formats/1/{folder}/{file}.sql",
+            "{}/formats/{format}/{folder}/{file}.sql",
             env!("CARGO_MANIFEST_DIR")
         );
         db.execute(&std::fs::read_to_string(path).unwrap()).await;
@@ -32,11 +32,11 @@ async fn format_1(engine: Engine, files: &[&str]) -> (TestDb, Outbox) {
 }
 
 async fn format_1_opens_and_finishes_its_work(engine: Engine) {
-    finish(format_1(engine, &["tables", "rows"]).await).await;
+    finish(load(1, engine, &["tables", "rows"]).await).await;
 }
 
 async fn format_1_with_an_adopted_table_opens_and_finishes_its_work(engine: Engine) {
-    finish(format_1(engine, &["adopted", "tables", "adopted-rows"]).await).await;
+    finish(load(1, engine, &["adopted", "tables", "adopted-rows"]).await).await;
 }
 
 /// The keys of the follow-up events that have arrived.
@@ -134,7 +134,7 @@ async fn format_1_migrates_to_the_tables_of_a_new_database(engine: Engine) {
         }
         Engine::Sqlite => "SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY 1",
     };
-    let (old, _) = format_1(engine, &["tables", "rows"]).await;
+    let (old, _) = load(1, engine, &["tables", "rows"]).await;
     let (new, _) = crate::operating::migrated(engine, "orders").await;
     handlers::create_effects(&new).await;
 

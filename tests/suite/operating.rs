@@ -4,6 +4,7 @@ mod cleanup;
 mod program;
 mod repair;
 mod replay;
+mod retention;
 mod tls;
 
 use std::process::{Command, Stdio};

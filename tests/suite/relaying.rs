@@ -1,5 +1,6 @@
 //! The relay, from rows to an ordinary AMQP client.
 
+mod clusters;
 mod crashes;
 mod draining;
 mod holding;

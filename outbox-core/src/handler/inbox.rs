@@ -10,7 +10,7 @@ use sea_orm::DbErr;
 use tokio::time::{Instant, timeout};
 
 use super::{Handler, HandlerError, Prepared, States};
-use crate::store::{DEADLINE, Entry, Key, Patience, RowId, Trouble, Turn, within};
+use crate::store::{DEADLINE, Entry, Key, Patience, RowId, Standing, Trouble, Turn, within};
 use crate::{DecodeError, Error, Metadata, Outbox, UnitOfWork};
 
 /// The longest wait of a handler's statement for a lock.
@@ -33,6 +33,23 @@ pub struct Inbox {
     pub states: States,
     /// How long one handler may run.
     pub handler_timeout: Duration,
+}
+
+/// Where an event comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// The broker or the parked messages.
+    Group {
+        /// The message's row, if it is parked.
+        parked: Option<RowId>,
+        /// What the group's record says about the handler.
+        standing: &'a Standing,
+    },
+    /// An export.
+    Replay {
+        /// An inbox row up to this time does not stop the handler.
+        started: i64,
+    },
 }
 
 /// How a call ended in which nothing went wrong.
@@ -81,22 +98,22 @@ impl Inbox {
         meta: &Metadata,
         payload: &[u8],
         parked: Option<RowId>,
+        standing: &Standing,
     ) -> Result<Applied, NotApplied> {
-        self.apply_then(handler, meta, payload, parked, None, |_, _| Ok(()))
+        let source = Source::Group { parked, standing };
+        self.apply_then(handler, meta, payload, source, |_, _| Ok(()))
             .await
     }
 
     /// Like [`apply`](Self::apply), with a last word between the handler and the commit.
     ///
-    /// For a replay, an inbox row up to the time `replay_started` does not stop the handler, and
-    /// `then` is told whether there was one.
+    /// In a replay, `then` is told whether the handler had had the event before.
     pub async fn apply_then(
         &self,
         handler: &Handler,
         meta: &Metadata,
         payload: &[u8],
-        parked: Option<RowId>,
-        replay_started: Option<i64>,
+        source: Source<'_>,
         then: impl FnOnce(&mut UnitOfWork, bool) -> Result<(), HandlerError>,
     ) -> Result<Applied, NotApplied> {
         let decoded = catch_unwind(AssertUnwindSafe(|| handler.prepare(meta, payload)));
@@ -104,9 +121,9 @@ impl Inbox {
             return Ok(Applied::Needless);
         };
         let prepared = prepared.map_err(NotApplied::Undecodable)?;
-        let (mut uow, entry) = self.enter(handler, meta, parked).await?;
-        let again = match (&entry, replay_started) {
-            (Entry::Done, Some(started)) => {
+        let (mut uow, entry) = self.enter(handler, meta, source).await?;
+        let again = match (&entry, source) {
+            (Entry::Done, Source::Replay { started }) => {
                 let store = self.outbox.store();
                 let renewing = store.renew_inbox_row(
                     &uow,
@@ -149,8 +166,12 @@ impl Inbox {
         &self,
         handler: &Handler,
         meta: &Metadata,
-        parked: Option<RowId>,
+        source: Source<'_>,
     ) -> Result<(UnitOfWork, Entry), NotApplied> {
+        let (parked, standing) = match source {
+            Source::Group { parked, standing } => (parked, Some(standing)),
+            Source::Replay { .. } => (None, None),
+        };
         let turn = Turn {
             group: &self.group,
             handler: handler.name(),
@@ -160,6 +181,7 @@ impl Inbox {
                 aggregate_id: meta.aggregate_id().to_owned(),
             },
             parked,
+            standing,
         };
         let patience = Patience {
             // Below the time-out, so that a lock wait is not mistaken for a slow handler.

@@ -1,40 +1,30 @@
-//! Which of a group's handlers take an event, found without decoding it.
-
-use std::collections::HashMap;
+//! Naming a type of event in one spelling, to find its handlers without decoding it.
 
 use heck::ToSnakeCase;
+use serde::{Deserialize, Serialize};
 
-use super::{Handler, Handlers};
-use crate::Metadata;
+/// An aggregate type and an event type, both in snake case, with a dot between them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Route(String);
 
-/// Handlers by aggregate and event type, in any spelling.
-#[derive(Debug)]
-pub struct Routes(HashMap<(String, String), Vec<Handler>>);
-
-impl Routes {
-    /// Indexes the handlers.
-    pub fn new(handlers: &Handlers) -> Self {
-        let mut routes = HashMap::<_, Vec<Handler>>::new();
-        for handler in handlers.iter() {
-            for event in handler.accepts() {
-                let name = route(event.aggregate_type(), event.event_type());
-                let takers = routes.entry(name).or_default();
-                // A set can hold two versions of one event.
-                if takers.last().map(Handler::name) != Some(handler.name()) {
-                    takers.push(handler.clone());
-                }
-            }
-        }
-        Self(routes)
+impl Route {
+    /// The names may be in any spelling.
+    pub fn of(aggregate_type: &str, event_type: &str) -> Self {
+        let (aggregate, event) = (aggregate_type.to_snake_case(), event_type.to_snake_case());
+        Self(format!("{aggregate}.{event}"))
     }
 
-    /// The handlers that take this event, in the order in which they run.
-    pub fn takers(&self, meta: &Metadata) -> &[Handler] {
-        let name = route(meta.aggregate_type(), meta.event_type());
-        self.0.get(&name).map_or(&[], Vec::as_slice)
+    pub(crate) fn stored(text: String) -> Self {
+        Self(text)
     }
-}
 
-fn route(aggregate_type: &str, event_type: &str) -> (String, String) {
-    (aggregate_type.to_snake_case(), event_type.to_snake_case())
+    /// The first word of its topics.
+    pub fn aggregate(&self) -> &str {
+        self.0.split('.').next().unwrap_or_default()
+    }
+
+    /// As it is stored.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
+use super::routes::Route;
 use super::{EventHandler, HandlerError, StateType, States};
 use crate::{DecodeError, Error, EventInfo, Incoming, Metadata, UnitOfWork};
 
@@ -112,6 +113,13 @@ impl Handler {
     /// The events that it takes.
     pub fn accepts(&self) -> Vec<EventInfo> {
         self.0.accepts()
+    }
+
+    /// The same with their routes. Two versions of one event have the same.
+    pub fn routes(&self) -> impl Iterator<Item = (Route, EventInfo)> {
+        let with_route =
+            |event: EventInfo| (Route::of(event.aggregate_type(), event.event_type()), event);
+        self.accepts().into_iter().map(with_route)
     }
 
     /// Decodes the payload, or gives `None` if this handler does not take the event.

@@ -16,6 +16,7 @@ use crate::envelope::Envelope;
 pub struct Due {
     pub row: RowId,
     pub key: Key,
+    pub event_type: String,
     pub attempts: u32,
     /// Nothing else may run in the process meanwhile.
     pub alone: bool,
@@ -146,13 +147,21 @@ impl Store {
         self.change_parked(group, key, write).await
     }
 
-    /// Removes a message that every handler has applied.
-    pub async fn unpark(&self, group: &str, key: &Key, event_id: Uuid) -> Result<(), Error> {
+    /// Removes a message that is done, with its copies but for those of the `absent` handlers.
+    pub async fn unpark(
+        &self,
+        group: &str,
+        key: &Key,
+        event_id: Uuid,
+        absent: &[String],
+    ) -> Result<(), Error> {
         let write = |sql: &Sql| {
+            let event = is_event(sql, group, event_id);
             format!(
-                "{}DELETE FROM outbox_parked_messages WHERE {}; {}",
+                "{}DELETE FROM outbox_kept_messages WHERE {event} AND handler NOT IN ({}); \
+                 DELETE FROM outbox_parked_messages WHERE {event}; {}",
                 sql.prefer_indexes(),
-                is_event(sql, group, event_id),
+                sql.names(absent),
                 schedule_head(sql, group, key, None)
             )
         };
@@ -175,7 +184,7 @@ impl Store {
 
 fn select_due(sql: &Sql) -> String {
     format!(
-        "SELECT id, aggregate_type, aggregate_id, attempts, state, {} - {} FROM outbox_parked_messages",
+        "SELECT id, aggregate_type, aggregate_id, event_type, attempts, state, {} - {} FROM outbox_parked_messages",
         sql.micros("retry_at"),
         sql.micros(sql.now())
     )
@@ -185,6 +194,7 @@ fn read_due(row: &mut Row) -> Result<Due, DbErr> {
     Ok(Due {
         row: RowId(row.int()?),
         key: row.key()?,
+        event_type: row.text()?,
         attempts: read_attempts(row)?,
         alone: matches!(Stage::read(row)?, Stage::Running | Stage::Suspect),
         wait: Duration::from_micros(row.count()?),

@@ -43,7 +43,7 @@ const ROLES: [Role; 5] = [
         has: ("INSERT", "outbox_relays"),
         gets: &[
             ("INSERT, UPDATE", &["outbox_retention", "outbox_deletions"]),
-            ("SELECT, INSERT, UPDATE, DELETE", &["outbox_relay_targets"]),
+            ("SELECT, INSERT, DELETE", &["outbox_relay_targets"]),
         ],
     },
     // A consumer.

@@ -3,13 +3,16 @@
 use sea_orm::{ConnectionTrait, DatabaseTransaction, DbErr, IsolationLevel};
 use uuid::Uuid;
 
+use super::audits::is_being_delivered;
+use super::kept::copy_waits;
 use super::locking::{KeyHash, Patience};
 use super::parked::{head_of, is_event};
 use super::{Key, Row, RowId, Sql, Store};
 use crate::Error;
+use crate::handler::routes::Route;
 
 /// In the inbox, the name that stands for every handler. A discard leaves it.
-pub(crate) const EVERY_HANDLER: &str = "*";
+pub const EVERY_HANDLER: &str = "*";
 
 /// One handler's wish to apply one event.
 pub(crate) struct Turn<'a> {
@@ -19,6 +22,17 @@ pub(crate) struct Turn<'a> {
     pub key: &'a Key,
     /// The message's row, if it comes from the parked messages and not from the broker.
     pub parked: Option<RowId>,
+    /// Missing in a replay, which runs the handler whatever else is waiting for it.
+    pub standing: Option<&'a Standing>,
+}
+
+/// What the group's record says about one handler and one type of event.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    /// An event that one of these has applied is done.
+    pub alternatives: Vec<String>,
+    /// What the handler takes only in other programs. Copies of those do not hold a key here.
+    pub lacking: Vec<Route>,
 }
 
 /// Whether the handler may run.
@@ -28,7 +42,7 @@ pub(crate) enum Entry {
     Granted,
     /// It has applied the event before, or the event was discarded.
     Done,
-    /// A parked message goes first.
+    /// A parked message or a kept copy goes first, or an audit is placing a missing event.
     Held,
     /// Another transaction holds the key's lock.
     Busy,
@@ -110,18 +124,27 @@ async fn obstacle(
 ) -> Result<Option<Entry>, DbErr> {
     let sql = Sql::bound(dialect);
     let event = is_event(&sql, turn.group, turn.event_id);
+    let alternatives = turn.standing.iter().flat_map(|it| &it.alternatives);
+    let waits = turn.standing.map_or("1 = 0".into(), |standing| {
+        let copy = copy_waits(&sql, turn.group, turn.key, turn.handler, &standing.lacking);
+        format!(
+            "{copy} OR {}",
+            is_being_delivered(&sql, turn.group, turn.key)
+        )
+    });
     let read = format!(
         "SELECT (SELECT COUNT(*) FROM processed_events WHERE {event} AND handler IN ({}, '{EVERY_HANDLER}')), \
-         ({}), (SELECT id FROM outbox_parked_messages WHERE {event})",
-        sql.text(turn.handler),
+         ({}), (SELECT id FROM outbox_parked_messages WHERE {event}), {}",
+        sql.names(alternatives.map(String::as_str).chain([turn.handler])),
         head_of(&sql, turn.group, turn.key),
+        sql.as_int(&format!("CASE WHEN {waits} THEN 1 ELSE 0 END")),
     );
     let row = transaction.query_one_raw(sql.statement(read)).await?;
     let row = row.ok_or_else(|| DbErr::RecordNotFound("the state of a key".into()))?;
     let mut row = Row::new(row, dialect.backend());
     let (done, head, own) = (row.count()? > 0, row.opt_int()?, row.opt_int()?);
     let parked = turn.parked.map(|row| row.0);
-    let held = head != parked || own != parked;
+    let held = head != parked || own != parked || row.int()? != 0;
     // Done comes first, so that a duplicate is not parked behind a later event.
     Ok(done.then_some(Entry::Done).or(held.then_some(Entry::Held)))
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::replication::debezium_owns;
 use super::sql::list;
-use super::{Partition, Partitions, Row, Sql, Store};
+use super::{Micros, Partition, Partitions, Row, Sql, Store};
 use crate::Error;
 
 /// One run of one relay.
@@ -37,6 +37,15 @@ pub struct Leases {
     pub relays: Vec<RelayRow>,
     pub owners: Vec<(Partition, Option<RelayId>)>,
     pub debezium_owns: bool,
+}
+
+/// What tells a relay's broker from another with the same names.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub relay: RelayId,
+    pub target: String,
+    /// It moves each time that the relay renews its leases.
+    pub expires_at: Micros,
 }
 
 impl Leases {
@@ -71,6 +80,43 @@ impl Store {
             )
         };
         self.execute(write).await.map(drop)
+    }
+
+    /// Also deletes the targets of relays that are gone.
+    pub async fn set_target(&self, relay: RelayId, target: Option<&str>) -> Result<(), Error> {
+        let write = |sql: &Sql| {
+            let id = sql.uuid(relay.0);
+            let insert = target.map(|target| {
+                let target = sql.text(target);
+                format!(
+                    "; INSERT INTO outbox_relay_targets (relay_id, target) VALUES ({id}, {target})"
+                )
+            });
+            format!(
+                "DELETE FROM outbox_relay_targets WHERE relay_id = {id} \
+                 OR relay_id NOT IN (SELECT id FROM outbox_relays){}",
+                insert.unwrap_or_default()
+            )
+        };
+        self.execute(write).await.map(drop)
+    }
+
+    pub async fn targets(&self) -> Result<Vec<Target>, Error> {
+        let select = |sql: &Sql| {
+            format!(
+                "SELECT {}, target, {} FROM outbox_relay_targets JOIN outbox_relays ON id = relay_id",
+                sql.as_text("id"),
+                sql.micros("expires_at")
+            )
+        };
+        let read = |row: &mut Row| {
+            Ok(Target {
+                relay: RelayId(row.uuid()?),
+                target: row.text()?,
+                expires_at: row.micros()?,
+            })
+        };
+        self.query(select, read).await
     }
 
     /// Both tables, from one snapshot.

@@ -19,12 +19,16 @@ impl KeyHash {
     pub fn of(group: &str, key: &Key) -> Self {
         let parts = [group, &key.aggregate_type, &key.aggregate_id];
         let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));
-        // FNV-1a, with its high half folded into the low bits that choose a slot.
-        let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-        });
-        Self(((hash ^ (hash >> 32)) >> 1).cast_signed())
+        Self(fnv(bytes))
     }
+}
+
+/// FNV-1a, with its high half folded into the low bits that choose a slot. It is never negative.
+pub(super) fn fnv(bytes: impl Iterator<Item = u8>) -> i64 {
+    let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
+    ((hash ^ (hash >> 32)) >> 1).cast_signed()
 }
 
 /// What the server enforces on a handler's transaction.
@@ -95,9 +99,18 @@ impl Locking for super::postgres::Postgres {
     fn enter_at_once(&self, sql: &Sql, turn: &Turn<'_>, patience: Patience) -> Option<String> {
         // Zero would turn a time-out off, and the settings are 32-bit.
         let millis = |time: Duration| time.as_millis().clamp(1, i32::MAX as u128);
+        let (function, more) = turn.standing.map_or_else(
+            || ("outbox_enter_inbox", String::new()),
+            |standing| {
+                let lacking = sql.names(standing.lacking.iter().map(|route| route.as_str()));
+                let alternatives = sql.names(&standing.alternatives);
+                let arrays = format!(", ARRAY[{alternatives}], ARRAY[{lacking}]");
+                ("outbox_enter_inbox_2", arrays)
+            },
+        );
         Some(format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-             SELECT 1 WHERE outbox_enter_inbox({}, {}, {}, {}, {}, {}, {}, '{}', '{}')",
+             SELECT 1 WHERE {function}({}, {}, {}, {}, {}, {}, {}, '{}', '{}'{more})",
             sql.text(turn.group),
             sql.text(turn.handler),
             sql.uuid(turn.event_id),

@@ -11,11 +11,14 @@
 )]
 mod adoption;
 mod attempts;
+mod audits;
 mod backlog;
 mod cleanup;
+mod clock;
 mod debezium;
 mod dialect;
 mod grants;
+mod groups;
 #[cfg(feature = "postgres")]
 mod handover;
 mod held;
@@ -23,6 +26,7 @@ mod history;
 mod holds;
 mod inbox;
 mod insert;
+mod kept;
 mod leases;
 #[cfg_attr(
     not(any(feature = "postgres", feature = "mysql")),
@@ -30,6 +34,7 @@ mod leases;
 )]
 mod locking;
 mod migrating;
+mod missing;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod parked;
@@ -43,9 +48,12 @@ mod plan;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod published;
 mod repair;
 mod replays;
 mod replication;
+mod retention;
+mod roster;
 mod row;
 mod runs;
 mod schema;
@@ -61,24 +69,32 @@ use sea_orm::{DatabaseConnection, DatabaseConnectionType, DbErr, RuntimeErr};
 use uuid::Uuid;
 
 pub use attempts::{Claimed, Due};
-pub use cleanup::Chore;
+pub use audits::{AuditRow, Audited, InboxMarks, Whereabouts};
+pub use cleanup::{Chore, Spared};
+pub use clock::Micros;
 pub use debezium::Ownership;
 use dialect::Dialect;
+pub use groups::{CaughtUp, Enrolment, Heartbeat, Take};
 pub use held::{HeldQuery, HeldRow};
 pub use history::{History, HistoryQuery, HistoryRow};
 pub use holds::{DueHold, Hold, HoldCause};
-pub(crate) use inbox::{EVERY_HANDLER, Entry, Turn};
+pub use inbox::{EVERY_HANDLER, Standing};
+pub(crate) use inbox::{Entry, Turn};
 pub(crate) use insert::{NewEvent, PayloadColumn};
-pub use leases::{Leases, RelayId, RelayRow, Route};
+pub use leases::{Leases, RelayId, RelayRow, Route, Target};
 pub(crate) use locking::Patience;
+pub use missing::Place;
 pub use parked::{NewParked, Setback, Stage};
 pub use partition::{Partition, Partitions};
 pub use pending::{Glance, KeyScan, PendingEvent, Scan};
 pub(crate) use plan::Plan;
 pub use plan::SchemaName;
 pub use pool::within;
+pub use published::EventHead;
 pub use repair::{ParkedQuery, ParkedRow};
 pub use replication::{Lsn, Publication, Slot, Xid, replication_remedy};
+pub use retention::{Deletion, StoredRetention};
+pub use roster::{GroupCounts, GroupRow, HandlerRow, HandlerSet, LocalTake, Roster};
 use row::Row;
 pub use schema::Format;
 #[cfg(feature = "migrator")]

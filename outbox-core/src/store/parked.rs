@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::inbox::EVERY_HANDLER;
 use super::locking::KeyHash;
 use super::sql::list;
-use super::{Key, Row, Sql, Store};
+use super::{Key, Row, RowId, Sql, Store};
 use crate::Error;
 use crate::envelope::Envelope;
 
@@ -81,6 +81,24 @@ pub struct NewParked<'a> {
     pub setback: Option<&'a Setback>,
 }
 
+impl NewParked<'_> {
+    pub(super) const COLUMNS: &'static str =
+        "consumer_group, event_id, aggregate_type, aggregate_id, event_type, envelope, payload";
+
+    pub(super) fn values(&self, sql: &Sql, group: &str, key: &Key) -> String {
+        let envelope = serde_json::to_string(self.envelope).unwrap_or_default();
+        list([
+            sql.text(group),
+            sql.uuid(self.event_id),
+            sql.text(key.aggregate_type.as_str()),
+            sql.text(key.aggregate_id.as_str()),
+            sql.text(self.event_type),
+            sql.text(envelope.as_str()),
+            sql.bytes(self.payload),
+        ])
+    }
+}
+
 impl Store {
     /// Parks deliveries of one key in their order, less those that are parked or applied already.
     pub async fn park(
@@ -146,12 +164,9 @@ pub(super) fn is_event(sql: &Sql, group: &str, event_id: Uuid) -> String {
 pub(super) fn head_of(sql: &Sql, group: &str, key: &Key) -> String {
     format!(
         "SELECT CASE set_aside WHEN 0 THEN id END AS head FROM outbox_parked_messages {} \
-         WHERE aggregate_id = {} AND aggregate_type = {} AND consumer_group = {} \
-         ORDER BY set_aside, id LIMIT 1",
+         WHERE {} ORDER BY set_aside, id LIMIT 1",
         sql.use_index("outbox_parked_messages_key"),
-        sql.text(key.aggregate_id.as_str()),
-        sql.text(key.aggregate_type.as_str()),
-        sql.text(group)
+        sql.is_key(group, key),
     )
 }
 
@@ -179,18 +194,33 @@ pub(super) fn schedule_head(
     )
 }
 
+/// Runs INSERTs so that their rows go in front of the key's messages after `last_earlier`. Order is
+/// by id, so those step aside, into a group with an empty name, and then come back with new ids.
+pub(super) fn ahead_of(
+    sql: &Sql,
+    group: &str,
+    key: &Key,
+    last_earlier: RowId,
+    inserts: &str,
+) -> String {
+    let kept = "event_id, aggregate_type, aggregate_id, event_type, envelope, payload, \
+        state, set_aside, attempts, attempt_id, handler, last_error, parked_at";
+    let (name, aside) = (sql.text(group), sql.is_key("", key));
+    format!(
+        "UPDATE outbox_parked_messages SET consumer_group = '' WHERE {} AND id + 0 > {}; {inserts} \
+         INSERT INTO outbox_parked_messages (consumer_group, {kept}) SELECT {name}, {kept} \
+         FROM outbox_parked_messages a WHERE {aside} AND NOT EXISTS (SELECT 1 FROM outbox_parked_messages p \
+         WHERE p.event_id = a.event_id AND p.consumer_group = {name}) ORDER BY a.id + 0; \
+         DELETE FROM outbox_parked_messages WHERE {aside}; {}",
+        sql.is_key(group, key),
+        last_earlier.0,
+        schedule_head(sql, group, key, None)
+    )
+}
+
 fn insert(sql: &Sql, group: &str, key: &Key, message: &NewParked<'_>) -> String {
     let event = is_event(sql, group, message.event_id);
-    let envelope = serde_json::to_string(message.envelope).unwrap_or_default();
-    let values = list([
-        sql.text(group),
-        sql.uuid(message.event_id),
-        sql.text(key.aggregate_type.as_str()),
-        sql.text(key.aggregate_id.as_str()),
-        sql.text(message.event_type),
-        sql.text(envelope.as_str()),
-        sql.bytes(message.payload),
-    ]);
+    let (columns, values) = (NewParked::COLUMNS, message.values(sql, group, key));
     let lacks = |handler: &&str| {
         let handler = sql.text(*handler);
         format!("NOT EXISTS (SELECT 1 FROM processed_events WHERE {event} AND handler = {handler})")
@@ -201,8 +231,7 @@ fn insert(sql: &Sql, group: &str, key: &Key, message: &NewParked<'_>) -> String 
         wanted += &format!(" AND ({})", lacking.join(" OR "));
     }
     format!(
-        "INSERT INTO outbox_parked_messages \
-         (consumer_group, event_id, aggregate_type, aggregate_id, event_type, envelope, payload, state) \
+        "INSERT INTO outbox_parked_messages ({columns}, state) \
          SELECT {values}, 'waiting' FROM (SELECT 1) AS one \
          WHERE NOT EXISTS (SELECT 1 FROM outbox_parked_messages WHERE {event}) AND {wanted};"
     )

@@ -9,6 +9,7 @@ use std::time::Duration;
 use sea_orm::DbErr;
 use uuid::Uuid;
 
+use super::retention::{DELETES_ON_PUBLISH, record_deletion};
 use super::sql::list;
 use super::{
     DEADLINE, EventRef, Key, Partition, Partitions, Row, RowId, Sql, Store, StoredEvent, schema,
@@ -257,19 +258,25 @@ impl Store {
         Ok(())
     }
 
-    /// In place of [`mark_published`](Self::mark_published).
+    /// In place of [`mark_published`](Self::mark_published), which it does if the stored policy
+    /// has changed.
     pub async fn delete_published(&self, events: &[EventRef]) -> Result<(), Error> {
         if events.is_empty() {
             return Ok(());
         }
         let write = |sql: &Sql| {
-            let (prefer, delete) = (
+            let rows = format!("{} AND {DELETES_ON_PUBLISH}", among(sql, "id", events));
+            format!(
+                "{}{}; {} WHERE {rows}",
                 sql.prefer_indexes(),
+                record_deletion(sql, "outbox_events", &rows),
                 sql.delete_by_primary_key("outbox_events"),
-            );
-            format!("{prefer}{delete} WHERE {}", among(sql, "id", events))
+            )
         };
-        self.execute(write).await.map(drop)
+        if self.execute(write).await? < events.len() as u64 {
+            self.mark_published(events).await?;
+        }
+        Ok(())
     }
 
     pub async fn mark_published(&self, events: &[EventRef]) -> Result<(), Error> {

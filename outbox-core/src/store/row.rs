@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use sea_orm::{DbBackend, DbErr, QueryResult, TryGetable};
 use uuid::Uuid;
 
-use super::{EventRef, Key, RowId};
+use super::{EventRef, Key, Micros, RowId};
 
 /// Integers must be 64-bit, and times must come as [`micros`](super::Dialect::micros).
 pub(super) struct Row {
@@ -86,6 +86,14 @@ impl Row {
 
     pub fn uuid(&mut self) -> Result<Uuid, DbErr> {
         Ok(self.opt_uuid()?.unwrap_or_default())
+    }
+
+    pub fn opt_micros(&mut self) -> Result<Option<Micros>, DbErr> {
+        Ok(self.opt_int()?.map(Micros))
+    }
+
+    pub fn micros(&mut self) -> Result<Micros, DbErr> {
+        self.int().map(Micros)
     }
 
     pub fn opt_time(&mut self) -> Result<Option<DateTime<Utc>>, DbErr> {

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use sea_orm::{DbBackend, Statement, Value};
 use uuid::Uuid;
 
-use super::Dialect;
+use super::{Dialect, Key, Micros};
 
 /// Surrounds the number of a bound value until the statement is finished. Our SQL has no other use for it.
 const MARK: char = '\u{1}';
@@ -60,6 +60,55 @@ impl Sql {
     pub fn json(&self, json: impl Into<Option<String>>) -> String {
         let text = self.value(json.into(), |json| self.dialect.text_literal(json));
         self.dialect.cast(&text, "json")
+    }
+
+    /// The database's clock, as [`Micros`].
+    pub fn clock(&self) -> String {
+        self.micros(self.now())
+    }
+
+    /// A time for comparing with a column of times, rounded down to a millisecond.
+    pub fn time(&self, time: Micros) -> String {
+        let zone = match self.backend() {
+            DbBackend::Postgres => "+00",
+            _ => "",
+        };
+        let time = time.max(Micros(0)).time().naive_utc();
+        let (second, millis) = (
+            chrono::SubsecRound::trunc_subsecs(time, 0),
+            time.and_utc().timestamp_subsec_millis(),
+        );
+        format!("'{second}.{millis:03}{zone}'")
+    }
+
+    /// After [`on_conflict`](Dialect::on_conflict), the assignment that keeps the higher number.
+    pub fn raise(&self, table: &str, column: &str) -> String {
+        let new = self.inserted(column);
+        format!(
+            "{column} = CASE WHEN {new} > {table}.{column} THEN {new} ELSE {table}.{column} END"
+        )
+    }
+
+    /// The condition that a row of a consumer's table is of this group and key.
+    pub fn is_key(&self, group: &str, key: &Key) -> String {
+        format!(
+            "aggregate_id = {} AND aggregate_type = {} AND consumer_group = {}",
+            self.text(key.aggregate_id.as_str()),
+            self.text(key.aggregate_type.as_str()),
+            self.text(group)
+        )
+    }
+
+    pub fn is_group(&self, group: &str) -> String {
+        format!("consumer_group = {}", self.text(group))
+    }
+
+    /// A list of texts. With none, it holds a name that no handler or route has.
+    pub fn names(&self, names: impl IntoIterator<Item: AsRef<str>>) -> String {
+        let names = names.into_iter().map(|name| self.text(name.as_ref()));
+        Some(list(names))
+            .filter(|names| !names.is_empty())
+            .unwrap_or("''".into())
     }
 
     pub fn bytes(&self, bytes: &[u8]) -> String {

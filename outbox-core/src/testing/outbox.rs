@@ -6,8 +6,11 @@ use sea_orm::{ConnectOptions, ConnectionTrait, Database, DbBackend, EntityTrait,
 
 use super::{Seen, assert_same, metadata, or_panic};
 use crate::event::Encoded;
+use crate::handler::Handler;
 use crate::handler::inbox::Inbox;
-use crate::handler::routes::Routes;
+use crate::handler::inbox::Source;
+use crate::handler::routes::Route;
+use crate::store::Standing;
 use crate::store::{History, HistoryQuery, HistoryRow, RowId};
 use crate::{DomainEvent, Events, Handlers, Incoming, KeyedEvent, Metadata, Outbox, States, text};
 
@@ -169,20 +172,28 @@ impl TestOutbox {
     /// Gives whether any handler takes the event.
     async fn handle(&self, meta: &Metadata, payload: &[u8]) -> bool {
         or_panic(self.handlers.check(&self.inbox.states));
-        let routes = Routes::new(&self.handlers);
-        let takers = routes.takers(meta);
-        for handler in takers {
+        let route = Route::of(meta.aggregate_type(), meta.event_type());
+        let takes = |handler: &&Handler| handler.routes().any(|(taken, _)| taken == route);
+        let takers = Vec::from_iter(self.handlers.iter().filter(takes));
+        let standing = &Standing::default();
+        let source = Source::Group {
+            parked: None,
+            standing,
+        };
+        for handler in &takers {
             if self.twice {
                 // A failure of the handler's own comes again below.
                 let _ = self
                     .inbox
-                    .apply_then(handler, meta, payload, None, None, |_, _| {
-                        Err("a crash".into())
-                    })
+                    .apply_then(handler, meta, payload, source, |_, _| Err("a crash".into()))
                     .await;
             }
             for _ in 0..=u8::from(self.twice) {
-                if let Err(error) = self.inbox.apply(handler, meta, payload, None).await {
+                if let Err(error) = self
+                    .inbox
+                    .apply(handler, meta, payload, None, standing)
+                    .await
+                {
                     let (name, payload) = (handler.name(), String::from_utf8_lossy(payload));
                     panic!(
                         "handler {name} failed on {} {payload}: {}",

@@ -6,6 +6,7 @@ mod connector;
 mod debezium;
 mod events;
 mod export;
+mod groups;
 mod held;
 mod parked;
 mod record;
@@ -18,6 +19,7 @@ use outbox_core::Outbox;
 use crate::Error;
 pub use events::{EventFilter, EventPage};
 pub use export::{Export, ExportProgress};
+pub use groups::RecordedHandler;
 pub use held::{HeldFilter, HeldKey, HeldPage, HoldCause};
 pub use parked::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
 pub use record::{EventRecord, Position};
@@ -40,7 +42,7 @@ pub use status::{GroupStatus, LiveRelay, Status};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Admin {
-    outbox: Outbox,
+    pub(crate) outbox: Outbox,
 }
 
 impl Admin {

@@ -16,7 +16,7 @@ use uuid::Uuid;
 pub struct Position(i64);
 
 impl Position {
-    pub(super) fn of(row: RowId) -> Self {
+    pub(crate) fn of(row: RowId) -> Self {
         Self(row.0)
     }
 

@@ -1,5 +1,6 @@
 //! The state of an outbox in one look, and its live relays.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -7,7 +8,7 @@ use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
 use super::{Admin, Slots};
-use crate::Error;
+use crate::{Error, Keep, Retention};
 
 /// What waits in one service's database. Its JSON form is that of `outbox status --json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -38,15 +39,17 @@ pub struct Status {
     pub dead: u64,
     /// How many relays are live.
     pub relays: u64,
-    /// The groups that have parked messages, by name.
+    /// What becomes of published events. A migrated database has no policy until a relay starts.
+    pub retention: Option<Retention>,
+    /// The groups that are recorded here or have parked messages, by name.
     pub groups: Vec<GroupStatus>,
     /// Set while the outbox has a replication slot, or Debezium owns it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slots: Option<Slots>,
 }
 
-/// What one group has parked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// The state of one group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct GroupStatus {
     /// The group's name.
@@ -57,6 +60,21 @@ pub struct GroupStatus {
     pub dead: u64,
     /// The keys that they hold.
     pub held_keys: u64,
+    /// Its running instances.
+    pub instances: u64,
+    /// The copies that it keeps for handlers which no running instance has.
+    pub kept: u64,
+    /// The events that it was sent, in all, and that none of its handlers wanted.
+    pub unwanted: u64,
+    /// The messages in its queue of dead letters on RabbitMQ, as a consumer last saw it.
+    pub dead_letters: u64,
+    /// The events that its last audits found missing, if it has been audited.
+    pub missing: Option<u64>,
+    /// The time since all that the broker then had for it was applied or stored.
+    #[serde(rename = "behind_seconds", serialize_with = "optional_seconds")]
+    pub behind: Option<Duration>,
+    /// How long its inbox rows stay.
+    pub keep_inbox: Option<Keep>,
 }
 
 /// A relay whose lease has not expired.
@@ -86,18 +104,39 @@ impl Admin {
             true => store.backlog().await?,
             false => Default::default(),
         };
-        let groups = match tally.any_parked {
-            true => store.count_parked().await?,
-            false => Vec::new(),
+        let (retention, recorded) = match (store.retention().await, store.groups().await) {
+            (Ok(retention), Ok(recorded)) => (retention, recorded),
+            // The tables may be of an older format.
+            (Err(error), _) | (_, Err(error)) => {
+                return Err(store.format().await.err().unwrap_or(error).into());
+            }
         };
-        let groups = groups.into_iter().map(|count| GroupStatus {
-            group: count.group,
-            parked: count.parked,
-            dead: count.dead,
-            held_keys: count.held_keys,
-        });
-        let mut groups: Vec<_> = groups.collect();
-        groups.sort_by(|a, b| a.group.cmp(&b.group));
+        let mut groups = BTreeMap::new();
+        for (row, counts) in recorded {
+            let Some(recorded_at) = row.recorded_at else {
+                continue;
+            };
+            let status = GroupStatus {
+                group: row.name.clone(),
+                instances: row.instances,
+                kept: counts.kept,
+                unwanted: row.unwanted,
+                dead_letters: row.dead_letters,
+                missing: counts.missing,
+                behind: Some((row.now - row.caught_up_at.unwrap_or(recorded_at)).duration()),
+                keep_inbox: row.keep_inbox.map(Keep::from),
+                ..GroupStatus::default()
+            };
+            groups.insert(row.name, status);
+        }
+        if tally.any_parked {
+            for count in store.count_parked().await? {
+                let status: &mut GroupStatus = groups.entry(count.group.clone()).or_default();
+                (status.group, status.parked) = (count.group, count.parked);
+                (status.dead, status.held_keys) = (count.dead, count.held_keys);
+            }
+        }
+        let groups = Vec::from_iter(groups.into_values());
         let sum = |count: fn(&GroupStatus) -> u64| groups.iter().map(count).sum::<u64>();
         Ok(Status {
             service: tally.service,
@@ -111,6 +150,7 @@ impl Admin {
             parked: sum(|group| group.parked),
             dead: sum(|group| group.dead),
             relays: tally.relays,
+            retention: retention.map(Retention::of),
             groups,
             slots: match tally.any_slot {
                 true => Some(Slots::read(store).await?),
@@ -138,6 +178,16 @@ impl Admin {
     }
 }
 
-fn seconds<S: Serializer>(lag: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+fn optional_seconds<S: Serializer>(
+    time: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    match time {
+        Some(time) => seconds(time, serializer),
+        None => serializer.serialize_none(),
+    }
+}
+
+pub(super) fn seconds<S: Serializer>(lag: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(lag.as_millis() as f64 / 1000.0)
 }

@@ -128,6 +128,8 @@ pub struct Queue {
     pub depth: u64,
     /// The connected consumers, active or standing by.
     pub consumers: u64,
+    /// The messages that RabbitMQ has moved to `GROUP.dead-letters`, which no consumer reads.
+    pub dead_letters: u64,
 }
 
 /// The settings of a [`Broker`].

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_core::__private::Envelope;
+use outbox_core::__private::store::{Roster, Store};
 use outbox_core::{Metadata, topic_for};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::{BrokerError, Queue};
@@ -32,10 +34,21 @@ pub(crate) trait Transport: Send + Sync {
     /// Connects once, and does nothing else.
     async fn check(&self) -> Result<(), BrokerError>;
 
-    async fn publisher(&self) -> Result<Arc<dyn Publisher>, BrokerError>;
+    /// Whether it lives in this process, and so leaves the storing to the databases.
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    /// For the events of this database.
+    async fn publisher(&self, source: &Store) -> Result<Arc<dyn Publisher>, BrokerError>;
 
     /// Makes the group's queue, so that it gets events from now on.
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError>;
+
+    /// Stops keeping the events of the group's retired aggregates, where the broker can.
+    async fn unbind(&self, _group: &Subscription) -> Result<(), BrokerError> {
+        Ok(())
+    }
 
     /// The state of the group's queue, if it has one.
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError>;
@@ -53,17 +66,6 @@ pub(crate) trait Transport: Send + Sync {
         }
     }
 
-    /// Reports each later time at which everything that the broker then had for the group has since
-    /// been acknowledged, until that fails. A broker that cannot tell from outside never reports.
-    #[allow(dead_code)]
-    async fn watch_progress(
-        &self,
-        _group: &Subscription,
-        _report: &(dyn Fn(Instant) + Sync),
-    ) -> Result<Infallible, BrokerError> {
-        std::future::pending().await
-    }
-
     /// Deletes the group's queue with whatever is in it.
     async fn remove(&self, group: &str) -> Result<(), BrokerError>;
 
@@ -74,13 +76,15 @@ pub(crate) trait Transport: Send + Sync {
 pub(crate) type QueueReport<'a> = dyn Fn(Option<Queue>) + Sync + 'a;
 
 /// A group and what it listens to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Subscription {
     pub group: String,
     /// The first word of its topics: aggregate types in snake case.
     pub aggregates: BTreeSet<String>,
     /// The aggregate types as they are declared.
     pub types: BTreeSet<String>,
+    /// The first words that only retired handlers needed.
+    pub retired: BTreeSet<String>,
 }
 
 impl Subscription {
@@ -89,13 +93,25 @@ impl Subscription {
             group: group.to_owned(),
             aggregates: BTreeSet::new(),
             types: BTreeSet::new(),
+            retired: BTreeSet::new(),
         }
+    }
+
+    /// All that a group's record says that it listens to, for absent handlers too.
+    pub fn recorded(group: &str, roster: &Roster) -> Self {
+        let mut subscription = Self::new(group);
+        (roster.current()).for_each(|row| subscription.add(&row.aggregate_type));
+        let all = roster.handlers.iter().map(|row| row.take.route.aggregate());
+        let retired = all.filter(|word| !subscription.aggregates.contains(*word));
+        subscription.retired = retired.map(str::to_owned).collect();
+        subscription
     }
 
     pub fn add(&mut self, aggregate_type: &str) {
         let word = topic_for(aggregate_type, "");
         self.aggregates
             .insert(word.trim_end_matches('.').to_owned());
+        self.retired.remove(word.trim_end_matches('.'));
         self.types.insert(aggregate_type.to_owned());
     }
 }
@@ -106,9 +122,11 @@ pub(crate) trait Publisher: Send + Sync {
     fn capacity(&self) -> Capacity;
 
     /// What tells this cluster from another with the same names, if the broker has such a thing.
-    #[allow(dead_code)]
-    async fn target(&self) -> Option<String> {
-        None
+    async fn target(&self) -> Option<String>;
+
+    /// Whether another relay's target is this broker, if that can be told.
+    async fn reaches(&self, target: &str) -> Option<bool> {
+        Some(self.target().await? == target)
     }
 
     /// Sends messages, no two of one key, and gives each one's verdict in their order. After an
@@ -151,8 +169,35 @@ pub(crate) trait Deliveries: Send {
     /// that was deleted, is an `Err`.
     async fn next(&mut self) -> Result<Delivery, BrokerError>;
 
+    /// Takes on a changed subscription. If it cannot, the member must leave and join again.
+    fn follow(&mut self, _group: &Subscription) -> bool {
+        false
+    }
+
+    /// How far the group has come, as far as this member can tell.
+    fn progress(&self) -> watch::Receiver<Progress>;
+
     /// Leaves the group. What was not acknowledged goes to the next member, in order.
     async fn close(self: Box<Self>);
+}
+
+/// What is known of the messages that the broker has had for a group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(not(feature = "rabbitmq"), allow(dead_code))]
+pub(crate) enum Progress {
+    #[default]
+    Unknown,
+    /// All that it had at this time have since been acknowledged.
+    CaughtUp(Instant),
+    /// It confirms nothing that is not acknowledged.
+    Always,
+    /// This member had no delivery between these two times, and may be standing by. If nothing
+    /// waited in the queue at the second, that had so many members.
+    Idle {
+        since: Instant,
+        at: Instant,
+        members_of_empty_queue: Option<u64>,
+    },
 }
 
 pub(crate) struct Delivery {

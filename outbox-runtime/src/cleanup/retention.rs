@@ -1,7 +1,11 @@
 //! How long rows are kept.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
+
+use outbox_core::__private::store::StoredRetention;
+use serde::{Serialize, Serializer};
 
 use crate::Error;
 
@@ -35,14 +39,39 @@ impl Keep {
     }
 
     /// The age at which a row goes, if it ever does.
-    pub(super) fn age(self) -> Option<Duration> {
+    pub(crate) fn age(self) -> Option<Duration> {
         Some(self.0).filter(|age| *age < CENTURY)
     }
 }
 
 impl From<Duration> for Keep {
     fn from(time: Duration) -> Self {
-        Self(time)
+        Self(time).age().map_or(Self::FOREVER, Self)
+    }
+}
+
+impl From<Keep> for Duration {
+    fn from(keep: Keep) -> Self {
+        keep.0
+    }
+}
+
+/// As it can be parsed again, such as `7d` or `forever`.
+impl fmt::Display for Keep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.age() {
+            None => f.write_str("forever"),
+            Some(age) if age == Duration::from_secs(age.as_secs() / DAY * DAY) => {
+                write!(f, "{}d", age.as_secs() / DAY)
+            }
+            Some(age) => humantime::format_duration(age).fmt(f),
+        }
+    }
+}
+
+impl Serialize for Keep {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -59,7 +88,7 @@ impl FromStr for Keep {
             return Ok(Self::FOREVER);
         }
         humantime::parse_duration(text.trim())
-            .map(Self)
+            .map(Self::from)
             .map_err(|error| {
                 let reason = format!("{error}; write it like 7d, 36h, 90 days or forever");
                 Error::setting("the time to keep rows", reason)
@@ -76,7 +105,7 @@ impl FromStr for Keep {
 /// let no_archive = Retention::new().keep_published(Keep::days(1)).no_archive();
 /// let for_ever = Retention::new().keep_published(Keep::FOREVER).keep_archived(Keep::FOREVER);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[must_use]
 pub struct Retention {
     pub(super) published: Keep,
@@ -126,5 +155,47 @@ impl Retention {
 
     pub(crate) fn deletes_on_publish(&self) -> bool {
         *self == self.delete_on_publish()
+    }
+
+    pub(crate) fn of(stored: StoredRetention) -> Self {
+        Self {
+            published: stored.published.into(),
+            archived: stored.archived.into(),
+            archive: stored.archive,
+        }
+    }
+
+    pub(super) fn to_store(self, named: bool) -> StoredRetention {
+        StoredRetention {
+            published: self.published.into(),
+            archived: self.archived.into(),
+            archive: self.archive,
+            named,
+        }
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            published,
+            archived,
+            ..
+        } = self;
+        match (published.age(), archived.age()) {
+            _ if self.deletes_on_publish() => f.write_str("delete on publish"),
+            (None, None) => f.write_str("keep forever"),
+            (None, _) => write!(
+                f,
+                "keep forever, but for {archived} what is archived already"
+            ),
+            _ if !self.archive => write!(f, "delete after {published}"),
+            (_, None) => write!(f, "archive after {published}, and keep forever"),
+            _ => write!(
+                f,
+                "archive after {published}, delete after {}",
+                archived.max(published)
+            ),
+        }
     }
 }

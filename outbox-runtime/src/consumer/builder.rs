@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_core::__private::store::Trouble;
-use outbox_core::__private::{Inbox, Routes};
+use outbox_core::__private::{Inbox, text};
 use outbox_core::{Handlers, Outbox, States};
 use tokio_util::sync::CancellationToken;
 
@@ -12,9 +12,10 @@ use super::group::{Group, STARTING};
 use super::intake::{Intake, SUBSCRIBING};
 use super::lanes::Limits;
 use super::policy::Policy;
+use super::record::Record;
 use super::{Consumer, driver, upkeep};
 use crate::backoff::{Backoff, check_duration};
-use crate::broker::transport::{PREFETCH, Subscription};
+use crate::broker::transport::PREFETCH;
 use crate::error::check_name;
 use crate::monitor::{gauges::Gauges, metrics};
 use crate::troubles::Troubles;
@@ -30,7 +31,9 @@ pub struct ConsumerBuilder {
     concurrency: Option<usize>,
     policy: Policy,
     shutdown_grace: Duration,
-    keep_inbox: Keep,
+    keep_inbox: Option<Keep>,
+    retiring: Vec<String>,
+    producers: Vec<Outbox>,
 }
 
 impl ConsumerBuilder {
@@ -47,7 +50,9 @@ impl ConsumerBuilder {
             concurrency: None,
             policy: Policy::default(),
             shutdown_grace: Duration::from_secs(20),
-            keep_inbox: Keep::INBOX,
+            keep_inbox: None,
+            retiring: Vec::new(),
+            producers: Vec::new(),
         }
     }
 
@@ -107,10 +112,28 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Sets how long the group's inbox rows stay. The default is 14 days. A duplicate that arrives
-    /// later than that takes effect again.
+    /// Sets how long the group's inbox rows stay, and stores that in its database. Without it the
+    /// group follows what is stored, which is 14 days at first.
     pub fn keep_inbox(mut self, keep: impl Into<Keep>) -> Self {
-        self.keep_inbox = keep.into();
+        self.keep_inbox = Some(keep.into());
+        self
+    }
+
+    /// Says that the handler of this name is gone for good. Once no running instance has it, its
+    /// record, its kept copies and the bindings that only it needed are dropped.
+    ///
+    /// Without this, the group keeps a copy of each of its events in case it returns, until the
+    /// group has run without it for as long as the inbox is kept.
+    pub fn retire(mut self, handler: impl Into<String>) -> Self {
+        self.retiring.push(handler.into());
+        self
+    }
+
+    /// [Audits](crate::Audit) the group against this producer's database, which is only read, every
+    /// 30 s. What is missing shows in the log, the status and the metrics. Call it once for each
+    /// producer. The group's own database is always audited.
+    pub fn audit(mut self, producer: &Outbox) -> Self {
+        self.producers.push(producer.clone());
         self
     }
 
@@ -129,10 +152,23 @@ impl ConsumerBuilder {
     }
 
     /// Makes the group's queue for these handlers and starts nothing, so that the group gets
-    /// events from now on. It needs the broker, and neither the database nor any state.
+    /// events from now on. It needs the broker, and no state. If the database is ready it records the
+    /// handlers too, so that instances which lack them keep their events.
     pub async fn declare(&self) -> Result<(), Error> {
-        let subscription = self.subscription()?;
-        Ok(self.broker.transport().declare(&subscription).await?)
+        let record = self.record()?;
+        let recorded = record.enrol(false).await;
+        (self
+            .broker
+            .transport()
+            .declare(&record.routes().subscription))
+        .await?;
+        if let Err(error) = async { recorded.and(record.note_bound().await) }.await {
+            let (group, reason) = (&self.inbox.group, text::with_causes(&error));
+            tracing::warn!(
+                "group {group} is declared, and its handlers are not recorded: {reason}"
+            );
+        }
+        Ok(())
     }
 
     /// Checks the settings, the handlers and the schema, and joins the group.
@@ -141,7 +177,7 @@ impl ConsumerBuilder {
     /// [`health`](Consumer::health) says so. A server that refuses, as for a wrong password, is one.
     pub async fn start(self) -> Result<Consumer, Error> {
         self.handlers.check(&self.inbox.states)?;
-        let subscription = self.subscription()?;
+        let record = self.record()?;
         let limits = self.limits()?;
         self.policy.check()?;
         check_duration("the handler time-out", self.inbox.handler_timeout)?;
@@ -154,43 +190,50 @@ impl ConsumerBuilder {
             Troubles::new(format!("group {name}")),
             CancellationToken::new(),
         );
-        let store = self.inbox.outbox.store();
-        match store.check_inbox().await {
-            Err(error)
-                if matches!(
-                    store.trouble_in(&error),
-                    Trouble::Outage | Trouble::Contention
-                ) =>
-            {
-                troubles.begin(Part::Database, STARTING, &error);
-            }
-            Err(error) => return Err(error.into()),
-            Ok(()) => {
-                // Should this fail, the driver asks again.
-                if let Some(handler) = store
-                    .unfinished_replays(&name)
-                    .await
-                    .unwrap_or_default()
-                    .pop()
-                {
-                    return Err(Error::UnfinishedReplay {
-                        group: name,
-                        handler,
-                    });
-                }
-            }
-        }
         let transport = self.broker.transport().clone();
-        let deliveries = match transport.subscribe(&subscription).await {
-            Err(error) if error.is_outage() => {
-                troubles.begin(Part::Broker, SUBSCRIBING, &error);
+        let passes = |error: &outbox_core::Error| {
+            let trouble = self.inbox.outbox.store().trouble_in(error);
+            matches!(trouble, Trouble::Outage | Trouble::Contention)
+        };
+        let outage = match self.enrol(&record).await {
+            Err(Error::Outbox(error)) if passes(&error) => Some(error),
+            recorded => recorded.map(|()| None)?,
+        };
+        let subscription = record.routes().subscription.clone();
+        let deliveries = match outage {
+            None => match transport.subscribe(&subscription).await {
+                Ok(deliveries) => {
+                    // Should this fail, the heartbeat tries again.
+                    let _ = record.note_bound().await;
+                    Some(deliveries)
+                }
+                Err(error) if error.is_outage() => {
+                    troubles.begin(Part::Broker, SUBSCRIBING, &error);
+                    None
+                }
+                Err(refusal) => {
+                    let _ = self
+                        .inbox
+                        .outbox
+                        .store()
+                        .leave_group(&name, record.instance)
+                        .await;
+                    return Err(refusal.into());
+                }
+            },
+            // Nothing is bound before it is recorded, but a relay in this process must wait for the group.
+            Some(error) => {
+                troubles.begin(Part::Database, STARTING, &error);
+                if transport.is_local() {
+                    transport.declare(&subscription).await?;
+                }
                 None
             }
-            joined => Some(joined?),
         };
 
         let group = Arc::new(Group {
-            routes: Routes::new(&self.handlers),
+            record,
+            news: Default::default(),
             inbox: self.inbox,
             policy: self.policy,
             troubles: troubles.clone(),
@@ -200,15 +243,21 @@ impl ConsumerBuilder {
         for handler in self.handlers.iter() {
             metrics::handler(&name, handler.name(), None);
         }
+        metrics::unwanted(&name, 0);
         let (gauges, alive) = (Gauges::new(&group.inbox.outbox), troubles.alive());
         let kept = gauges.clone();
         let task = tokio::spawn(async move {
             let _alive = alive;
             tokio::select! {
                 () = driver::run(group.clone(), intake, limits, self.shutdown_grace) => {}
-                never = upkeep::run(&group, &self.broker, &kept, self.keep_inbox) => match never {},
+                never = upkeep::run(&group, &self.broker, &kept, &self.producers) => match never {},
             }
             metrics::queue(group.name(), None);
+            // Otherwise the others take it for stopped when its heartbeat is overdue.
+            let leaving = group
+                .store()
+                .leave_group(group.name(), group.record.instance);
+            let _ = tokio::time::timeout(Duration::from_secs(3), leaving).await;
         });
         Ok(Consumer {
             group: name,
@@ -219,16 +268,31 @@ impl ConsumerBuilder {
         })
     }
 
-    fn subscription(&self) -> Result<Subscription, Error> {
+    async fn enrol(&self, record: &Record) -> Result<(), Error> {
+        let (store, group) = (self.inbox.outbox.store(), self.inbox.group.clone());
+        store.check_inbox().await?;
+        if let Some(handler) = store.unfinished_replays(&group).await?.pop() {
+            return Err(Error::UnfinishedReplay { group, handler });
+        }
+        record.enrol(true).await?;
+        Ok(record.retire_absent().await?)
+    }
+
+    fn record(&self) -> Result<Record, Error> {
         check_name("the group name", &self.inbox.group)?;
-        let events = self.handlers.iter().flat_map(|handler| handler.accepts());
-        let mut subscription = Subscription::new(&self.inbox.group);
-        events.for_each(|event| subscription.add(event.aggregate_type()));
-        if subscription.aggregates.is_empty() {
+        let servers = (self.inbox.outbox.store(), &self.broker);
+        let record = Record::new(
+            servers,
+            &self.inbox.group,
+            &self.handlers,
+            self.retiring.clone(),
+            self.keep_inbox,
+        );
+        if record.own().is_empty() {
             let reason = "it takes no event; pass handlers to `.handlers(..)`";
             return Err(Error::setting("the group", reason));
         }
-        Ok(subscription)
+        Ok(record)
     }
 
     fn limits(&self) -> Result<Limits, Error> {

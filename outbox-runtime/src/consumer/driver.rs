@@ -4,6 +4,7 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
+use outbox_core::__private::Route;
 use outbox_core::__private::store::Due;
 use tokio::sync::mpsc;
 use tokio::task::{JoinError, JoinSet};
@@ -48,7 +49,7 @@ struct Driver {
 /// Runs until the group's shutdown has begun and ended.
 pub(super) async fn run(group: Arc<Group>, intake: Intake, limits: Limits, grace: Duration) {
     let (arriving, arrivals) = mpsc::channel(PREFETCH.into());
-    // It stays subscribed meanwhile, and the broker keeps what is not acknowledged.
+    // The broker keeps what is not acknowledged meanwhile.
     group.stop.run_until_cancelled(prepare(&group)).await;
     let intake = AbortOnDropHandle::new(tokio::spawn(intake.take(arriving)));
     let mut driver = Driver {
@@ -71,6 +72,9 @@ async fn prepare(group: &Group) -> Result<(), Stopping> {
     let (store, name) = (group.store(), group.name());
     let check = || async {
         store.check_inbox().await?;
+        if group.record.routes().roster.is_none() {
+            group.record.enrol(true).await?;
+        }
         store.wake_too_new(name).await?;
         store.unfinished_replays(name).await
     };
@@ -123,7 +127,7 @@ impl Driver {
     fn arrived(&mut self, arrival: Arrival) {
         match arrival {
             Arrival::Message(message) => {
-                let (must_park, now) = (message.setback.is_some(), Instant::now().into_std());
+                let (must_park, now) = (message.must_park(), Instant::now().into_std());
                 self.lanes
                     .deliver(&message.key, message.clone(), must_park, now);
             }
@@ -176,6 +180,16 @@ impl Driver {
     }
 
     fn found(&mut self, due: Due) {
+        let route = Route::of(&due.key.aggregate_type, &due.event_type);
+        if self
+            .group
+            .record
+            .routes()
+            .takers(&route)
+            .is_better_elsewhere
+        {
+            return;
+        }
         match due.wait {
             Duration::ZERO => self.lanes.due(due),
             wait => self.poll_within(wait),

@@ -1,9 +1,11 @@
 //! What a consumer's tasks share, and how they wait out a database outage.
 
+use outbox_core::__private::Inbox;
 use outbox_core::__private::store::Store;
-use outbox_core::__private::{Inbox, Routes};
 
+use super::heartbeat::News;
 use super::policy::Policy;
+use super::record::Record;
 use crate::Part;
 use crate::backoff::Backoff;
 use crate::troubles::Troubles;
@@ -13,10 +15,13 @@ pub(super) const STARTING: &str = "starting";
 pub(super) const APPLYING: &str = "applying";
 pub(super) const PARKING: &str = "parking";
 pub(super) const READING: &str = "reading";
+pub(super) const RECORDING: &str = "recording";
+pub(super) const RESTORING: &str = "restoring";
 
 pub(super) struct Group {
     pub inbox: Inbox,
-    pub routes: Routes,
+    pub record: Record,
+    pub news: News,
     pub policy: Policy,
     pub troubles: Troubles,
     /// Cancelled when the shutdown begins.

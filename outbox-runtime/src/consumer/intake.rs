@@ -3,13 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
-use super::group::{Group, STARTING, Stopping};
+use super::group::{Group, READING, STARTING, Stopping};
 use super::message::Message;
 use crate::Part;
 use crate::backoff::Backoff;
-use crate::broker::transport::{Deliveries, PREFETCH, Redeliveries, Subscription, Transport};
+use crate::broker::transport::{
+    Deliveries, Delivery, PREFETCH, Redeliveries, Subscription, Transport,
+};
+use crate::monitor::metrics;
 
 pub(super) const SUBSCRIBING: &str = "subscribing";
 
@@ -88,10 +92,15 @@ impl Intake {
 
     async fn pass_on(&mut self, arrivals: &mpsc::Sender<Arrival>) -> Result<(), Stopping> {
         let (mut failures, mut joined) = (0u32, Instant::now());
+        let mut routes = self.group.record.watch();
+        routes.mark_changed();
         loop {
+            self.group.news.lock().member = (self.deliveries.as_ref())
+                .map(|deliveries| (self.subscription.clone(), deliveries.progress()));
             let Some(deliveries) = &mut self.deliveries else {
                 failures = failures.saturating_add(1);
                 tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
+                self.subscription = routes.borrow_and_update().subscription.clone();
                 let subscribed = self.transport.subscribe(&self.subscription).await;
                 self.group
                     .troubles
@@ -99,39 +108,93 @@ impl Intake {
                 (self.deliveries, joined) = (subscribed.ok(), Instant::now());
                 continue;
             };
-            let arrival = match deliveries.next().await {
-                Ok(delivery) => {
-                    let suspect = self.is_suspect(delivery.redeliveries).await?;
-                    let message = Message::new(&self.group, delivery, suspect);
-                    if message.is_unwanted() {
-                        message.ack().await;
-                        continue;
+            let ended = loop {
+                tokio::select! {
+                    taken = take_ready(&mut **deliveries) => match taken {
+                        Ok(taken) => sort(&self.group, &mut self.run, taken, arrivals).await?,
+                        Err(error) => break Some(error),
+                    },
+                    Ok(()) = routes.changed() => {
+                        if routes.borrow().subscription != self.subscription {
+                            break None;
+                        }
                     }
-                    Arrival::Message(Arc::new(message))
-                }
-                Err(error) => {
-                    self.group.troubles.begin(Part::Broker, SUBSCRIBING, &error);
-                    self.deliveries = None;
-                    if joined.elapsed() >= STABLE {
-                        failures = 0;
-                    }
-                    Arrival::LinkLost
                 }
             };
+            if let Some(error) = ended {
+                self.group.troubles.begin(Part::Broker, SUBSCRIBING, &error);
+                self.deliveries = None;
+            } else {
+                self.subscription = routes.borrow().subscription.clone();
+                if deliveries.follow(&self.subscription) {
+                    continue;
+                }
+            }
+            if joined.elapsed() >= STABLE {
+                failures = 0;
+            }
+            arrivals
+                .send(Arrival::LinkLost)
+                .await
+                .map_err(|_| Stopping)?;
+            if let Some(outdated) = self.deliveries.take() {
+                outdated.close().await;
+            }
+        }
+    }
+}
+
+/// Waits for a delivery, and takes those that are ready behind it. It is safe to cancel.
+async fn take_ready(deliveries: &mut dyn Deliveries) -> Result<Vec<Delivery>, crate::BrokerError> {
+    let mut taken = vec![deliveries.next().await?];
+    while taken.len() < PREFETCH.into()
+        && let Some(next) = deliveries.next().now_or_never()
+    {
+        taken.push(next?);
+    }
+    Ok(taken)
+}
+
+/// Passes on the deliveries that some handler of the group wants.
+async fn sort(
+    group: &Group,
+    run: &mut Run,
+    deliveries: Vec<Delivery>,
+    arrivals: &mpsc::Sender<Arrival>,
+) -> Result<(), Stopping> {
+    let routes = group
+        .persist(READING, || group.record.fresh_routes())
+        .await?;
+    for delivery in deliveries {
+        let suspect = run.is_suspect(group, delivery.redeliveries).await?;
+        let message = Message::new(group, &routes, delivery, suspect);
+        if message.is_unwanted() {
+            group.news.lock().unwanted += 1;
+            metrics::unwanted(group.name(), 1);
+            message.ack().await;
+        } else {
+            let arrival = Arrival::Message(Arc::new(message));
             arrivals.send(arrival).await.map_err(|_| Stopping)?;
         }
     }
+    Ok(())
+}
 
-    async fn is_suspect(&mut self, redeliveries: Redeliveries) -> Result<bool, Stopping> {
+impl Run {
+    async fn is_suspect(
+        &mut self,
+        group: &Group,
+        redeliveries: Redeliveries,
+    ) -> Result<bool, Stopping> {
         if let Redeliveries::Counted(count) = redeliveries {
             return Ok(count >= SUSPICIOUS);
         }
-        let (group, store) = (&*self.group, self.group.store());
-        if matches!(self.run, Run::Uncounted) {
+        let store = group.store();
+        if matches!(self, Run::Uncounted) {
             let unfinished = group
                 .persist(STARTING, || store.begin_run(group.name()))
                 .await?;
-            self.run = match unfinished > SUSPICIOUS.into() {
+            *self = match unfinished > SUSPICIOUS.into() {
                 true => Run::Cautious {
                     left: PREFETCH,
                     since: Instant::now(),
@@ -140,7 +203,7 @@ impl Intake {
             };
         }
         // What was running at a crash is still pending at its producer, and so among the first to come.
-        if let Run::Cautious { left, since } = &mut self.run {
+        if let Run::Cautious { left, since } = self {
             if *left > 0 && since.elapsed() < CAUTION {
                 *left -= 1;
                 return Ok(true);
@@ -148,7 +211,7 @@ impl Intake {
             group
                 .persist(STARTING, || store.set_unfinished_runs(group.name(), 1))
                 .await?;
-            self.run = Run::Counted;
+            *self = Run::Counted;
         }
         Ok(false)
     }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use outbox_core::__private::store::{Claimed, Due, Key, RowId, Setback, Stage};
+use outbox_core::__private::store::{
+    Claimed, Due, EVERY_HANDLER, Key, NewParked, RowId, Setback, Stage, Standing,
+};
 use outbox_core::__private::text;
-use outbox_core::__private::{Applied, Handler, NotApplied};
+use outbox_core::__private::{Applied, Handler, NotApplied, Route};
 use outbox_core::Metadata;
 use tracing::Instrument;
 use uuid::Uuid;
@@ -14,6 +16,7 @@ use super::group::{APPLYING, Group, PARKING, READING, Stopping};
 use super::lanes::Job;
 use super::message::{Message, has_key};
 use super::policy::{Blame, Failure};
+use super::routes::Takers;
 use crate::Part;
 use crate::monitor::metrics::{self, Call};
 use crate::monitor::spans;
@@ -85,13 +88,22 @@ impl Group {
 
     /// Gives `None` if the message was applied, and so never parked.
     async fn apply(&self, message: &Message) -> Result<Option<Kind>, Stopping> {
-        let ending = match &message.meta {
-            Some(meta) => {
-                self.run(&message.handlers, meta, &message.payload, None)
-                    .await?
-            }
+        let (store, group, key, takers) =
+            (self.store(), self.name(), &message.key, &message.takers);
+        let mut ending = match &message.meta {
+            Some(meta) => self.run(takers, meta, &message.payload, None).await?,
             None => Ending::Held,
         };
+        if matches!(ending, Ending::Applied) && !takers.absent.is_empty() {
+            // Copies are kept in the order in which their messages are done.
+            match self.persist(READING, || store.is_held(group, key)).await? {
+                true => ending = Ending::Held,
+                false => {
+                    self.keep(key, &message.route, takers, message.to_park(None))
+                        .await?
+                }
+            }
+        }
         let setback = match ending {
             Ending::Applied => return Ok(None),
             Ending::Held => message.setback.clone(),
@@ -101,6 +113,22 @@ impl Group {
             .await?;
         let held = !setback.is_some_and(|setback| setback.set_aside);
         Ok(Some(Kind::Ran { held }))
+    }
+
+    /// Keeps a copy for each absent handler.
+    async fn keep(
+        &self,
+        key: &Key,
+        route: &Route,
+        takers: &Takers,
+        message: NewParked<'_>,
+    ) -> Result<(), Stopping> {
+        let copy = NewParked {
+            handlers: takers.absent.iter().map(String::as_str).collect(),
+            ..message
+        };
+        self.write(|| self.store().keep(self.name(), key, route, &copy))
+            .await
     }
 
     async fn park(
@@ -131,16 +159,29 @@ impl Group {
         else {
             return Ok(());
         };
-        let failure = match self.run_claimed(due.row, &claimed).await? {
+        let route = Route::of(&key.aggregate_type, &due.event_type);
+        let takers = self
+            .persist(READING, || self.record.fresh_routes())
+            .await?
+            .takers(&route);
+        let failure = match self.run_claimed(due.row, &claimed, &takers).await? {
             Ending::Applied => {
+                let message = NewParked {
+                    event_id: claimed.event_id,
+                    event_type: &due.event_type,
+                    envelope: &claimed.envelope,
+                    payload: &claimed.payload,
+                    handlers: Vec::new(),
+                    setback: None,
+                };
+                self.keep(key, &route, &takers, message).await?;
                 return self
-                    .write(|| store.unpark(group, key, claimed.event_id))
+                    .write(|| store.unpark(group, key, claimed.event_id, &takers.absent))
                     .await;
             }
-            Ending::Held => Failure::new(
-                Blame::Circumstance,
-                "an older message of its key was retried",
-            ),
+            Ending::Held => {
+                Failure::new(Blame::Circumstance, "an older event of its key goes first")
+            }
             Ending::Failed(failure) => failure,
         };
         let earlier = claimed.attempts.saturating_sub(1);
@@ -152,7 +193,12 @@ impl Group {
         Ok(())
     }
 
-    async fn run_claimed(&self, row: RowId, claimed: &Claimed) -> Result<Ending, Stopping> {
+    async fn run_claimed(
+        &self,
+        row: RowId,
+        claimed: &Claimed,
+        takers: &Takers,
+    ) -> Result<Ending, Stopping> {
         let fail = |blame, reason: &str| Ok(Ending::Failed(Failure::new(blame, reason)));
         if claimed.suspect && claimed.attempts > self.policy.max_attempts {
             let reason = "the process ended during its last attempt, in which it ran alone";
@@ -162,32 +208,48 @@ impl Group {
             Ok(meta) => meta,
             Err(error) => return fail(Blame::Hopeless, &error.to_string()),
         };
-        // During a deploy, an old member must not finish a message that a new one has parked.
-        let handlers = self.routes.takers(&meta);
-        let is_here = |name: &&String| handlers.iter().any(|handler| handler.name() == *name);
-        if let Some(missing) = claimed.handler.as_ref().filter(|name| !is_here(name)) {
+        // An instance that records no handlers may have parked it, for one that this instance lacks.
+        let is_known = |name: &&String| takers.recorded.contains(*name);
+        if let Some(missing) = claimed.handler.as_ref().filter(|name| !is_known(name)) {
             let reason = "this program lacks the handler that failed: deploy it, or retry the message to go on without it";
             return Ok(Ending::Failed(Failure {
                 handler: Some(missing.clone()),
                 ..Failure::new(Blame::Program, reason)
             }));
         }
-        if handlers.is_empty() {
+        if takers.recorded.is_empty() {
             let reason = "this program has no handler for it: deploy one, or discard the message";
             return fail(Blame::Program, reason);
         }
-        self.run(handlers, &meta, &claimed.payload, Some(row)).await
+        let ending = self.run(takers, &meta, &claimed.payload, Some(row)).await?;
+        if !matches!(ending, Ending::Applied) || takers.elsewhere.is_empty() {
+            return Ok(ending);
+        }
+        let entries = || self.store().inbox_entries(self.name(), claimed.event_id);
+        let applied = self.persist(READING, entries).await?;
+        let is_done = |names: &Vec<String>| {
+            applied
+                .iter()
+                .any(|name| name == EVERY_HANDLER || names.contains(name))
+        };
+        match takers.elsewhere.iter().all(is_done) {
+            true => Ok(Ending::Applied),
+            false => fail(
+                Blame::Elsewhere,
+                "another instance has a handler that must apply it",
+            ),
+        }
     }
 
     async fn run(
         &self,
-        handlers: &[Handler],
+        takers: &Takers,
         meta: &Metadata,
         payload: &[u8],
         parked: Option<RowId>,
     ) -> Result<Ending, Stopping> {
-        for handler in handlers {
-            match self.run_one(handler, meta, payload, parked).await? {
+        for taker in &takers.here {
+            match self.run_one(taker, meta, payload, parked).await? {
                 Ending::Applied => {}
                 other => return Ok(other),
             }
@@ -197,14 +259,14 @@ impl Group {
 
     async fn run_one(
         &self,
-        handler: &Handler,
+        taker @ (handler, _): &(Handler, Standing),
         meta: &Metadata,
         payload: &[u8],
         parked: Option<RowId>,
     ) -> Result<Ending, Stopping> {
         let mut pauses = QUICK_RETRIES.into_iter();
         loop {
-            let error = match self.call(handler, meta, payload, parked).await {
+            let error = match self.call(taker, meta, payload, parked).await {
                 Ok(Applied::Held) => return Ok(Ending::Held),
                 Ok(Applied::Now | Applied::Needless) => {
                     self.troubles.end(Part::Database, APPLYING);
@@ -231,7 +293,7 @@ impl Group {
     /// One call of a handler, with its span and its metrics.
     async fn call(
         &self,
-        handler: &Handler,
+        (handler, standing): &(Handler, Standing),
         meta: &Metadata,
         payload: &[u8],
         parked: Option<RowId>,
@@ -240,7 +302,7 @@ impl Group {
             spans::handle(self.name(), handler.name(), meta),
             Instant::now(),
         );
-        let applying = self.inbox.apply(handler, meta, payload, parked);
+        let applying = self.inbox.apply(handler, meta, payload, parked, standing);
         let ended = applying.instrument(span.clone()).await;
         let call = match &ended {
             Ok(Applied::Now) => Call::Applied,
@@ -293,6 +355,7 @@ impl Group {
                 group, handler, %event_id, key, attempts,
                 "a message is dead until it is retried or discarded: {reason}"
             ),
+            Stage::Waiting => {}
             Stage::Suspect => {
                 tracing::info!(group, %event_id, key, "a message is parked: {reason}")
             }

@@ -1,15 +1,16 @@
 //! A delivery, from its arrival until it is acknowledged.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use outbox_core::__private::store::{Key, NewParked, Setback};
-use outbox_core::__private::{Envelope, Handler};
+use outbox_core::__private::{Envelope, Route};
 use outbox_core::Metadata;
 use uuid::Uuid;
 
 use super::group::Group;
 use super::policy::{Blame, Failure};
+use super::routes::{Routes, Takers};
 use crate::broker::transport::{Ack, Delivery};
 
 pub(super) struct Message {
@@ -18,7 +19,8 @@ pub(super) struct Message {
     event_type: String,
     /// Missing if the envelope cannot be read.
     pub meta: Option<Metadata>,
-    pub handlers: Vec<Handler>,
+    pub route: Route,
+    pub takers: Arc<Takers>,
     envelope: Envelope,
     pub payload: Vec<u8>,
     /// Set if it must be parked without being tried.
@@ -28,7 +30,7 @@ pub(super) struct Message {
 }
 
 impl Message {
-    pub fn new(group: &Group, delivery: Delivery, suspect: bool) -> Self {
+    pub fn new(group: &Group, routes: &Routes, delivery: Delivery, suspect: bool) -> Self {
         let envelope = delivery.envelope;
         let meta = envelope.read();
         let failure = match &meta {
@@ -47,16 +49,20 @@ impl Message {
         }
         let meta = meta.ok();
         let event_id = envelope.attributes.get("id").and_then(|id| id.parse().ok());
+        let key = Key {
+            aggregate_type: aggregate_type.unwrap_or_default(),
+            aggregate_id: aggregate_id.unwrap_or_default(),
+        };
+        let event_type = envelope.name("type").unwrap_or_default();
+        let route = Route::of(&key.aggregate_type, &event_type);
         Self {
-            key: Key {
-                aggregate_type: aggregate_type.unwrap_or_default(),
-                aggregate_id: aggregate_id.unwrap_or_default(),
-            },
+            key,
             event_id: event_id.unwrap_or_else(Uuid::now_v7),
-            event_type: envelope.name("type").unwrap_or_default(),
-            handlers: meta
+            event_type,
+            takers: meta
                 .as_ref()
-                .map_or_else(Vec::new, |meta| group.routes.takers(meta).to_vec()),
+                .map_or_else(Arc::default, |_| routes.takers(&route)),
+            route,
             meta,
             envelope,
             payload: delivery.payload,
@@ -67,7 +73,12 @@ impl Message {
 
     /// Whether it is a well-formed event that no handler takes.
     pub fn is_unwanted(&self) -> bool {
-        self.meta.is_some() && self.handlers.is_empty()
+        self.meta.is_some() && self.takers.names().next().is_none()
+    }
+
+    /// Whether it goes to the parked messages without being tried here.
+    pub fn must_park(&self) -> bool {
+        self.setback.is_some() || !self.takers.elsewhere.is_empty()
     }
 
     pub fn to_park<'a>(&'a self, setback: Option<&'a Setback>) -> NewParked<'a> {
@@ -76,7 +87,7 @@ impl Message {
             event_type: &self.event_type,
             envelope: &self.envelope,
             payload: &self.payload,
-            handlers: self.handlers.iter().map(Handler::name).collect(),
+            handlers: self.takers.names().collect(),
             setback,
         }
     }

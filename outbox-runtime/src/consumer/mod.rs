@@ -2,15 +2,20 @@
 //!
 //! `intake` takes deliveries from the broker, `lanes` decides what happens next, `driver` starts
 //! that as jobs, and `jobs` does it. `policy` says what becomes of a message that failed.
+//! `record` and `heartbeat` keep the group's record, from which `routes` tells who takes an event.
 
 mod builder;
+mod copies;
 mod driver;
 mod group;
+mod heartbeat;
 mod intake;
 mod jobs;
 mod lanes;
 mod message;
 mod policy;
+mod record;
+mod routes;
 mod upkeep;
 
 use std::fmt;

@@ -36,6 +36,8 @@ pub(super) enum Blame {
     Circumstance,
     /// This program cannot handle it, and another may.
     Program,
+    /// Another running instance has a handler that must apply it.
+    Elsewhere,
     /// It was in a process that died.
     Suspicion,
 }
@@ -77,6 +79,7 @@ impl Policy {
             Blame::Attempt | Blame::Permanent | Blame::Hopeless => (Stage::Dead, Duration::ZERO),
             Blame::Circumstance => (Stage::Retrying, by_age.min(Backoff::RECONNECT.longest)),
             Blame::Program => (Stage::TooNew, by_age),
+            Blame::Elsewhere => (Stage::Waiting, Duration::from_millis(500)),
             Blame::Suspicion => (Stage::Suspect, Duration::ZERO),
         };
         Setback {

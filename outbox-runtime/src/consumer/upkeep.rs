@@ -1,35 +1,87 @@
-//! What a consumer does beside its messages: cleaning its inbox, and keeping its gauges.
+//! What a consumer does beside its messages: its heartbeat, copies, cleanup, audits and gauges.
 
 use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use outbox_core::Outbox;
+use tokio::time::sleep;
 
 use super::group::Group;
+use super::{copies, heartbeat};
 use crate::cleanup::keep_inbox_clean;
 use crate::monitor::gauges::{Gauges, INTERVAL};
 use crate::monitor::metrics;
-use crate::{Broker, Keep};
+use crate::{Broker, Part, Queue};
+
+/// The time between a group's audits of one producer, whichever instance runs them.
+const AUDITS: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "RabbitMQ has put {count} messages in {group}.dead-letters: `outbox audit --deliver` mends that, and then purge that queue"
+)]
+struct DeadLetters<'a> {
+    group: &'a str,
+    count: u64,
+}
 
 pub(super) async fn run(
     group: &Group,
     broker: &Broker,
     gauges: &Gauges,
-    inbox: Keep,
+    producers: &[Outbox],
 ) -> Infallible {
     let name = group.name();
-    let watch_queue = async {
-        let report = |queue| metrics::queue(name, queue);
-        loop {
-            // The intake reports the outage.
-            let Err(_) = broker
-                .transport()
-                .watch_queue(name, INTERVAL, &report)
-                .await;
-            report(None);
-            tokio::time::sleep(INTERVAL).await;
+    let recorded = async {
+        // The sender lives as long as the group.
+        let _ = group
+            .record
+            .watch()
+            .wait_for(|routes| routes.roster.is_some())
+            .await;
+        let audit = || gauges.admin.audit(name);
+        let own = Box::pin(audit().keep_beside_group(AUDITS, false));
+        let others = producers
+            .iter()
+            .map(|producer| Box::pin(audit().producer(producer).keep_beside_group(AUDITS, true)));
+        tokio::select! {
+            never = heartbeat::run(group) => never,
+            never = copies::run(group) => never,
+            never = keep_inbox_clean(group.store(), name) => never,
+            (never, ..) = select_all(others.chain([own])) => never,
         }
     };
     tokio::select! {
-        never = watch_queue => never,
-        never = keep_inbox_clean(group.store(), name, inbox) => never,
+        never = recorded => never,
+        never = watch_queue(group, broker) => never,
         never = gauges.keep(Some(name), |_| {}) => never,
+    }
+}
+
+async fn watch_queue(group: &Group, broker: &Broker) -> Infallible {
+    let report = |queue: Option<Queue>| {
+        if let Some(count) = queue.as_ref().map(|queue| queue.dead_letters) {
+            group.news.lock().dead_letters = Some(count);
+            let dead_letters = DeadLetters {
+                group: group.name(),
+                count,
+            };
+            let state = if count == 0 {
+                Ok(())
+            } else {
+                Err(dead_letters)
+            };
+            group.troubles.note(Part::Queue, "watching", &state);
+        }
+        metrics::queue(group.name(), queue);
+    };
+    loop {
+        // The intake reports the outage.
+        let Err(_) = (broker.transport())
+            .watch_queue(group.name(), INTERVAL, &report)
+            .await;
+        report(None);
+        sleep(INTERVAL).await;
     }
 }

@@ -29,13 +29,29 @@ pub(crate) fn log_lag(service: &str, lag: Duration) {
     gauge!("outbox_log_lag_seconds", "outbox" => service.to_owned()).set(lag);
 }
 
-/// `None` stands for a group with nothing parked.
+/// `None` stands for a group that is removed, or not yet recorded.
 pub(crate) fn parked(service: &str, group: &str, counts: Option<&GroupStatus>) {
     let labels = [("outbox", service.to_owned()), ("group", group.to_owned())];
     let count = |part: fn(&GroupStatus) -> u64| counts.map_or(0, part) as f64;
     gauge!("outbox_parked_messages", &labels).set(count(|group| group.parked));
     gauge!("outbox_dead_messages", &labels).set(count(|group| group.dead));
     gauge!("outbox_group_held_keys", &labels).set(count(|group| group.held_keys));
+    gauge!("outbox_kept_messages", &labels).set(count(|group| group.kept));
+    gauge!("outbox_dead_letters", &labels).set(count(|group| group.dead_letters));
+    let behind = counts.and_then(|group| group.behind).unwrap_or_default();
+    gauge!("outbox_group_behind_seconds", &labels).set(behind);
+    // A group that no audit covers has none, and not 0.
+    if let Some(missing) = counts.map_or(Some(0), |group| group.missing) {
+        gauge!("outbox_missing_events", &labels).set(missing as f64);
+    }
+}
+
+pub(crate) fn unwanted(group: &str, events: u64) {
+    counter!("outbox_unwanted_events_total", "group" => group.to_owned()).increment(events);
+}
+
+pub(crate) fn audit_failed(group: &str, failed: bool) {
+    counter!("outbox_audit_failures_total", "group" => group.to_owned()).increment(failed.into());
 }
 
 pub(crate) fn database_up(service: &str, up: bool) {

@@ -24,7 +24,7 @@ pub struct RelayBuilder {
     pub(super) backoff: Backoff,
     pub(super) lease: Duration,
     pub(super) shutdown_grace: Duration,
-    pub(super) retention: Retention,
+    pub(super) retention: Option<Retention>,
 }
 
 impl RelayBuilder {
@@ -38,7 +38,7 @@ impl RelayBuilder {
             backoff: Backoff::RECONNECT,
             lease: Duration::from_secs(7),
             shutdown_grace: Duration::from_secs(5),
-            retention: Retention::new(),
+            retention: None,
         }
     }
 
@@ -89,10 +89,10 @@ impl RelayBuilder {
         self
     }
 
-    /// Sets what becomes of published events. By default the relay archives them after 7 days, and
-    /// deletes them after 90. Give every relay of a database the same, since the shortest wins.
+    /// Sets what becomes of published events, and stores that in the database for every relay.
+    /// Without it the relay follows what is stored: at first, archive after 7 days and delete after 90.
     pub fn retention(mut self, retention: Retention) -> Self {
-        self.retention = retention;
+        self.retention = Some(retention);
         self
     }
 

@@ -1,5 +1,6 @@
 //! The relay's database work, tried again until it succeeds.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_core::__private::store::{DEADLINE, EventRef, Store};
@@ -8,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::Part;
 use crate::backoff::Backoff;
+use crate::cleanup::EventCleaner;
 use crate::troubles::Troubles;
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(600);
@@ -17,12 +19,12 @@ pub(super) struct Database {
     pub store: Store,
     pub troubles: Troubles,
     pub backoff: Backoff,
-    pub deletes_on_publish: bool,
+    pub cleaner: Arc<EventCleaner>,
 }
 
 impl Database {
     pub async fn mark(&self, events: &[EventRef]) -> Result<(), Error> {
-        match self.deletes_on_publish {
+        match self.cleaner.deletes_on_publish() {
             true => self.store.delete_published(events).await,
             false => self.store.mark_published(events).await,
         }

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::Mode;
 use super::database::Database;
 use super::link::Current;
+use super::targets::Targets;
 use crate::{Error, Part};
 
 /// How often a relay with peers looks at the leases, and so how soon it takes over from one.
@@ -41,6 +42,7 @@ pub(super) struct Leaseholder {
     /// When it last announced itself, and whether as ready.
     announced: Option<(Instant, bool)>,
     grants: mpsc::Sender<Grant>,
+    targets: Targets,
 }
 
 impl Leaseholder {
@@ -61,6 +63,7 @@ impl Leaseholder {
             broker_seen: None,
             announced: None,
             grants,
+            targets: Targets::new(lasts / 6),
         }
     }
 
@@ -107,11 +110,22 @@ impl Leaseholder {
         }
     }
 
+    /// Enters the relay, and waits until it is clear that the others send to the same broker.
+    pub async fn enter_first(&mut self) -> Result<(), Error> {
+        self.enter().await?;
+        while self.targets.is_in_doubt() {
+            sleep(LOOK).await;
+            self.enter().await?;
+        }
+        Ok(())
+    }
+
     /// Enters the relay or renews its leases if that is due, and gives the leases as they are now.
-    pub async fn enter(&mut self) -> Result<Leases, Error> {
+    async fn enter(&mut self) -> Result<Leases, Error> {
         let store = self.database.store.clone();
         if self.announced.is_none() {
-            self.refuse_rivals(&store.leases().await?)?;
+            self.targets.forget_stored();
+            self.refuse_rivals(store.leases().await?).await?;
         }
         let (now, ready) = (Instant::now(), self.is_ready());
         if self
@@ -123,8 +137,11 @@ impl Leaseholder {
                 .await?;
             self.announced = Some((now, ready));
         }
-        let leases = store.leases().await.map_err(Error::from);
-        let leases = leases.and_then(|leases| self.refuse_rivals(&leases).map(|()| leases));
+        let leases = async {
+            let leases = self.refuse_rivals(store.leases().await?).await?;
+            self.targets.store(&store, self.id).await.map(|()| leases)
+        };
+        let leases = leases.await;
         if let Err(
             Error::OtherRelay { .. }
             | Error::DebeziumOwns
@@ -143,10 +160,11 @@ impl Leaseholder {
         }
         self.broker_seen
             .is_some_and(|seen| seen.elapsed() < WITHOUT_BROKER)
+            && !self.targets.is_in_doubt()
     }
 
-    /// Of two relays with different routes, the one that entered first stays.
-    fn refuse_rivals(&self, leases: &Leases) -> Result<(), Error> {
+    /// Of two relays with different routes or brokers, the one that entered first stays.
+    async fn refuse_rivals(&mut self, leases: Leases) -> Result<Leases, Error> {
         if leases.debezium_owns {
             return Err(Error::DebeziumOwns);
         }
@@ -156,16 +174,22 @@ impl Leaseholder {
         let senior = |relay: &&RelayRow| own.is_none_or(|own| rank(relay) < own);
         let describe =
             |route: &Route| format!("mode {} and sends to {}", route.mode, route.destination);
-        match live()
+        let seniors = live()
             .filter(senior)
-            .find(|relay| relay.route != self.route && relay.route.mode != Mode::Debezium.name())
-        {
-            Some(rival) => Err(Error::OtherRelay {
+            .filter(|relay| relay.route.mode != Mode::Debezium.name());
+        let seniors = Vec::from_iter(seniors);
+        if let Some(rival) = seniors.iter().find(|relay| relay.route != self.route) {
+            return Err(Error::OtherRelay {
                 theirs: outbox_core::__private::text::reason(&describe(&rival.route)),
                 ours: describe(&self.route),
-            }),
-            None => Ok(()),
+            });
         }
+        let seniors = Vec::from_iter(seniors.iter().map(|relay| relay.id));
+        (self
+            .targets
+            .compare(&self.database.store, &self.link, &seniors))
+        .await?;
+        Ok(leases)
     }
 
     /// Moves towards a fair share, and says how long to pause.
@@ -195,7 +219,11 @@ impl Leaseholder {
         let (share, owned) = (self.share(&leases), leases.owned_by(me));
         let (drained, on_drained) = oneshot::channel();
         let grant = Grant {
-            partitions: owned & share,
+            partitions: if self.targets.is_in_doubt() {
+                Partitions::NONE
+            } else {
+                owned & share
+            },
             until: announced + self.lasts,
             drained,
         };

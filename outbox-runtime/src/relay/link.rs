@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use outbox_core::__private::store::Store;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -59,6 +60,10 @@ impl Session {
         }
     }
 
+    pub fn publisher(&self) -> &dyn Publisher {
+        &*self.publisher
+    }
+
     fn prove(&self) {
         if !self.failed.is_cancelled() && !self.proven.swap(true, Ordering::Relaxed) {
             self.troubles.end(Part::Broker, "publishing");
@@ -86,15 +91,22 @@ impl Session {
 
 pub(super) struct Link {
     transport: Arc<dyn Transport>,
+    source: Store,
     troubles: Troubles,
     backoff: Backoff,
     current: watch::Sender<Option<Arc<Session>>>,
 }
 
 impl Link {
-    pub fn new(transport: Arc<dyn Transport>, troubles: Troubles, backoff: Backoff) -> Self {
+    pub fn new(
+        transport: Arc<dyn Transport>,
+        source: Store,
+        troubles: Troubles,
+        backoff: Backoff,
+    ) -> Self {
         Self {
             transport,
+            source,
             troubles,
             backoff,
             current: watch::Sender::new(None),
@@ -107,7 +119,7 @@ impl Link {
 
     pub async fn connect(&self) -> Result<(), BrokerError> {
         let session = Session {
-            publisher: self.transport.publisher().await?,
+            publisher: self.transport.publisher(&self.source).await?,
             troubles: self.troubles.clone(),
             failed: CancellationToken::new(),
             calls: AtomicUsize::new(0),

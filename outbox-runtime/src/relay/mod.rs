@@ -15,6 +15,7 @@ mod outcomes;
 mod reading;
 mod schedule;
 mod starting;
+mod targets;
 mod topics;
 mod window;
 

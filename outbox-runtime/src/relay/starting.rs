@@ -1,6 +1,7 @@
 //! Putting a relay's parts together, and running them as one task.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -21,7 +22,7 @@ use super::schedule::Logged;
 use super::topics::{Pattern, Topics};
 use super::{Relay, RelayBuilder};
 use crate::backoff::Backoff;
-use crate::cleanup::keep_events_clean;
+use crate::cleanup::EventCleaner;
 use crate::monitor::gauges::{Gauges, INTERVAL};
 use crate::troubles::Troubles;
 use crate::{Broker, Error, Part, Status};
@@ -40,14 +41,15 @@ struct Start {
 
 pub(super) async fn start(settings: RelayBuilder, allowed: Vec<Pattern>) -> Result<Relay, Error> {
     let (troubles, stop) = (Troubles::new("the relay"), CancellationToken::new());
-    let (store, retention) = (settings.outbox.store().clone(), settings.retention);
+    let store = settings.outbox.store().clone();
+    let cleaner = Arc::new(EventCleaner::new(store.clone(), settings.retention));
     let (gauges, (news, heard)) = (Gauges::new(&settings.outbox), mpsc::channel(16));
     let start = Start {
         database: Database {
-            store: store.clone(),
+            store,
             troubles: troubles.clone(),
             backoff: settings.backoff,
-            deletes_on_publish: retention.deletes_on_publish(),
+            cleaner: cleaner.clone(),
         },
         stop: stop.clone(),
         settings,
@@ -60,6 +62,18 @@ pub(super) async fn start(settings: RelayBuilder, allowed: Vec<Pattern>) -> Resu
         }
         None => start.marking().await?,
     };
+
+    // Only now, so that a relay that was refused changes nothing. In an outage, cleanup tries again.
+    if start
+        .database
+        .troubles
+        .health()
+        .problems()
+        .iter()
+        .all(|problem| problem.part != Part::Database)
+    {
+        start.excuse(cleaner.policy().await.map(drop).map_err(Error::from))?;
+    }
 
     let noted = move |status: &Result<Status, Error>| {
         if status
@@ -74,7 +88,7 @@ pub(super) async fn start(settings: RelayBuilder, allowed: Vec<Pattern>) -> Resu
         let _alive = alive;
         tokio::select! {
             () = work => {}
-            never = keep_events_clean(&store, retention) => match never {},
+            never = cleaner.keep_clean() => match never {},
             never = kept.keep(None, noted) => match never {},
         }
     });
@@ -95,7 +109,12 @@ impl Start {
     ) -> Result<Work, Error> {
         let (settings, database, transport) = (&self.settings, &self.database, broker.transport());
         let (backoff, destination) = (settings.backoff, transport.destination());
-        let link = Link::new(transport.clone(), database.troubles.clone(), backoff);
+        let link = Link::new(
+            transport.clone(),
+            database.store.clone(),
+            database.troubles.clone(),
+            backoff,
+        );
         let route = Route {
             mode: settings.mode.name().into(),
             destination: destination.clone(),
@@ -113,7 +132,7 @@ impl Start {
         let hearing = self.hearing(has_database, news).await?;
         self.excuse(link.connect().await.map_err(Error::from))?;
         if has_database {
-            self.excuse(leases.enter().await.map(drop))?;
+            self.excuse(leases.enter_first().await)?;
         }
 
         let signals = Signals {
@@ -183,7 +202,7 @@ impl Start {
     }
 
     async fn has_database(&self) -> Result<bool, Error> {
-        let schema = self.database.store.service().await;
+        let schema = self.database.store.format().await;
         let answered = schema.is_ok();
         self.excuse(schema.map(drop).map_err(Error::from))?;
         Ok(answered)

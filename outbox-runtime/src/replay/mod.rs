@@ -10,7 +10,7 @@ use backon::{ExponentialBuilder, Retryable};
 use futures_util::{StreamExt, stream};
 use outbox_core::__private::store::ParkedQuery;
 use outbox_core::__private::text;
-use outbox_core::__private::{Applied, Handler, Inbox, NotApplied};
+use outbox_core::__private::{Applied, Handler, Inbox, NotApplied, Source};
 use outbox_core::{Handlers, UnitOfWork};
 
 use crate::backoff::check_duration;
@@ -37,7 +37,7 @@ pub struct Replay {
     pub(crate) handlers: Handlers,
     pub(crate) handler: String,
     pub(crate) concurrency: usize,
-    pub(crate) keep_inbox: Keep,
+    pub(crate) keep_inbox: Option<Keep>,
     pub(crate) choices: Choices,
 }
 
@@ -84,7 +84,7 @@ impl Replay {
     ///
     /// It stops at a line that it cannot read or apply, and names it. Mend that, and resume.
     pub async fn run(
-        self,
+        mut self,
         export: impl AsRef<Path>,
         mut progress: impl FnMut(ReplayProgress),
     ) -> Result<ReplayProgress, Error> {
@@ -92,8 +92,13 @@ impl Replay {
         if self.concurrency == 0 {
             return Err(Error::setting("the concurrency", "it must be at least 1"));
         }
-        let handler = self.find_handler()?;
+        self.find_handler()?;
         self.check_group().await?;
+        let recorded = self.inbox.outbox.store().group(&self.inbox.group).await?;
+        self.keep_inbox = self
+            .keep_inbox
+            .or(recorded.and_then(|row| row.keep_inbox).map(Keep::from));
+        let handler = self.find_handler()?;
         let (store, group, name) = (self.inbox.outbox.store(), &self.inbox.group, &self.handler);
         let mut lines = Lines::open(export.as_ref()).await?;
         // Read first, so that the wrong file does not leave a replay begun.
@@ -199,8 +204,7 @@ impl Replay {
                     handler,
                     &event.meta,
                     &event.payload,
-                    None,
-                    Some(started),
+                    Source::Replay { started },
                     |uow, again| self.follow_ups(uow, again || self.is_past_inbox(event)),
                 )
             };
@@ -232,7 +236,7 @@ impl Replay {
     /// Whether the event's inbox row may have been cleaned.
     fn is_past_inbox(&self, event: &Event) -> bool {
         let age = (chrono::Utc::now() - event.meta.time()).to_std();
-        age.is_ok_and(|age| Keep::from(age) >= self.keep_inbox)
+        age.is_ok_and(|age| Keep::from(age) >= self.keep_inbox.unwrap_or(Keep::INBOX))
     }
 
     fn follow_ups(

@@ -1,11 +1,12 @@
 //! The handlers under test, and the script that makes them misbehave.
 
 use std::collections::BTreeMap;
+use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use outbox_core::{DomainEvent, HandlerError, Handlers, Metadata, State, UnitOfWork};
-use outbox_core::{event_handler, handlers_in};
+use outbox_core::{EventHandler, Incoming, States, event_handler, handlers_in};
 use outbox_tests::{Engine, TestDb, eventually};
 use schemars::JsonSchema;
 use sea_orm::ConnectionTrait;
@@ -20,6 +21,12 @@ pub struct Changed {
 #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
 #[event(aggregate = "Order")]
 pub struct Closed {
+    pub n: u32,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[event(aggregate = "Invoice")]
+pub struct Paid {
     pub n: u32,
 }
 
@@ -121,6 +128,36 @@ pub async fn create_effects(db: &TestDb) {
     };
     let create = format!("CREATE TABLE effects (seq {seq}, order_id TEXT, name TEXT)");
     db.execute(&create).await;
+}
+
+/// A handler of any name, which names its effect as `a1` after a prefix.
+pub struct Named<E>(&'static str, &'static str, PhantomData<fn(E)>);
+
+impl<E> Named<E> {
+    pub fn new(name: &'static str, prefix: &'static str) -> Self {
+        Self(name, prefix, PhantomData)
+    }
+}
+
+impl<E: Incoming + Serialize> EventHandler for Named<E> {
+    type Event = E;
+
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    async fn handle(
+        &self,
+        event: E,
+        uow: &mut UnitOfWork,
+        meta: &Metadata,
+        states: &States,
+    ) -> Result<(), HandlerError> {
+        let n = serde_json::to_value(event)?["n"].clone();
+        let name = format!("{}{}{n}", self.1, meta.aggregate_id());
+        let State(script) = states.get::<Script>()?;
+        script.play(name, uow, meta).await
+    }
 }
 
 /// `move_stock` for `Changed` and `close` for `Closed`. Each names its effect as `a1`.

@@ -80,7 +80,8 @@ CREATE TABLE IF NOT EXISTS outbox_consumers (
     consumer_group VARBINARY(255) NOT NULL,
     set_id         BIGINT NOT NULL,
     seen_at        BIGINT NOT NULL,
-    idle_since     BIGINT -- set while it has had no delivery since it joined
+    idle_since     BIGINT, -- it had no delivery between these two times
+    idle_at        BIGINT
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- Copies for handlers that no running instance has. Each holds its key for that handler alone.

@@ -83,7 +83,8 @@ CREATE TABLE IF NOT EXISTS outbox_consumers (
     consumer_group text COLLATE "C" NOT NULL,
     set_id         bigint NOT NULL,
     seen_at        bigint NOT NULL,
-    idle_since     bigint -- set while it has had no delivery since it joined
+    idle_since     bigint, -- it had no delivery between these two times
+    idle_at        bigint
 );
 
 -- Copies for handlers that no running instance has. Each holds its key for that handler alone.

@@ -80,7 +80,8 @@ CREATE TABLE IF NOT EXISTS outbox_consumers (
     consumer_group TEXT NOT NULL,
     set_id         INTEGER NOT NULL,
     seen_at        INTEGER NOT NULL,
-    idle_since     INTEGER -- set while it has had no delivery since it joined
+    idle_since     INTEGER, -- it had no delivery between these two times
+    idle_at        INTEGER
 );
 
 -- Copies for handlers that no running instance has. Each holds its key for that handler alone.

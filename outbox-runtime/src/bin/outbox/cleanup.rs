@@ -11,12 +11,13 @@ use crate::output;
 #[derive(Args)]
 #[command(next_help_heading = "Retention")]
 pub struct RetentionFlags {
-    /// How long published events stay in the outbox: 7d, 36h, "90 days" or forever
-    #[arg(long, default_value = "7d", value_name = "TIME")]
-    keep_published: Keep,
+    /// How long published events stay in the outbox: 7d, 36h, "90 days" or forever. With none of
+    /// these flags, the policy that the database stores holds: at first 7d, and 90d in the archive
+    #[arg(long, value_name = "TIME")]
+    keep_published: Option<Keep>,
     /// How long after publishing they are deleted from the archive
-    #[arg(long, default_value = "90d", value_name = "TIME")]
-    keep_archived: Keep,
+    #[arg(long, value_name = "TIME")]
+    keep_archived: Option<Keep>,
     /// Deletes events where they would move to the archive
     #[arg(long)]
     no_archive: bool,
@@ -26,21 +27,31 @@ pub struct RetentionFlags {
 }
 
 impl RetentionFlags {
-    pub fn build(&self) -> Retention {
-        let retention = Retention::new()
-            .keep_published(self.keep_published)
-            .keep_archived(self.keep_archived);
+    /// The policy that the flags make of this one, if any is given.
+    pub fn over(&self, base: Retention) -> Option<Retention> {
+        let retention = self
+            .keep_published
+            .into_iter()
+            .fold(base, Retention::keep_published);
+        let retention = self
+            .keep_archived
+            .into_iter()
+            .fold(retention, Retention::keep_archived);
         match (self.delete_on_publish, self.no_archive) {
-            (true, _) => retention.delete_on_publish(),
-            (_, true) => retention.no_archive(),
-            _ => retention,
+            (true, _) => Some(retention.delete_on_publish()),
+            (_, true) => Some(retention.no_archive()),
+            _ => self
+                .keep_published
+                .or(self.keep_archived)
+                .map(|_| retention),
         }
     }
 }
 
 /// Archives and deletes old rows, once
 ///
-/// Relays and consumers do this by themselves. It knows only the times given here, not theirs.
+/// Relays and consumers do this by themselves. It follows the policy that the database stores,
+/// and its flags change that for this one pass.
 #[derive(Args)]
 pub struct Flags {
     #[command(flatten)]
@@ -50,20 +61,29 @@ pub struct Flags {
     json: bool,
     #[command(flatten)]
     retention: RetentionFlags,
-    /// How long every group's inbox rows stay
-    #[arg(long, default_value = "14d", value_name = "TIME")]
-    keep_inbox: Keep,
+    /// How long every group's inbox rows stay [default: each group's own time]
+    #[arg(long, value_name = "TIME")]
+    keep_inbox: Option<Keep>,
 }
 
 impl Flags {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let admin = self.database.admin().await?;
-        let events = admin.clean_events(self.retention.build()).await?;
-        let (archived, deleted, inbox) = (
-            events.archived,
-            events.deleted,
-            admin.clean_inbox(self.keep_inbox).await?,
-        );
+        let forever = Retention::new()
+            .keep_published(Keep::FOREVER)
+            .keep_archived(Keep::FOREVER);
+        let events = match self
+            .retention
+            .over(admin.retention().await?.unwrap_or(forever))
+        {
+            Some(named) => admin.clean_events(named).await?,
+            None => admin.clean_events_as_stored().await?,
+        };
+        let inbox = match self.keep_inbox {
+            Some(named) => admin.clean_inbox(named).await?,
+            None => admin.clean_inbox_as_stored().await?,
+        };
+        let (archived, deleted) = (events.archived, events.deleted);
         match self.json {
             true => output::json(
                 &serde_json::json!({"archived": archived, "deleted": deleted, "inbox": inbox}),

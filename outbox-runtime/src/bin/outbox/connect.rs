@@ -49,6 +49,19 @@ impl DatabaseFlags {
         Ok(backend)
     }
 
+    pub fn is_named(&self) -> bool {
+        !self.database_url.trim().is_empty()
+    }
+
+    /// Another database, which is trusted as this one is.
+    pub fn other(&self, url: &str, schema: Option<&str>) -> Self {
+        Self {
+            database_url: url.into(),
+            schema: schema.map(Into::into),
+            trust_any_database: self.trust_any_database,
+        }
+    }
+
     /// An empty variable counts as unset.
     pub fn schema(&self) -> Option<&str> {
         let name = self.schema.as_deref().map(str::trim);
@@ -63,7 +76,7 @@ impl DatabaseFlags {
     /// Connects, and fails unless the tables are current.
     pub async fn admin(&self) -> anyhow::Result<Admin> {
         let outbox = self.open().await?;
-        outbox.store().service().await?;
+        outbox.store().format().await?;
         Ok(Admin::new(&outbox))
     }
 
@@ -170,6 +183,15 @@ pub struct BrokerFlags {
 }
 
 impl BrokerFlags {
+    /// For a command that can do without one, as a group on `local:` must.
+    pub async fn open_if_named(&self) -> anyhow::Result<Option<Broker>> {
+        let url = self.broker_url.as_deref().unwrap_or_default().trim();
+        match url.is_empty() || url.to_ascii_lowercase().starts_with("local:") {
+            true => Ok(None),
+            false => self.open().await.map(Some),
+        }
+    }
+
     pub async fn open(&self) -> anyhow::Result<Broker> {
         let url = self.broker_url.as_deref();
         let url = url.context("name the broker with --broker-url or BROKER_URL")?;

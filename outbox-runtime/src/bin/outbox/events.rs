@@ -79,7 +79,7 @@ impl Filters {
     }
 }
 
-fn parse_time(text: &str) -> Result<DateTime<Utc>, &'static str> {
+pub fn parse_time(text: &str) -> Result<DateTime<Utc>, &'static str> {
     let text = text.trim();
     let utc = || humantime::parse_rfc3339_weak(text).ok().map(DateTime::from);
     let day = || {

@@ -1,14 +1,16 @@
 //! `outbox group`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::{Args, Subcommand};
+use outbox_runtime::RecordedHandler;
 
-use crate::connect::BrokerFlags;
+use crate::connect::{BrokerFlags, DatabaseFlags};
 use crate::output::{self, Consent};
 
-/// Makes a group's queue ahead of its first deploy, or removes it after its last
+/// Declares a group ahead of its first deploy, lists and retires its handlers, or removes it
 #[derive(Args)]
 pub struct Flags {
     #[command(subcommand)]
@@ -32,7 +34,35 @@ enum Command {
         #[command(flatten)]
         broker: BrokerFlags,
     },
-    /// Deletes a retired group's queue, with the messages in it. It asks first
+    /// Lists the handlers that a group has recorded, and whether a running instance has each
+    Handlers {
+        /// The group's name
+        group: String,
+        #[command(flatten)]
+        database: DatabaseFlags,
+        /// Prints one JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Drops a removed handler's record, its kept copies, and the bindings that only it needed
+    ///
+    /// It asks first if it has copies. With no broker given, the group's next running instance removes the bindings.
+    Retire {
+        /// The group's name
+        group: String,
+        /// The handler's name
+        handler: String,
+        #[command(flatten)]
+        database: DatabaseFlags,
+        #[command(flatten)]
+        broker: BrokerFlags,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Deletes a stopped group's queue and its record, with their messages. It asks first
+    ///
+    /// Give it the broker, the group's database, or both.
+    #[command(mut_arg("database_url", |url| url.required(false).default_value("").hide_default_value(true)))]
     Remove {
         /// The group's name
         group: String,
@@ -40,6 +70,8 @@ enum Command {
         consent: Consent,
         #[command(flatten)]
         broker: BrokerFlags,
+        #[command(flatten)]
+        database: DatabaseFlags,
     },
 }
 
@@ -62,28 +94,123 @@ impl Flags {
                     names.join(", ")
                 ))?;
             }
+            Command::Handlers {
+                group,
+                database,
+                json,
+            } => {
+                let handlers = database.admin().await?.handlers(&group).await?;
+                match json {
+                    true => output::json(&handlers)?,
+                    false => output::titled(
+                        ["HANDLER", "AGGREGATE", "EVENT", "STATE", "KEPT"],
+                        handlers.iter().map(row),
+                    )?,
+                }
+            }
+            Command::Retire {
+                group,
+                handler,
+                database,
+                broker,
+                consent,
+            } => {
+                let (admin, broker) = (database.admin().await?, broker.open_if_named().await?);
+                let recorded = admin.handlers(&group).await?;
+                let absent = recorded
+                    .iter()
+                    .filter(|it| it.handler == handler && !it.running);
+                let copies: u64 = absent.map(|it| it.kept).sum();
+                if copies > 0 {
+                    consent.ask(&format!(
+                        "Drop the {copies} events that are kept for handler {handler:?}?"
+                    ))?;
+                }
+                admin
+                    .retire_handler(&group, &handler, broker.as_ref())
+                    .await?;
+                output::say(&format!(
+                    "Handler {handler:?} of group {group:?} is retired."
+                ))?;
+            }
             Command::Remove {
                 group,
                 consent,
                 broker,
-            } => {
-                let broker = broker.open().await?;
-                let queue = broker
-                    .queue(&group)
-                    .await?
-                    .with_context(|| format!("group {group:?} has no queue"))?;
-                ensure!(
-                    queue.consumers == 0,
-                    "group {group:?} still has a consumer: stop it first"
-                );
-                consent.ask(&format!(
-                    "Delete the queue of group {group:?} with its {} messages?",
-                    queue.depth
-                ))?;
-                broker.remove_group(&group).await?;
-                output::say(&format!("Group {group:?} is removed."))?;
-            }
+                database,
+            } => remove(&group, &consent, &broker, &database).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn row(it: &RecordedHandler) -> [String; 5] {
+    let state = match (it.running, it.absent_for.as_secs()) {
+        (true, _) => "running".into(),
+        (false, 0) => "absent".into(),
+        (false, seconds) => format!(
+            "absent for {}",
+            humantime::format_duration(Duration::from_secs(seconds))
+        ),
+    };
+    [
+        it.handler.clone(),
+        it.aggregate_type.clone(),
+        it.event_type.clone(),
+        state,
+        it.kept.to_string(),
+    ]
+}
+
+async fn remove(
+    group: &str,
+    consent: &Consent,
+    broker: &BrokerFlags,
+    database: &DatabaseFlags,
+) -> anyhow::Result<()> {
+    let (broker, admin) = match database.is_named() {
+        true => (broker.open_if_named().await?, Some(database.admin().await?)),
+        false => (Some(broker.open().await?), None),
+    };
+    let (mut parts, mut consumers) = (Vec::new(), 0);
+    if let Some(broker) = &broker
+        && let Some(queue) = broker.queue(group).await?
+    {
+        parts.push(format!(
+            "the queue of group {group:?} with its {} messages",
+            queue.depth
+        ));
+        consumers += queue.consumers;
+    }
+    let mut recorded = None;
+    if let Some(admin) = &admin
+        && let Some(status) = admin
+            .status()
+            .await?
+            .groups
+            .iter()
+            .find(|it| it.group == group && it.behind.is_some())
+    {
+        let messages = status.parked + status.kept;
+        parts.push(format!(
+            "the record of group {group:?} with its {messages} parked and kept messages"
+        ));
+        (consumers, recorded) = (consumers + status.instances, Some(admin));
+    }
+    ensure!(
+        !parts.is_empty(),
+        "group {group:?} has no queue and no record here"
+    );
+    ensure!(
+        consumers == 0,
+        "group {group:?} still has a consumer: stop it first"
+    );
+    consent.ask(&format!("Delete {}?", parts.join(", and ")))?;
+    if let Some(broker) = &broker {
+        broker.remove_group(group).await?;
+    }
+    if let Some(admin) = recorded {
+        admin.remove_group(group).await?;
+    }
+    output::say(&format!("Group {group:?} is removed."))
 }

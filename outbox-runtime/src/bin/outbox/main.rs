@@ -1,5 +1,6 @@
 //! The `outbox` program. Each command is a module that parses its flags and calls the library.
 
+mod audit;
 mod cleanup;
 mod connect;
 mod dashboard;
@@ -49,6 +50,7 @@ enum Command {
     Held(held::Flags),
     Retry(repair::Retry),
     Discard(repair::Discard),
+    Audit(audit::Flags),
     Export(events::Export),
     Cleanup(cleanup::Flags),
     Group(group::Flags),
@@ -92,6 +94,7 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
         Command::Held(flags) => flags.run().await,
         Command::Retry(flags) => flags.run().await,
         Command::Discard(flags) => flags.run().await,
+        Command::Audit(flags) => flags.run().await,
         Command::Export(flags) => flags.run().await,
         Command::Cleanup(flags) => flags.run().await,
         Command::Group(flags) => flags.run().await,

@@ -15,6 +15,10 @@ pub fn say(line: &str) -> anyhow::Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(stdout(), "{}", json_text(value)?)?)
+}
+
+pub fn json_text(value: &impl Serialize) -> anyhow::Result<String> {
     // Escapes keep the value, and keep it from driving a terminal.
     let mut line = String::new();
     for c in serde_json::to_string(value)?.chars() {
@@ -23,7 +27,7 @@ pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
             _ => line.push(c),
         }
     }
-    Ok(writeln!(stdout(), "{line}")?)
+    Ok(line)
 }
 
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use outbox_core::Error::{SchemaMissing, SchemaVersion};
 use outbox_core::Outbox;
-use outbox_runtime::{Monitor, Part, Relay, RelayBuilder};
+use outbox_runtime::{Monitor, Part, Relay, RelayBuilder, Retention};
 
 use crate::cleanup::RetentionFlags;
 use crate::connect::{BrokerFlags, DatabaseFlags};
@@ -115,8 +115,9 @@ impl Flags {
             .fold(relay, RelayBuilder::allow_unrouted)
             .poll_interval(self.poll_interval)
             .lease(self.lease)
-            .shutdown_grace(self.shutdown_grace)
-            .retention(self.retention.build());
+            .shutdown_grace(self.shutdown_grace);
+        let named = self.retention.over(Retention::new());
+        let relay = named.into_iter().fold(relay, RelayBuilder::retention);
         Ok(relay.start().await?)
     }
 }
@@ -134,7 +135,7 @@ async fn beyond_waiting(outbox: &Outbox, relay: &Relay) -> anyhow::Error {
             .iter()
             .any(|problem| problem.part == Part::Database)
             && let Err(error @ (SchemaMissing | SchemaVersion { .. })) =
-                outbox.store().service().await
+                outbox.store().format().await
         {
             return error.into();
         }

@@ -4,11 +4,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
+use outbox_runtime::GroupStatus;
 
 use crate::connect::DatabaseFlags;
 use crate::output;
 
-/// Shows what waits: pending events, their lag, held keys and dead messages
+/// Shows what waits: pending events, their lag, held keys, dead messages, and each group
 #[derive(Args)]
 pub struct Flags {
     #[command(flatten)]
@@ -40,6 +41,12 @@ impl Flags {
                 ("parked", status.parked.to_string()),
                 ("dead", status.dead.to_string()),
                 ("relays", status.relays.to_string()),
+                (
+                    "retention",
+                    status
+                        .retention
+                        .map_or("none until a relay starts".into(), |it| it.to_string()),
+                ),
             ];
             if let Some(slots) = &status.slots {
                 let megabytes = |bytes| format!("{:.1} MB", bytes as f64 / 1e6);
@@ -48,6 +55,7 @@ impl Flags {
                 rows.extend(slots.connector.map(|state| ("Debezium", state.to_string())));
             }
             output::table(rows.into_iter().map(|(name, value)| [name.into(), value]))?;
+            show_groups(&status.groups)?;
             if status.held_keys + status.parked > 0 {
                 output::say("`outbox held` shows what is stuck, and why.")?;
             }
@@ -60,4 +68,49 @@ impl Flags {
             None => Ok(ExitCode::SUCCESS),
         }
     }
+}
+
+fn show_groups(groups: &[GroupStatus]) -> anyhow::Result<()> {
+    if groups.is_empty() {
+        return Ok(());
+    }
+    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
+    let row = |group: &GroupStatus| {
+        [
+            group.group.clone(),
+            group.instances.to_string(),
+            or_dash(group.behind.map(|time| format!("{} s", time.as_secs()))),
+            group.parked.to_string(),
+            group.kept.to_string(),
+            or_dash(group.missing.map(|count| count.to_string())),
+            group.dead_letters.to_string(),
+            group.unwanted.to_string(),
+            or_dash(group.keep_inbox.map(|keep| keep.to_string())),
+        ]
+    };
+    let titles = [
+        "GROUP",
+        "INSTANCES",
+        "BEHIND",
+        "PARKED",
+        "KEPT",
+        "MISSING",
+        "DEAD LETTERS",
+        "UNWANTED",
+        "INBOX",
+    ];
+    output::say("")?;
+    output::titled(titles, groups.iter().map(row))?;
+    if groups.iter().any(|group| group.kept > 0) {
+        output::say(
+            "`outbox group handlers GROUP` shows the absent handlers that copies are kept for.",
+        )?;
+    }
+    if groups
+        .iter()
+        .any(|group| group.dead_letters > 0 || group.missing > Some(0))
+    {
+        output::say("`outbox audit GROUP` lists the events that never reached a group.")?;
+    }
+    Ok(())
 }

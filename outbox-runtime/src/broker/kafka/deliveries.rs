@@ -19,7 +19,7 @@ use super::client::{Watch, unblock};
 use super::offsets::{Offsets, Ticket};
 use super::{cluster, wire};
 use crate::broker::BrokerError;
-use crate::broker::transport::{Ack, Deliveries, Delivery, PREFETCH, Redeliveries, Subscription};
+use crate::broker::transport::{Ack, Delivery, PREFETCH, Redeliveries, Subscription};
 
 /// How soon the thread notices that the member has left, or that offsets have moved.
 const TICK: Duration = Duration::from_millis(100);
@@ -214,14 +214,13 @@ fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
     }
 }
 
-#[async_trait]
-impl Deliveries for Member {
-    async fn next(&mut self) -> Result<Delivery, BrokerError> {
+impl Member {
+    pub async fn next(&mut self) -> Result<Delivery, BrokerError> {
         let ended = || Err(BrokerError::outage("the thread that polls Kafka has ended"));
         self.arrivals.recv().await.unwrap_or_else(ended)
     }
 
-    async fn close(mut self: Box<Self>) {
+    pub async fn close(mut self) {
         self.arrivals.close();
         self.gone.recv().await;
     }

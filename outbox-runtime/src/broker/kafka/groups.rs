@@ -152,6 +152,7 @@ impl Group {
             Ok(Some(Queue {
                 depth: spans.values().map(|span| span.lag()).sum(),
                 consumers: group.members().len() as u64,
+                dead_letters: 0,
             }))
         })
         .await

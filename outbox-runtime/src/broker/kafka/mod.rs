@@ -13,6 +13,7 @@ mod progress;
 mod publisher;
 #[cfg(test)]
 mod tests;
+mod tracking;
 mod wire;
 
 use std::convert::Infallible;
@@ -20,17 +21,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::Instant;
+use outbox_core::__private::store::Store;
 
 use super::transport::{Deliveries, Publisher, QueueReport, Subscription, Transport};
 use super::{BrokerError, Queue};
 use crate::Error;
 use address::Address;
 use groups::Group;
-use progress::Progress;
-
-/// How often a group's progress is looked at.
-const LOOK: Duration = Duration::from_secs(2);
 
 pub(super) struct Kafka(Arc<Address>);
 
@@ -54,10 +51,10 @@ impl Transport for Kafka {
     }
 
     async fn check(&self) -> Result<(), BrokerError> {
-        self.publisher().await.map(drop)
+        publisher::Producing::connect(&self.0).await.map(drop)
     }
 
-    async fn publisher(&self) -> Result<Arc<dyn Publisher>, BrokerError> {
+    async fn publisher(&self, _source: &Store) -> Result<Arc<dyn Publisher>, BrokerError> {
         Ok(Arc::new(publisher::Producing::connect(&self.0).await?))
     }
 
@@ -83,28 +80,13 @@ impl Transport for Kafka {
         }
     }
 
-    async fn watch_progress(
-        &self,
-        group: &Subscription,
-        report: &(dyn Fn(Instant) + Sync),
-    ) -> Result<Infallible, BrokerError> {
-        let outside = Group::connect(&self.0, &group.group).await?;
-        let mut progress = Progress::default();
-        loop {
-            let now = Instant::now();
-            if let Some(caught_up) = progress.observe(now, &outside.spans(group).await?) {
-                report(caught_up);
-            }
-            tokio::time::sleep(LOOK).await;
-        }
-    }
-
     async fn remove(&self, group: &str) -> Result<(), BrokerError> {
         Group::connect(&self.0, group).await?.remove().await
     }
 
     async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
         self.declare(group).await?;
-        Ok(Box::new(deliveries::Member::join(&self.0, group).await?))
+        let member = deliveries::Member::join(&self.0, group).await?;
+        Ok(Box::new(tracking::Tracking::new(member, &self.0, group)))
     }
 }

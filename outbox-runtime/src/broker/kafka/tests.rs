@@ -5,11 +5,10 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::Kafka;
-use crate::broker::transport::{Subscription, Transport};
+use crate::broker::transport::{Progress, Publisher, Subscription, Transport};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -19,7 +18,8 @@ async fn a_group_is_caught_up_once_it_has_acknowledged_a_transaction_in_an_optio
     let server = std::env::var("OUTBOX_TEST_KAFKA_URL").unwrap();
     let namespace = uuid::Uuid::now_v7().simple().to_string();
     let kafka = Kafka::new(&format!("{server}/{namespace}")).unwrap();
-    let target = kafka.publisher().await.unwrap().target().await;
+    let publisher = super::publisher::Producing::connect(&kafka.0).await;
+    let target = publisher.unwrap().target().await;
     assert_eq!(target.as_deref(), Some("outbox-tests-cluster0A"));
 
     let (topic, mut config) = (format!("{namespace}.order.events"), ClientConfig::new());
@@ -39,18 +39,13 @@ async fn a_group_is_caught_up_once_it_has_acknowledged_a_transaction_in_an_optio
     group.add("Order");
     let mut deliveries = kafka.subscribe(&group).await.unwrap();
     let delivery = timeout(PATIENCE, deliveries.next()).await.unwrap().unwrap();
-    let (reports, mut reported) = watch::channel(None);
-    let report = |at| _ = reports.send_replace(Some(at));
-    let check = async {
-        let early = timeout(super::LOOK * 3 / 2, reported.changed()).await;
-        assert!(early.is_err(), "it was caught up with a message in hand");
-        let acknowledged = Some(Instant::now());
-        delivery.ack.ack().await;
-        reported.wait_for(|at| *at > acknowledged).await.map(drop)
-    };
-    tokio::select! {
-        Err(error) = kafka.watch_progress(&group, &report) => panic!("{error}"),
-        checked = timeout(PATIENCE, check) => checked.unwrap().unwrap(),
-    }
+    let mut progress = deliveries.progress();
+    let early = timeout(super::tracking::LOOK * 3 / 2, progress.changed()).await;
+    assert!(early.is_err(), "it was caught up with a message in hand");
+    let acknowledged = Instant::now();
+    delivery.ack.ack().await;
+    let caught_up =
+        progress.wait_for(|it| matches!(it, Progress::CaughtUp(at) if *at > acknowledged));
+    timeout(PATIENCE, caught_up).await.unwrap().unwrap();
     deliveries.close().await;
 }

@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_millis(20);
 const ENOUGH: usize = PREFETCH as usize / 4;
 
 /// A delivery's number on its channel.
-type Tag = u64;
+pub(super) type Tag = u64;
 
 /// Which frames to send. Plain state with no I/O.
 #[derive(Debug, Default)]
@@ -76,6 +76,11 @@ impl Acks {
     pub fn receipt(self: &Arc<Self>, tag: Tag) -> Box<dyn Ack> {
         self.ledger().open.insert(tag);
         Box::new(Receipt(self.clone(), tag))
+    }
+
+    /// The oldest delivery that is neither applied nor parked.
+    pub fn first_open(&self) -> Option<Tag> {
+        self.ledger().open.first().copied()
     }
 
     pub async fn keep_sending(&self) -> Infallible {

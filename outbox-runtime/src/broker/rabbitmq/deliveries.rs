@@ -6,30 +6,46 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use lapin::types::FieldTable;
+use lapin::types::{FieldTable, ShortString};
 use lapin::{Channel, Consumer};
-use tokio::time::{sleep, timeout};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::acks::Acks;
+use super::acks::{Acks, Tag};
 use super::link::CLOSE_DEADLINE;
-use super::{Link, Topology, wire};
+use super::progress::{Look, Tracker};
+use super::{Link, Topology, topology, wire};
 use crate::broker::BrokerError;
-use crate::broker::transport::{Deliveries, Delivery, PREFETCH, Redeliveries};
+use crate::broker::transport::{
+    Deliveries, Delivery, PREFETCH, Progress, Redeliveries, Subscription,
+};
 
 /// How often the bindings are made again, which also shows that the broker still answers.
 const REBIND: Duration = Duration::from_secs(5);
+
+/// How often the member looks how far it has come.
+const LOOK: Duration = Duration::from_secs(1);
+
+/// In milliseconds, about 49 days: the longest that Erlang's timers take. When a time-out ends,
+/// RabbitMQ 4.3 returns only that one message, and the next member gets later ones first.
+const ACK_TIMEOUT: u32 = u32::MAX;
 
 pub(super) struct Member {
     link: Arc<Link>,
     channel: Channel,
     consumer: Consumer,
     acks: Arc<Acks>,
+    received: Tag,
+    /// Each asks for `received`, once no delivery is left to take.
+    questions: mpsc::Receiver<oneshot::Sender<Tag>>,
+    progress: watch::Receiver<Progress>,
+    topology: watch::Sender<Topology>,
     _acking: AbortOnDropHandle<Infallible>,
-    /// The channel of `rebinding`, which must outlive the link's close.
+    /// The channel of the bindings, which must outlive the link's close.
     upkeep: Channel,
-    /// Ends only with the reason why the bindings could not be kept.
-    rebinding: Option<AbortOnDropHandle<BrokerError>>,
+    /// Ends only with the reason why the bindings could not be kept, or the queue not be looked at.
+    keeping: Option<AbortOnDropHandle<Result<Infallible, BrokerError>>>,
 }
 
 impl Member {
@@ -41,30 +57,46 @@ impl Member {
         let channel = link.channel().await?;
         let limiting = channel.basic_qos(PREFETCH, Default::default());
         link.ask("set the prefetch", limiting).await?;
-        let (queue, options) = (topology.queue.clone(), Default::default());
-        let consuming = channel.basic_consume(queue, "".into(), options, FieldTable::default());
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-consumer-timeout".into(), i64::from(ACK_TIMEOUT).into());
+        let queue = topology.queue.clone();
+        let consuming =
+            channel.basic_consume(queue.clone(), "".into(), Default::default(), arguments);
         let consumer = link.ask("consume the group's queue", consuming).await?;
 
-        let (shared, binding) = (link.clone(), upkeep.clone());
-        let rebinding = tokio::spawn(async move {
-            loop {
-                sleep(REBIND).await;
-                if let Err(error) = topology.bind(&shared, &binding).await {
-                    return error;
-                }
+        let acks = Acks::new(channel.clone());
+        let (topology, wanted) = watch::channel(topology);
+        let ((ask, questions), (report, progress)) =
+            (mpsc::channel(1), watch::channel(Progress::Unknown));
+        let rebinding = keep_bound(link.clone(), upkeep.clone(), wanted);
+        let looking = keep_looking(
+            link.clone(),
+            channel.clone(),
+            queue,
+            acks.clone(),
+            ask,
+            report,
+        );
+        let keeping = tokio::spawn(async {
+            tokio::select! {
+                failed = rebinding => failed,
+                failed = looking => failed,
             }
         });
-        let acks = Acks::new(channel.clone());
         let sender = acks.clone();
         let acking = tokio::spawn(async move { sender.keep_sending().await });
         Ok(Self {
             acks,
             _acking: AbortOnDropHandle::new(acking),
+            received: 0,
+            questions,
+            progress,
+            topology,
             link,
             channel,
             consumer,
             upkeep,
-            rebinding: Some(AbortOnDropHandle::new(rebinding)),
+            keeping: Some(AbortOnDropHandle::new(keeping)),
         })
     }
 
@@ -81,21 +113,80 @@ impl Member {
     }
 }
 
+fn ended() -> BrokerError {
+    BrokerError::outage("the group's queue was deleted, or its channel closed")
+}
+
+async fn keep_bound(
+    link: Arc<Link>,
+    channel: Channel,
+    mut wanted: watch::Receiver<Topology>,
+) -> Result<Infallible, BrokerError> {
+    loop {
+        let changed = timeout(REBIND, wanted.changed()).await;
+        let changed = changed.ok().transpose().map_err(|_| ended())?.is_some();
+        let topology = wanted.borrow_and_update().clone();
+        topology.bind(&link, &channel).await?;
+        if changed {
+            topology.unbind(&link, &channel).await?;
+        }
+    }
+}
+
+/// It asks on the channel of the deliveries, so those that were sent before an answer arrive first.
+async fn keep_looking(
+    link: Arc<Link>,
+    channel: Channel,
+    queue: ShortString,
+    acks: Arc<Acks>,
+    ask: mpsc::Sender<oneshot::Sender<Tag>>,
+    report: watch::Sender<Progress>,
+) -> Result<Infallible, BrokerError> {
+    let mut tracker = Tracker::new(Instant::now());
+    let look = async || {
+        let at = Instant::now();
+        let found = topology::look_at(&link, &channel, queue.clone()).await?;
+        Ok::<_, BrokerError>((at, found.ok_or_else(ended)?))
+    };
+    let mut earlier = look().await?;
+    loop {
+        sleep(LOOK).await;
+        // Deliveries can still be inside the broker when it answers, so a look counts after the next.
+        let (at, found) = std::mem::replace(&mut earlier, look().await?);
+        let (answer, received) = oneshot::channel();
+        ask.send(answer).await.map_err(|_| ended())?;
+        let look = Look {
+            at,
+            waiting: found.message_count().into(),
+            members: found.consumer_count().into(),
+            received: received.await.map_err(|_| ended())?,
+            received_at: Instant::now(),
+        };
+        report.send_replace(tracker.observe(look, acks.first_open()));
+    }
+}
+
 #[async_trait]
 impl Deliveries for Member {
     async fn next(&mut self) -> Result<Delivery, BrokerError> {
-        let ended = || BrokerError::outage("the group's queue was deleted, or its channel closed");
-        let rebinding = self.rebinding.as_mut().ok_or_else(ended)?;
-        let delivery = tokio::select! {
-            delivery = self.consumer.next() => delivery,
-            error = rebinding => {
-                self.rebinding = None;
-                return Err(error.unwrap_or_else(|_| ended()));
+        let keeping = self.keeping.as_mut().ok_or_else(ended)?;
+        let delivery = loop {
+            tokio::select! {
+                biased;
+                failed = &mut *keeping => {
+                    self.keeping = None;
+                    return Err(failed.ok().and_then(Result::err).unwrap_or_else(ended));
+                }
+                delivery = self.consumer.next() => break delivery,
+                Some(answer) = self.questions.recv() => {
+                    let _ = answer.send(self.received);
+                }
             }
         };
         let delivery = delivery
             .ok_or_else(|| self.link.obstacle().unwrap_or_else(ended))?
             .map_err(|error| self.link.explain("consume", &error))?;
+        self.received = delivery.delivery_tag;
         let earlier = delivery
             .redelivered
             .then(|| wire::earlier_deliveries(&delivery.properties).unwrap_or(1));
@@ -107,8 +198,17 @@ impl Deliveries for Member {
         })
     }
 
+    fn follow(&mut self, group: &Subscription) -> bool {
+        let topology = Topology::new(&self.topology.borrow().exchange, group);
+        topology.is_ok_and(|topology| self.topology.send(topology).is_ok())
+    }
+
+    fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.clone()
+    }
+
     async fn close(mut self: Box<Self>) {
-        self.rebinding = None;
+        self.keeping = None;
         let _ = timeout(CLOSE_DEADLINE, self.acks.send(true)).await;
         self.leave().await;
     }

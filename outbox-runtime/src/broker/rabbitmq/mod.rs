@@ -8,6 +8,8 @@ mod acks;
 mod address;
 mod deliveries;
 mod link;
+mod marker;
+mod progress;
 mod publisher;
 mod topology;
 mod wire;
@@ -19,6 +21,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lapin::Channel;
 use lapin::types::ShortString;
+use outbox_core::__private::store::Store;
 
 use super::transport::{Deliveries, Publisher, QueueReport, Subscription, Transport};
 use super::{BrokerError, Queue};
@@ -65,15 +68,26 @@ impl Transport for RabbitMq {
         Ok(())
     }
 
-    async fn publisher(&self) -> Result<Arc<dyn Publisher>, BrokerError> {
+    async fn publisher(&self, _source: &Store) -> Result<Arc<dyn Publisher>, BrokerError> {
         let link = Link::open(&self.address, "outbox relay").await?;
         topology::require_exchange(&link, &self.exchange).await?;
-        Ok(Arc::new(publisher::Confirming::new(link, &self.exchange)))
+        let marker = marker::leave(&link).await?;
+        Ok(Arc::new(publisher::Confirming::new(
+            link,
+            &self.exchange,
+            marker,
+        )))
     }
 
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
         let topology = Topology::new(&self.exchange, group)?;
         self.visit(async |link, channel| topology.declare(link, channel).await)
+            .await
+    }
+
+    async fn unbind(&self, group: &Subscription) -> Result<(), BrokerError> {
+        let topology = Topology::new(&self.exchange, group)?;
+        self.visit(async |link, channel| topology.unbind(link, channel).await)
             .await
     }
 

@@ -18,7 +18,7 @@ use lapin::{Channel, Confirmation, PublisherConfirm};
 use uuid::Uuid;
 
 use super::link::{DEADLINE, closed_for};
-use super::{Link, short, wire};
+use super::{Link, marker, short, wire};
 use crate::broker::BrokerError;
 use crate::broker::transport::{Capacity, Message, Publisher, Verdict};
 
@@ -30,6 +30,7 @@ const NACKED: &str = "RabbitMQ did not take it (basic.nack): a queue is full, or
 pub(super) struct Confirming {
     link: Link,
     exchange: ShortString,
+    marker: Option<String>,
     idle: Mutex<Vec<Channel>>,
 }
 
@@ -47,10 +48,11 @@ enum Sent<T> {
 }
 
 impl Confirming {
-    pub fn new(link: Link, exchange: &ShortString) -> Self {
+    pub fn new(link: Link, exchange: &ShortString, marker: Option<String>) -> Self {
         Self {
             link,
             exchange: exchange.clone(),
+            marker,
             idle: Mutex::default(),
         }
     }
@@ -182,6 +184,14 @@ impl Publisher for Confirming {
             }
         }
         Ok(verdicts)
+    }
+
+    async fn target(&self) -> Option<String> {
+        self.marker.clone()
+    }
+
+    async fn reaches(&self, target: &str) -> Option<bool> {
+        marker::find(&self.link, target).await
     }
 
     fn obstacle(&self) -> Option<BrokerError> {

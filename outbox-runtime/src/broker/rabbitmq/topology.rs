@@ -1,5 +1,7 @@
 //! The exchange, and each group's queues and bindings.
 
+use std::collections::BTreeSet;
+
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions, QueueDeleteOptions};
 use lapin::protocol::AMQPSoftError;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
@@ -14,6 +16,9 @@ use crate::broker::{BrokerError, Queue};
 /// a returned message at the back of the queue. The consumer parks a message long before this.
 const DELIVERY_LIMIT: i32 = 1_000_000;
 
+const OVERFLOW: &str = "x-overflow";
+
+const DECLARE_QUEUE: &str = "declare the group's queue";
 const DECLARE_EXCHANGE: &str = "declare the exchange";
 
 async fn declare_exchange(channel: &Channel, exchange: &ShortString) -> lapin::Result<()> {
@@ -58,24 +63,28 @@ pub(super) async fn require_exchange(
 }
 
 /// What one group needs.
+#[derive(Clone)]
 pub(super) struct Topology {
-    exchange: ShortString,
+    pub exchange: ShortString,
     pub queue: ShortString,
     dead_letters: ShortString,
     patterns: Vec<ShortString>,
+    retired: Vec<ShortString>,
 }
 
 impl Topology {
     pub fn new(exchange: &ShortString, group: &Subscription) -> Result<Self, BrokerError> {
         let (queue, dead_letters) = queue_names(&group.group)?;
-        let patterns = group.aggregates.iter();
+        let patterns = |aggregates: &BTreeSet<String>| {
+            let pattern = |aggregate| short("an aggregate's binding", &format!("{aggregate}.#"));
+            aggregates.iter().map(pattern).collect::<Result<_, _>>()
+        };
         Ok(Self {
             exchange: exchange.clone(),
             queue,
             dead_letters,
-            patterns: patterns
-                .map(|aggregate| short("an aggregate's binding", &format!("{aggregate}.#")))
-                .collect::<Result<_, _>>()?,
+            patterns: patterns(&group.aggregates)?,
+            retired: patterns(&group.retired)?,
         })
     }
 
@@ -90,12 +99,46 @@ impl Topology {
         let route = text(self.dead_letters.as_str());
         ordered.insert("x-dead-letter-routing-key".into(), route);
 
-        for (name, arguments) in [(&self.queue, ordered), (&self.dead_letters, quorum)] {
-            let declaring =
-                channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), arguments);
-            link.ask("declare the group's queue", declaring).await?;
+        // By default a full queue drops its oldest message, which it has confirmed.
+        let mut refusing = ordered.clone();
+        refusing.insert(OVERFLOW.into(), text("reject-publish"));
+
+        let declare = async |channel: &Channel, name: &ShortString, arguments| {
+            let durable = QueueDeclareOptions::durable();
+            let declaring = channel.queue_declare(name.clone(), durable, arguments);
+            link.within(DEADLINE, DECLARE_QUEUE, declaring).await
+        };
+        let failed = |error| link.explain(DECLARE_QUEUE, &error);
+        // A refusal closes its channel.
+        let trial = link.channel().await?;
+        if let Err(error) = declare(&trial, &self.queue, refusing).await? {
+            let said = closed_for(&error, AMQPSoftError::PRECONDITIONFAILED);
+            if !said.is_some_and(|said| said.contains(OVERFLOW)) {
+                return Err(failed(error));
+            }
+            // A queue keeps the arguments that it was made with.
+            declare(channel, &self.queue, ordered)
+                .await?
+                .map_err(failed)?;
+        } else {
+            link.ask("close a channel", trial.close(200, "OK".into()))
+                .await?;
         }
-        self.bind(link, channel).await
+        let dead_letters = declare(channel, &self.dead_letters, quorum).await?;
+        dead_letters.map_err(failed)?;
+        self.bind(link, channel).await?;
+        self.unbind(link, channel).await
+    }
+
+    /// Removes the bindings that only retired handlers needed.
+    pub async fn unbind(&self, link: &Link, channel: &Channel) -> Result<(), BrokerError> {
+        for pattern in &self.retired {
+            let (queue, exchange) = (self.queue.clone(), self.exchange.clone());
+            let unbinding =
+                channel.queue_unbind(queue, exchange, pattern.clone(), FieldTable::default());
+            link.ask("unbind the group's queue", unbinding).await?;
+        }
+        Ok(())
     }
 
     /// Deleting an exchange deletes its bindings and tells no consumer, so this is repeated.
@@ -129,7 +172,24 @@ pub(super) async fn inspect(
     channel: &Channel,
     group: &str,
 ) -> Result<Option<Queue>, BrokerError> {
-    let (queue, _) = queue_names(group)?;
+    let (queue, dead_letters) = queue_names(group)?;
+    let Some(queue) = look_at(link, channel, queue).await? else {
+        return Ok(None);
+    };
+    let dead_letters = look_at(link, channel, dead_letters).await?;
+    Ok(Some(Queue {
+        depth: queue.message_count().into(),
+        consumers: queue.consumer_count().into(),
+        dead_letters: dead_letters.map_or(0, |queue| queue.message_count().into()),
+    }))
+}
+
+/// A missing queue closes the channel.
+pub(super) async fn look_at(
+    link: &Link,
+    channel: &Channel,
+    queue: ShortString,
+) -> Result<Option<lapin::Queue>, BrokerError> {
     let passive = QueueDeclareOptions {
         passive: true,
         ..Default::default()
@@ -143,11 +203,7 @@ pub(super) async fn inspect(
             found => found.map(Some),
         }
     };
-    let found = link.ask("look at the group's queue", looking).await?;
-    Ok(found.map(|queue| Queue {
-        depth: queue.message_count().into(),
-        consumers: queue.consumer_count().into(),
-    }))
+    link.ask("look at the group's queue", looking).await
 }
 
 pub(super) async fn remove(link: &Link, channel: &Channel, group: &str) -> Result<(), BrokerError> {

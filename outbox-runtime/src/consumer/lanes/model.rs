@@ -146,6 +146,7 @@ impl World {
                     lanes.due(Due {
                         row: RowId(head as i64),
                         key: key_of(key),
+                        event_type: String::new(),
                         attempts: 0,
                         alone: head % 5 == 0,
                         wait: Duration::ZERO,

@@ -1,0 +1,347 @@
+//! One run of an audit: walking the producer's new events, and keeping the list of missing ones.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use outbox_core::__private::store::{
+    AuditRow, Audited, EventHead, Micros, RowId, Store, Whereabouts,
+};
+use outbox_core::__private::{Route, text};
+use tokio::time::{Instant, sleep};
+
+use super::rules::{Offset, Rules, Verdict};
+use super::turn::Turn;
+use super::{Audit, AuditReport, MissingEvent};
+use crate::{Error, Position};
+
+/// The events in one statement.
+pub(super) const PAGE: usize = 2000;
+
+/// How long it waits for a running group to take what is on its way.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub(super) struct Check<'a> {
+    pub audit: &'a Audit,
+    pub inbox: &'a Store,
+    pub producer: &'a Store,
+    pub audited: Audited,
+    pub service: String,
+    /// Whether the producer's tables record what cleanup deletes.
+    has_deletions: bool,
+    offset: Offset,
+    /// By the group's clock.
+    began: Micros,
+    last_run: Option<Micros>,
+}
+
+/// An event that some handler takes, and where it is in the group's tables.
+pub(super) struct Sighting {
+    pub event: EventHead,
+    pub route: Route,
+    pub found: Whereabouts,
+}
+
+/// Says whose database it was, since an audit has two.
+pub(super) fn unreadable(error: outbox_core::Error) -> Error {
+    let reason = text::reason(&text::with_causes(&error));
+    Error::audit(format!("the producer's database cannot be read: {reason}"))
+}
+
+impl<'a> Check<'a> {
+    /// With `is_named`, a producer that has no event for the group is an error.
+    pub async fn open(audit: &'a Audit, is_named: bool) -> Result<Self, Error> {
+        let inbox = audit.admin.store();
+        inbox.check_inbox().await?;
+        let roster = audit.admin.roster(&audit.group).await?;
+        let (producer, began) = (
+            audit.producer.as_ref().map_or(inbox, |it| it.store()),
+            roster.group.now,
+        );
+        let (service, id) = match producer.format().await {
+            Ok(format) => (format.service, Some(format.database_id.to_string())),
+            Err(outbox_core::Error::SchemaVersion { found, needed, .. }) if found < needed => {
+                (producer.service().await.map_err(unreadable)?, None)
+            }
+            Err(error) if audit.producer.is_none() => return Err(error.into()),
+            Err(error) => return Err(unreadable(error)),
+        };
+        let mut offset = Offset::default();
+        if audit.producer.is_some() {
+            let before = inbox.clock().await?;
+            let theirs = producer.clock().await.map_err(unreadable)?;
+            (offset.least, offset.most) = (theirs - inbox.clock().await?, theirs - before);
+        }
+        let audited = Audited {
+            group: audit.group.clone(),
+            producer: id.clone().unwrap_or(service.clone()),
+        };
+        let last = inbox.audit_row(&audited).await?;
+        let aggregates =
+            BTreeSet::from_iter(roster.current().map(|row| row.take.route.aggregate()));
+        if is_named
+            && last.is_none_or(|last| last.checked == 0)
+            && !(producer.has_events_of(&Vec::from_iter(aggregates)).await).map_err(unreadable)?
+        {
+            let types = BTreeSet::from_iter(roster.current().map(|row| &row.aggregate_type));
+            return Err(Error::audit(format!(
+                "the database of service {service:?} has no event of {types:?}, which group {:?} takes: \
+                 name its producer's with `--producer-url`",
+                audit.group
+            )));
+        }
+        Ok(Self {
+            audit,
+            inbox,
+            producer,
+            audited,
+            service,
+            has_deletions: id.is_some(),
+            offset,
+            began,
+            last_run: last.map(|last| last.audited_at),
+        })
+    }
+
+    pub fn ran_within(&self, time: Micros) -> bool {
+        let age = self.last_run.map(|last| self.began - last);
+        age.is_some_and(|age| (Micros(0)..time).contains(&age))
+    }
+
+    /// A `patient` run waits for what is on its way.
+    pub async fn run(
+        &self,
+        turn: &Turn,
+        patient: bool,
+        mut missing: impl FnMut(&MissingEvent),
+    ) -> Result<AuditReport, Error> {
+        let since = self.audit.since.map(Micros::at);
+        let (mut report, mut rules) = self.check(since).await?;
+        if patient && report.unchecked > report.too_old && self.await_progress().await? {
+            let deleted_through = report.deleted_through;
+            (report, rules) = self.check(since).await?;
+            report.deleted_through = report.deleted_through.or(deleted_through);
+        }
+        if let Some(order) = self.audit.delivery {
+            turn.hold_keys(true).await?;
+            report.delivered = self.deliver(&mut rules, order).await?;
+            turn.hold_keys(false).await?;
+        }
+        let mut after = RowId(i64::MIN);
+        while let page @ [.., last] = &self.missing_after(after).await?[..] {
+            page.iter().for_each(|event| missing(&describe(event)));
+            (report.missing, after) = (report.missing + page.len() as u64, last.at.row);
+        }
+        // What only `since` asked for is not kept, and the status gets the count after a delivery.
+        if since.is_some() || report.delivered > 0 {
+            self.check(None).await?;
+        }
+        Ok(report)
+    }
+
+    /// Whether a running group has caught up with the start of this audit.
+    async fn await_progress(&self) -> Result<bool, Error> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let group = self
+                .inbox
+                .group(&self.audited.group)
+                .await?
+                .unwrap_or_default();
+            let has_caught_up = group.caught_up_at > Some(self.began + Micros(100_000));
+            if has_caught_up || group.instances == 0 || Instant::now() > deadline {
+                return Ok(has_caught_up);
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Brings the list of missing events up to date. The report lacks their count.
+    async fn check(&self, since: Option<Micros>) -> Result<(AuditReport, Rules), Error> {
+        let roster = self.audit.admin.roster(&self.audited.group).await?;
+        let mut rules = Rules::new(&roster, self.offset, since);
+        rules.marks = self.inbox.inbox_marks(&self.audited.group).await?;
+        if let Some(limit) = rules.since_must_follow() {
+            return Err(Error::audit(format!(
+                "the inbox of group {:?} has been cleaned, and vouches only for events after {:?}: \
+                 ask for a later time, or replay an export",
+                self.audited.group,
+                limit.time()
+            )));
+        }
+        let before = self
+            .inbox
+            .audit_row(&self.audited)
+            .await?
+            .unwrap_or_default();
+        let start = before.checked_through.max(rules.first_owed());
+        // A mark that commits late has an earlier time than this, so its event must be read again.
+        let marking = self.producer.oldest_unheld().await.map_err(unreadable)?;
+        let through = marking.map_or(Micros::MAX, |created| created - Micros(2000));
+        let mut after = AuditRow {
+            checked_through: through
+                .min(rules.arrived_through)
+                .max(before.checked_through),
+            audited_at: roster.group.now,
+            ..before
+        };
+        let mut report = AuditReport::default();
+        if since.is_none() {
+            (report.checked, report.too_old) = (before.checked, before.unvouched);
+        }
+        let start = since.map_or(start, |since| start.min(since - Micros(1)));
+
+        self.recheck(&mut rules).await?;
+        let ids = match start < Micros::MAX {
+            true => self
+                .producer
+                .published_since(start)
+                .await
+                .map_err(unreadable)?,
+            false => None,
+        };
+        let mut rest = ids;
+        while let Some(ids) = rest.take() {
+            let mut page = self
+                .producer
+                .heads(ids.clone(), PAGE)
+                .await
+                .map_err(unreadable)?;
+            let next = page.last().filter(|last| last.at.row < *ids.end());
+            rest = next.map(|last| RowId(last.at.row.0 + 1)..=*ids.end());
+            page.retain(|event| event.published_at > Some(start));
+            let judged = self.judge(&mut rules, page).await?;
+            for (event, verdict) in &judged {
+                let is_final = u64::from(event.published_at <= Some(after.checked_through));
+                match verdict {
+                    Verdict::Unwanted => {}
+                    Verdict::OnItsWay => report.unchecked += 1,
+                    Verdict::TooOld => {
+                        (report.too_old, after.unvouched) =
+                            (report.too_old + 1, after.unvouched + is_final)
+                    }
+                    Verdict::Settled | Verdict::Missing => {
+                        (report.checked, after.checked) =
+                            (report.checked + 1, after.checked + is_final)
+                    }
+                }
+            }
+            let missing = judged
+                .iter()
+                .filter(|(_, verdict)| *verdict == Verdict::Missing);
+            let missing = Vec::from_iter(missing.map(|(event, _)| event));
+            self.inbox.note_missing(&self.audited, &missing).await?;
+        }
+        report.unchecked += report.too_old;
+        report.deleted_through = self
+            .deleted_through(&rules)
+            .await?
+            .filter(|time| *time > start)
+            .map(Micros::time);
+        if since.is_none() {
+            self.inbox
+                .store_audit(&self.audited, &self.service, &after)
+                .await?;
+        }
+        Ok((report, rules))
+    }
+
+    /// Drops from the list what is no longer missing.
+    async fn recheck(&self, rules: &mut Rules) -> Result<(), Error> {
+        let mut after = RowId(i64::MIN);
+        loop {
+            let page = self.missing_after(after).await?;
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
+            after = last.at.row;
+            let mut resolved = BTreeSet::from_iter(page.iter().map(|event| event.at.row));
+            for (event, verdict) in self.judge(rules, page).await? {
+                // The offset between the clocks is measured anew, which must not undo a finding.
+                if matches!(verdict, Verdict::Missing | Verdict::OnItsWay) {
+                    resolved.remove(&event.at.row);
+                }
+            }
+            self.inbox
+                .forget_missing(&self.audited, &Vec::from_iter(resolved))
+                .await?;
+        }
+    }
+
+    pub async fn missing_after(&self, after: RowId) -> Result<Vec<EventHead>, Error> {
+        Ok(self
+            .inbox
+            .missing_after(&self.audited, None, after, PAGE)
+            .await?)
+    }
+
+    /// Leaves out the events that no handler takes.
+    async fn judge(
+        &self,
+        rules: &mut Rules,
+        events: Vec<EventHead>,
+    ) -> Result<Vec<(EventHead, Verdict)>, Error> {
+        let sightings = self.sight(rules, events).await?;
+        let judge = |rules: &Rules, it: &Sighting| rules.judge(&it.event, &it.route, &it.found);
+        if sightings
+            .iter()
+            .any(|it| judge(rules, it) == Verdict::Missing)
+        {
+            rules.marks = self.inbox.inbox_marks(&self.audited.group).await?;
+        }
+        let verdicts = Vec::from_iter(sightings.iter().map(|it| judge(rules, it)));
+        Ok(sightings
+            .into_iter()
+            .map(|it| it.event)
+            .zip(verdicts)
+            .collect())
+    }
+
+    /// Leaves out the events that no handler takes.
+    pub async fn sight(
+        &self,
+        rules: &Rules,
+        events: Vec<EventHead>,
+    ) -> Result<Vec<Sighting>, Error> {
+        let mut routes = HashMap::new();
+        let mut taken = Vec::with_capacity(events.len());
+        for event in events {
+            let types = (event.key.aggregate_type.clone(), event.event_type.clone());
+            let route = routes
+                .entry(types)
+                .or_insert_with_key(|(of, name)| Route::of(of, name));
+            if rules.takes(route) {
+                taken.push((event, route.clone()));
+            }
+        }
+        let ids = Vec::from_iter(taken.iter().map(|(event, _)| event.at.event_id));
+        let found = self.inbox.whereabouts(&self.audited.group, &ids).await?;
+        let sighting = |(event, route): (EventHead, _)| Sighting {
+            found: found.get(&event.at.event_id).cloned().unwrap_or_default(),
+            event,
+            route,
+        };
+        Ok(taken.into_iter().map(sighting).collect())
+    }
+
+    async fn deleted_through(&self, rules: &Rules) -> Result<Option<Micros>, Error> {
+        let deletions = match self.has_deletions {
+            true => self.producer.deletions().await.map_err(unreadable)?,
+            false => Vec::new(),
+        };
+        let taken = deletions
+            .iter()
+            .filter(|it| rules.takes(&Route::of(&it.aggregate_type, &it.event_type)));
+        Ok(taken.map(|it| it.last_published_at).max())
+    }
+}
+
+fn describe(event: &EventHead) -> MissingEvent {
+    MissingEvent {
+        id: Position::of(event.at.row),
+        event_id: event.at.event_id,
+        aggregate_type: event.key.aggregate_type.clone(),
+        aggregate_id: event.key.aggregate_id.clone(),
+        event_type: event.event_type.clone(),
+        published_at: event.published_at.unwrap_or_default().time(),
+    }
+}

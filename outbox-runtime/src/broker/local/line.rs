@@ -1,0 +1,165 @@
+//! One group's unacknowledged messages, and the members that take them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
+
+use super::{Local, lock};
+use crate::broker::transport::{
+    Ack, Deliveries, Delivery, Message, PREFETCH, Progress, Redeliveries, Subscription,
+};
+use crate::broker::{BrokerError, Queue};
+
+#[derive(Default)]
+pub(super) struct Group {
+    line: Mutex<Line>,
+    changed: Notify,
+    left: Notify,
+    /// Held by the one member that gets deliveries.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// The unacknowledged messages, numbered as they came. Each stands for a waiting relay's call, so
+/// the relays' capacity bounds it.
+#[derive(Default)]
+struct Line {
+    messages: BTreeMap<u64, (Arc<Message>, oneshot::Sender<()>)>,
+    next_number: u64,
+    members: u64,
+}
+
+impl Group {
+    pub fn push(&self, message: &Arc<Message>) -> oneshot::Receiver<()> {
+        let (acknowledge, acknowledged) = oneshot::channel();
+        let mut line = lock(&self.line);
+        if line.members == 0 {
+            // What stopped relays left behind is still pending in their tables.
+            line.messages.retain(|_, (_, relay)| !relay.is_closed());
+        }
+        let number = line.next_number;
+        line.next_number += 1;
+        line.messages.insert(number, (message.clone(), acknowledge));
+        self.changed.notify_waiters();
+        acknowledged
+    }
+
+    pub fn queue(&self) -> Queue {
+        let line = lock(&self.line);
+        let prefetched = if line.members > 0 { PREFETCH } else { 0 };
+        Queue {
+            depth: line.messages.len().saturating_sub(prefetched.into()) as u64,
+            consumers: line.members,
+            dead_letters: 0,
+        }
+    }
+
+    pub fn clear(&self) {
+        lock(&self.line).messages.clear();
+    }
+
+    pub fn has_members(&self) -> bool {
+        lock(&self.line).members > 0
+    }
+
+    /// Whether a relay waits for a member to come.
+    pub fn keeps_a_relay_waiting(&self) -> bool {
+        let line = lock(&self.line);
+        line.members == 0 && line.messages.values().any(|(_, relay)| !relay.is_closed())
+    }
+
+    /// Ends when the group has no member.
+    pub async fn deserted(&self) {
+        loop {
+            let left = self.left.notified();
+            if !self.has_members() {
+                return;
+            }
+            left.await;
+        }
+    }
+
+    pub fn join(self: Arc<Self>, broker: Local) -> Member {
+        lock(&self.line).members += 1;
+        Member {
+            broker,
+            group: self,
+            turn: None,
+            next_number: 0,
+        }
+    }
+}
+
+pub(super) struct Member {
+    broker: Local,
+    group: Arc<Group>,
+    turn: Option<OwnedMutexGuard<()>>,
+    /// Every message below this number has been delivered to this member.
+    next_number: u64,
+}
+
+impl Member {
+    fn take(&mut self) -> Option<Delivery> {
+        let line = lock(&self.group.line);
+        let (&number, (message, _)) = line.messages.range(self.next_number..).next()?;
+        if line.messages.range(..number).count() >= PREFETCH.into() {
+            return None;
+        }
+        self.next_number = number + 1;
+        Some(Delivery {
+            envelope: (&message.meta).into(),
+            payload: message.payload.clone(),
+            redeliveries: Redeliveries::Unknown,
+            ack: Box::new(Receipt(self.group.clone(), number)),
+        })
+    }
+}
+
+#[async_trait]
+impl Deliveries for Member {
+    async fn next(&mut self) -> Result<Delivery, BrokerError> {
+        let group = self.group.clone();
+        if self.turn.is_none() {
+            self.turn = Some(group.turn.clone().lock_owned().await);
+        }
+        loop {
+            let changed = group.changed.notified();
+            match self.take() {
+                Some(delivery) => return Ok(delivery),
+                None => changed.await,
+            }
+        }
+    }
+
+    fn follow(&mut self, group: &Subscription) -> bool {
+        self.broker.bind(group);
+        true
+    }
+
+    fn progress(&self) -> watch::Receiver<Progress> {
+        watch::channel(Progress::Always).1
+    }
+
+    async fn close(self: Box<Self>) {}
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        lock(&self.group.line).members -= 1;
+        self.group.left.notify_waiters();
+    }
+}
+
+struct Receipt(Arc<Group>, u64);
+
+#[async_trait]
+impl Ack for Receipt {
+    async fn ack(self: Box<Self>) {
+        if let Some((_, relay)) = lock(&self.0.line).messages.remove(&self.1) {
+            // A relay that has stopped waiting sends the event again.
+            let _ = relay.send(());
+        }
+        self.0.changed.notify_waiters();
+    }
+}

@@ -1,0 +1,125 @@
+//! How far a member has come in its queue. Plain state with no I/O.
+//!
+//! A queue delivers in order, and numbers the deliveries of a channel from 1. So all that it held at
+//! some moment is among the first deliveries: those received soon after, and as many as were waiting.
+
+use std::collections::VecDeque;
+
+use tokio::time::Instant;
+
+use super::acks::Tag;
+use crate::broker::transport::Progress;
+
+/// The most moments that wait for their last delivery.
+const GOALS: usize = 64;
+
+/// One look at the queue.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Look {
+    /// Just before the question.
+    pub at: Instant,
+    pub waiting: u64,
+    pub members: u64,
+    /// The last delivery of those that the queue had sent when it answered, or a later one.
+    pub received: Tag,
+    pub received_at: Instant,
+}
+
+#[derive(Debug)]
+pub(super) struct Tracker {
+    joined: Instant,
+    /// Only the member that gets deliveries knows that no other holds some.
+    active_since: Option<Instant>,
+    goals: VecDeque<(Instant, Tag)>,
+    caught_up: Option<Instant>,
+}
+
+impl Tracker {
+    pub fn new(joined: Instant) -> Self {
+        Self {
+            joined,
+            active_since: None,
+            goals: VecDeque::new(),
+            caught_up: None,
+        }
+    }
+
+    pub fn observe(&mut self, look: Look, first_open: Option<Tag>) -> Progress {
+        if self.active_since.is_some_and(|since| since <= look.at) || look.members == 1 {
+            self.goals.truncate(GOALS - 1);
+            self.goals
+                .push_back((look.at, look.received + look.waiting));
+        }
+        if look.received > 0 {
+            self.active_since.get_or_insert(look.received_at);
+        }
+        let settled = first_open.map_or(look.received, |open| look.received.min(open - 1));
+        // A purge takes what a goal waited for, so a later one may be reached first.
+        if let Some(reached) = self.goals.iter().rposition(|(_, last)| *last <= settled) {
+            self.caught_up = self.goals.drain(..=reached).next_back().map(|(at, _)| at);
+        }
+        if self.active_since.is_none() && look.members > 1 {
+            return Progress::Idle {
+                since: self.joined,
+                at: look.at,
+                members_of_empty_queue: (look.waiting == 0).then_some(look.members),
+            };
+        }
+        self.caught_up.map_or(Progress::Unknown, Progress::CaughtUp)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_busy_member_catches_up_with_each_look_once_it_has_settled_what_waited_then() {
+        let start = Instant::now();
+        let at = |second| start + Duration::from_secs(second);
+        let mut tracker = Tracker::new(start);
+        let mut observe = |second, waiting, received, first_open| {
+            let look = Look {
+                at: at(second),
+                waiting,
+                members: 1,
+                received,
+                received_at: at(second),
+            };
+            tracker.observe(look, first_open)
+        };
+        assert_eq!(observe(1, 500, 100, Some(1)), Progress::Unknown);
+        assert_eq!(observe(2, 500, 700, Some(600)), Progress::Unknown);
+        assert_eq!(observe(3, 500, 800, Some(601)), Progress::CaughtUp(at(1)));
+        // The queue is purged.
+        assert_eq!(observe(4, 0, 800, None), Progress::CaughtUp(at(4)));
+    }
+
+    #[test]
+    fn a_member_that_may_be_standing_by_vouches_only_for_itself() {
+        let at = Instant::now();
+        let mut tracker = Tracker::new(at);
+        let mut observe = |received| {
+            tracker.observe(
+                Look {
+                    at,
+                    waiting: 0,
+                    members: 2,
+                    received,
+                    received_at: at,
+                },
+                None,
+            )
+        };
+        let idle = Progress::Idle {
+            since: at,
+            at,
+            members_of_empty_queue: Some(2),
+        };
+        assert_eq!(observe(0), idle);
+        assert_eq!(observe(1), Progress::Unknown);
+        assert_eq!(observe(1), Progress::CaughtUp(at));
+    }
+}

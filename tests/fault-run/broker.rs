@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use outbox_tests::{Server, ServerKind, TestKafka, TestRabbit};
+use outbox_tests::{EXCHANGE, Server, ServerKind, TestKafka, TestRabbit};
 use serde_json::json;
+use tokio::time::{sleep, timeout};
 
 use crate::consumer::GROUP;
+use crate::schedule::Loss;
 
 /// RabbitMQ 3.10 may never bring back a quorum queue that was younger than this at a kill.
 pub const SETTLING: Duration = Duration::from_secs(5);
@@ -72,6 +74,35 @@ impl Broker {
             }
             Client::Kafka(kafka) => kafka.limit(AGGREGATE_TYPE, 520).await,
         }
+    }
+
+    pub async fn lose(&self, loss: Loss) -> anyhow::Result<()> {
+        let Client::Rabbit(rabbit) = &self.client else {
+            anyhow::bail!("only RabbitMQ has queues and bindings");
+        };
+        match loss {
+            Loss::PurgeQueue => {
+                let filling = async {
+                    while rabbit.depth(GROUP).await == 0 {
+                        sleep(Duration::from_millis(20)).await;
+                    }
+                };
+                // While the consumers keep up, there is nothing to lose.
+                let _ = timeout(Duration::from_secs(5), filling).await;
+                let channel = rabbit.channel().await;
+                channel
+                    .queue_purge(GROUP.into(), Default::default())
+                    .await?;
+            }
+            Loss::DeleteBinding => {
+                rabbit.subscribe("bystander", EXCHANGE, "#").await;
+                rabbit.unbind(GROUP, EXCHANGE, "account.#").await;
+                // The consumers bind again within 5 s, unless they are down.
+                sleep(Duration::from_secs(2)).await;
+                rabbit.delete_queue("bystander").await;
+            }
+        }
+        Ok(())
     }
 
     pub async fn lift_limit(&self) {

@@ -22,6 +22,9 @@ pub struct Flags {
     broker_url: String,
     seed: u64,
     member: i64,
+    /// Runs the version that lacks the handler `audit`.
+    #[arg(long)]
+    old: bool,
 }
 
 #[derive(Clone)]
@@ -50,22 +53,27 @@ impl Clerk {
     }
 }
 
-#[event_handler]
-async fn credit(
-    event: AccountCredited,
-    uow: &UnitOfWork,
-    State(clerk): State<Clerk>,
-) -> Result<(), HandlerError> {
-    clerk.enter(uow, "effects", event.0).await
-}
+/// The handlers of both versions.
+mod always {
+    use super::*;
 
-#[event_handler]
-async fn debit(
-    event: AccountDebited,
-    uow: &UnitOfWork,
-    State(clerk): State<Clerk>,
-) -> Result<(), HandlerError> {
-    clerk.enter(uow, "effects", event.0).await
+    #[event_handler]
+    async fn credit(
+        event: AccountCredited,
+        uow: &UnitOfWork,
+        State(clerk): State<Clerk>,
+    ) -> Result<(), HandlerError> {
+        clerk.enter(uow, "effects", event.0).await
+    }
+
+    #[event_handler]
+    async fn debit(
+        event: AccountDebited,
+        uow: &UnitOfWork,
+        State(clerk): State<Clerk>,
+    ) -> Result<(), HandlerError> {
+        clerk.enter(uow, "effects", event.0).await
+    }
 }
 
 #[event_handler]
@@ -77,11 +85,19 @@ async fn audit(
     clerk.enter(uow, "audits", event.0).await
 }
 
-pub async fn builder(database_url: &str, broker_url: &str) -> anyhow::Result<ConsumerBuilder> {
+pub async fn builder(
+    database_url: &str,
+    broker_url: &str,
+    old: bool,
+) -> anyhow::Result<ConsumerBuilder> {
     let outbox = Outbox::new(tables::pool(database_url, 16).await?);
     let broker = Broker::connect(broker_url).await?;
     Ok(Consumer::builder(GROUP, &outbox, &broker)
-        .handlers(handlers_in!(crate))
+        .handlers(if old {
+            handlers_in!(self::always)
+        } else {
+            handlers_in!(crate)
+        })
         .handler_timeout(TIMEOUT)
         .retry_backoff(Duration::from_millis(100), Duration::from_secs(2))
         .shutdown_grace(Duration::from_secs(1)))
@@ -93,7 +109,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         member: flags.member,
         luck: Arc::new(Mutex::new(StdRng::seed_from_u64(flags.seed))),
     };
-    let builder = builder(&flags.database_url, &flags.broker_url).await?;
+    let builder = builder(&flags.database_url, &flags.broker_url, flags.old).await?;
     let consumer = builder.state(clerk).start().await?;
     stop.recv().await;
     Ok(consumer.shutdown().await?)

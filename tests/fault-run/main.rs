@@ -4,6 +4,7 @@
 //! judges the [`tables`] afterwards. The writers and consumers are this program, started again.
 
 mod account;
+mod audit;
 mod broker;
 mod checker;
 mod consumer;
@@ -21,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 /// Runs writers, three relays and two consumers on private servers, harms them all, and compares
 /// what was committed with what was applied
 ///
+/// What the broker was made to lose must be what `outbox audit` finds, which then delivers it.
 /// The faults and the counts go to standard output, and the processes' logs to standard error.
 /// It exits with 1 if a count is above 0, a process ends by itself or the events stop flowing.
 #[derive(Parser)]
@@ -38,7 +40,7 @@ struct Settings {
     #[arg(long, default_value_t = 3000)]
     events: u32,
     /// The number of faults
-    #[arg(long, default_value_t = 10)]
+    #[arg(long, default_value_t = 11)]
     faults: u32,
     /// Decides the faults, their order and their lengths
     #[arg(long, default_value_t = 1)]
@@ -55,6 +57,18 @@ struct Settings {
     /// Takes a guard away, to show that the run notices
     #[arg(long)]
     without: Option<Guard>,
+}
+
+impl Settings {
+    /// How many events the writers may be ahead of the consumers.
+    fn lead(self) -> i64 {
+        (self.events / 4).clamp(100, 2000).into()
+    }
+
+    /// Only the audit mends a loss, and only with every guard in place.
+    fn has_losses(self) -> bool {
+        matches!(self.broker, broker::Kind::Rabbitmq) && self.without.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -9,6 +9,7 @@ use outbox_tests::PATIENCE;
 use tokio::time::{Instant, sleep};
 
 use crate::Settings;
+use crate::audit::audit;
 use crate::broker::SETTLING;
 use crate::checker::Counts;
 use crate::schedule::{Role, plan};
@@ -25,6 +26,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         since: started,
         longest_halt: Duration::ZERO,
     };
+    let mut delivered_late = 0;
     let ended = async {
         for role in [Role::Consumer, Role::Relay, Role::Writer] {
             stage.start(role).await?;
@@ -32,12 +34,17 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         sleep(SETTLING).await;
         disturb(&stage, settings, &mut progress).await?;
         println!("faults: {}", settings.faults);
+        stage.stop(Role::Writer).await?;
+        if settings.without.is_none() {
+            mend(&stage, settings, &mut progress, &mut delivered_late).await?;
+        }
         drain(&stage, &mut progress).await
     };
     let ended = ended.await;
 
     let (pending, parked) = stage.books.waiting().await?;
-    let counts = stage.books.compare().await?;
+    let mut counts = stage.books.compare().await?;
+    counts.reordered = counts.reordered.saturating_sub(delivered_late);
     println!("seconds: {}", started.elapsed().as_secs());
     println!("longest halt with no fault: {:.1?}", progress.longest_halt);
     println!("committed: {}", stage.books.committed().await?);
@@ -49,9 +56,14 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 
 /// Ends when every fault is over and enough events are committed.
 async fn disturb(stage: &Stage, settings: Settings, progress: &mut Progress) -> anyhow::Result<()> {
-    let mut planned = plan(settings.seed, settings.events, settings.faults)
-        .into_iter()
-        .peekable();
+    let mut planned = plan(
+        settings.seed,
+        settings.events,
+        settings.faults,
+        settings.has_losses(),
+    )
+    .into_iter()
+    .peekable();
     let mut active = FuturesUnordered::new();
     loop {
         // Faults go on meanwhile: a look at a database that is down lasts until one restarts it.
@@ -78,10 +90,64 @@ async fn disturb(stage: &Stage, settings: Settings, progress: &mut Progress) -> 
     }
 }
 
+/// Once all that can arrive has, compares the audit with the checker, and has it deliver the rest.
+/// `late` becomes the number of reorderings that this delivery caused.
+async fn mend(
+    stage: &Stage,
+    settings: Settings,
+    progress: &mut Progress,
+    late: &mut usize,
+) -> anyhow::Result<()> {
+    let books = &stage.books;
+    let report = loop {
+        settle(stage, progress).await?;
+        let report = audit(stage, &[]).await?;
+        if report.unchecked == 0 && books.waiting().await? == (0, 0) {
+            break report;
+        }
+    };
+    let rows = Vec::from_iter(report.events.iter().map(|event| event.id));
+    let (found, lost, before) = (
+        books.events(&rows).await?,
+        books.lost().await?,
+        books.compare().await?,
+    );
+    println!(
+        "missing by the checker: {}\nmissing by the audit: {}",
+        lost.len(),
+        found.len()
+    );
+    ensure!(found == lost, "the checker and the audit disagree");
+    ensure!(
+        lost.is_empty() || settings.has_losses(),
+        "events are missing, and no fault explains it"
+    );
+
+    let report = audit(stage, &["--deliver", "--out-of-order"]).await?;
+    settle(stage, progress).await?;
+    *late = books.compare().await?.reordered - before.reordered;
+    println!(
+        "delivered by the audit: {}\nof their effects, out of order: {late}",
+        report.delivered
+    );
+    Ok(())
+}
+
+/// Ends when nothing is pending, parked or kept.
+async fn settle(stage: &Stage, progress: &mut Progress) -> anyhow::Result<()> {
+    loop {
+        sleep(TICK * 5).await;
+        stage.call_roll()?;
+        progress.note(stage.books.applied().await.ok(), false)?;
+        if stage.books.waiting().await? == (0, 0) {
+            return Ok(());
+        }
+    }
+}
+
 /// Ends when nothing is left anywhere, duplicates included.
 async fn drain(stage: &Stage, progress: &mut Progress) -> anyhow::Result<()> {
     let books = &stage.books;
-    stage.stop(Role::Writer).await?;
     loop {
         sleep(TICK * 10).await;
         stage.call_roll()?;

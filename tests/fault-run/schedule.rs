@@ -27,6 +27,17 @@ pub enum Harm {
     RestartBroker(Ending),
     /// The broker refuses some events and takes others.
     FillBroker,
+    /// The consumers go back, one at a time, to a version that lacks a handler, and then forward.
+    RollDeploy,
+    /// RabbitMQ loses events that it has confirmed.
+    Lose(Loss),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Loss {
+    PurgeQueue,
+    /// Another queue takes the events meanwhile, so they are confirmed.
+    DeleteBinding,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +52,7 @@ pub struct Fault {
 }
 
 /// Dealt from the top, so that a short run gets the harshest of each kind.
-const DECK: [Harm; 18] = [
+const DECK: [Harm; 21] = [
     Harm::Restart(Role::Consumer, Ending::Kill),
     Harm::Restart(Role::Relay, Ending::Kill),
     Harm::Pause(Role::Relay),
@@ -50,6 +61,9 @@ const DECK: [Harm; 18] = [
     Harm::Restart(Role::Writer, Ending::Kill),
     Harm::RestartDatabase(Ending::Kill),
     Harm::RestartBroker(Ending::Kill),
+    Harm::RollDeploy,
+    Harm::Lose(Loss::PurgeQueue),
+    Harm::Lose(Loss::DeleteBinding),
     Harm::Restart(Role::Consumer, Ending::Stop),
     Harm::Restart(Role::Relay, Ending::Stop),
     Harm::Pause(Role::Writer),
@@ -63,9 +77,12 @@ const DECK: [Harm; 18] = [
 ];
 
 /// Spreads `faults` over `events`, in the order in which they are due.
-pub fn plan(seed: u64, events: u32, faults: u32) -> Vec<Fault> {
+pub fn plan(seed: u64, events: u32, faults: u32, with_losses: bool) -> Vec<Fault> {
     let mut random = StdRng::seed_from_u64(seed);
-    let mut harms: Vec<_> = DECK.into_iter().cycle().take(faults as usize).collect();
+    let deck = DECK
+        .into_iter()
+        .filter(|harm| with_losses || !matches!(harm, Harm::Lose(_)));
+    let mut harms: Vec<_> = deck.cycle().take(faults as usize).collect();
     harms.shuffle(&mut random);
     let mut after = 1;
     let timed = harms.into_iter().zip(1..).map(|(harm, place)| {
@@ -77,7 +94,7 @@ pub fn plan(seed: u64, events: u32, faults: u32) -> Vec<Fault> {
             // Mostly past the lease, or past the heartbeat and the handler's time-out.
             Harm::Pause(Role::Relay) => 1000..6000,
             Harm::Pause(Role::Consumer) => 4000..12_000,
-            Harm::FillBroker => 3000..6000,
+            Harm::FillBroker | Harm::RollDeploy => 3000..6000,
             _ => 0..3000,
         };
         Fault {

@@ -1,7 +1,7 @@
 //! The servers and processes of a run, and doing a fault to them.
 
 use std::process::Command;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use anyhow::{bail, ensure};
 use outbox_core::Outbox;
@@ -16,14 +16,18 @@ use crate::{Guard, Settings, consumer};
 
 const CAST: [(Role, usize); 3] = [(Role::Writer, 2), (Role::Relay, 3), (Role::Consumer, 2)];
 
+/// Long enough for a relay to mark what the broker has confirmed.
+const MARKING: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// A fault holds the lock of what it harms.
 pub struct Stage {
     actors: Vec<Actor>,
     pub books: Books,
     pub broker: Broker,
     broker_turn: Mutex<()>,
-    writers_url: String,
-    consumers_url: String,
+    deploy_turn: Mutex<()>,
+    pub writers_url: String,
+    pub consumers_url: String,
     database: Mutex<Server>,
     settings: Settings,
     next_seed: AtomicU64,
@@ -32,6 +36,8 @@ pub struct Stage {
 struct Actor {
     role: Role,
     number: usize,
+    /// Whether a consumer runs the version that lacks a handler.
+    is_old: AtomicBool,
     process: Mutex<Option<Process>>,
 }
 
@@ -42,13 +48,13 @@ impl Stage {
         let (database, broker) =
             tokio::join!(Server::start(engine), Broker::start(settings.broker));
         let (writers, consumers) = (TestDb::on(&database).await, TestDb::on(&database).await);
-        consumer::builder(consumers.url(), &broker.url())
-            .await?
-            .declare()
-            .await?;
         for db in [&writers, &consumers] {
             Outbox::new(db.connect().await).migrate().await?;
         }
+        consumer::builder(consumers.url(), &broker.url(), false)
+            .await?
+            .declare()
+            .await?;
         tables::create(&writers, &consumers).await;
         if settings.without == Some(Guard::Inbox) {
             tables::break_inbox(&consumers).await;
@@ -57,6 +63,7 @@ impl Stage {
             (0..count).map(move |number| Actor {
                 role,
                 number,
+                is_old: AtomicBool::new(false),
                 process: Mutex::default(),
             })
         });
@@ -65,6 +72,7 @@ impl Stage {
             books: Books::open(writers.url(), consumers.url()).await?,
             broker,
             broker_turn: Mutex::default(),
+            deploy_turn: Mutex::default(),
             writers_url: writers.url().into(),
             consumers_url: consumers.url().into(),
             database: Mutex::new(database),
@@ -120,6 +128,35 @@ impl Stage {
                 sleep(fault.lasts).await;
                 self.broker.lift_limit().await;
             }
+            Harm::RollDeploy => {
+                let _turn = self.deploy_turn.lock().await;
+                announce(fault, "");
+                for is_old in [true, false] {
+                    for actor in self.cast_as(Role::Consumer) {
+                        actor.is_old.store(is_old, Ordering::Relaxed);
+                        if let Some(process) = &mut *actor.process.lock().await {
+                            actor.end(process, Ending::Stop).await?;
+                            *process = self.spawn(actor)?;
+                        }
+                        sleep(fault.lasts / 2).await;
+                    }
+                }
+            }
+            Harm::Lose(loss) => {
+                // A lost event that a harmed relay sent again would arrive after later ones.
+                let _turns = (self.broker_turn.lock().await, self.database.lock().await);
+                let mut relays = Vec::new();
+                for relay in self.cast_as(Role::Relay) {
+                    relays.push(relay.process.lock().await);
+                }
+                sleep(MARKING).await;
+                announce(fault, "");
+                self.broker.lose(loss).await?;
+                sleep(MARKING).await;
+                while self.books.write_off(self.settings.lead()).await.is_err() {
+                    sleep(MARKING).await;
+                }
+            }
         }
         Ok(())
     }
@@ -158,10 +195,14 @@ impl Stage {
         let (writers, consumers) = (&*self.writers_url, &*self.consumers_url);
         let broker = &*self.broker.url();
         let seed = &*self.next_seed.fetch_add(1, Ordering::Relaxed).to_string();
-        let lead = &*(self.settings.events / 4).clamp(100, 2000).to_string();
+        let lead = &*self.settings.lead().to_string();
         let number = &*actor.number.to_string();
         let (program, arguments) = match actor.role {
             Role::Writer => (this, vec!["writer", writers, consumers, seed, lead]),
+            Role::Consumer if actor.is_old.load(Ordering::Relaxed) => (
+                this,
+                vec!["consumer", consumers, broker, seed, number, "--old"],
+            ),
             Role::Consumer => (this, vec!["consumer", consumers, broker, seed, number]),
             Role::Relay if self.settings.without == Some(Guard::Ordering) => {
                 (this, vec!["textbook-relay", writers, broker])

@@ -3,6 +3,7 @@
 //! A writer adds each event to `ledger` in the transaction that records it. Handlers add every
 //! event to `effects`, and each debit to `audits` too.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use outbox_tests::{Engine, TestDb};
@@ -58,6 +59,9 @@ pub async fn create(writers: &TestDb, consumers: &TestDb) {
             format!("CREATE TABLE {table} (id {serial} PRIMARY KEY, {LINE}, member BIGINT)");
         consumers.execute(&create).await;
     }
+    consumers
+        .execute("CREATE TABLE written_off (events BIGINT NOT NULL)")
+        .await;
 }
 
 /// Makes the inbox forget each event as it records it.
@@ -155,6 +159,19 @@ impl Books {
         self.newest_effect("id").await
     }
 
+    /// How many events the writers are to count as applied, since the broker may have lost them.
+    pub async fn written_off(&self) -> Result<i64, DbErr> {
+        Ok(numbers(&self.consumers, "SELECT events FROM written_off")
+            .await?
+            .iter()
+            .sum())
+    }
+
+    pub async fn write_off(&self, events: i64) -> Result<(), DbErr> {
+        let insert = format!("INSERT INTO written_off VALUES ({events})");
+        self.consumers.execute_unprepared(&insert).await.map(drop)
+    }
+
     /// The consumer that applied an event last.
     pub async fn active_member(&self) -> Result<i64, DbErr> {
         self.newest_effect("member").await
@@ -165,10 +182,10 @@ impl Books {
         Ok(numbers(&self.consumers, &sql).await?.pop().unwrap_or(0))
     }
 
-    /// How many events are pending, and how many are parked.
+    /// How many events are pending, and how many are parked or kept.
     pub async fn waiting(&self) -> Result<(i64, i64), DbErr> {
         let pending = "SELECT COUNT(*) FROM outbox_events WHERE published_at IS NULL";
-        let parked = "SELECT COUNT(*) FROM outbox_parked_messages";
+        let parked = "SELECT (SELECT COUNT(*) FROM outbox_parked_messages) + (SELECT COUNT(*) FROM outbox_kept_messages)";
         Ok((
             numbers(&self.writers, pending).await?[0],
             numbers(&self.consumers, parked).await?[0],
@@ -176,12 +193,54 @@ impl Books {
     }
 
     pub async fn compare(&self) -> Result<Counts, DbErr> {
+        let [effects, audits] = self
+            .sides()
+            .await?
+            .map(|(due, applied)| check(&due, &applied));
+        Ok(effects + audits)
+    }
+
+    /// The committed events that some handler has not applied.
+    pub async fn lost(&self) -> Result<HashSet<Entry>, DbErr> {
+        let sides = self.sides().await?;
+        let lost = sides.iter().flat_map(|(due, applied)| {
+            let applied = HashSet::<_>::from_iter(applied);
+            due.iter()
+                .filter(move |entry| !applied.contains(entry))
+                .cloned()
+        });
+        Ok(lost.collect())
+    }
+
+    /// The events in these rows of the writers' outbox.
+    pub async fn events(&self, rows: &[i64]) -> anyhow::Result<HashSet<Entry>> {
+        let mut events = HashSet::new();
+        for rows in rows.chunks(1000) {
+            let rows = Vec::from_iter(rows.iter().map(i64::to_string)).join(", ");
+            let sql = format!("SELECT CONCAT(payload, '') FROM outbox_events WHERE id IN ({rows})");
+            let select = Statement::from_string(self.writers.get_database_backend(), sql);
+            for row in self.writers.query_all_raw(select).await? {
+                let line: Line = serde_json::from_str(&row.try_get_by_index::<String>(0)?)?;
+                events.insert(Entry {
+                    key: line.account,
+                    number: line.number,
+                    memo: line.memo,
+                });
+            }
+        }
+        Ok(events)
+    }
+
+    /// For each of the handlers' tables, what is due in it and what it has.
+    async fn sides(&self) -> Result<[(Vec<Entry>, Vec<Entry>); 2], DbErr> {
         let effects = entries(&self.consumers, "effects ORDER BY id").await?;
         let audits = entries(&self.consumers, "audits ORDER BY id").await?;
-        let mut ledger = entries(&self.writers, "ledger").await?;
-        let counts = check(&ledger, &effects);
-        ledger.retain(|entry| entry.number % DEBIT_EVERY == 0);
-        Ok(counts + check(&ledger, &audits))
+        let ledger = entries(&self.writers, "ledger").await?;
+        let debits = ledger
+            .iter()
+            .filter(|entry| entry.number % DEBIT_EVERY == 0);
+        let debits = debits.cloned().collect();
+        Ok([(ledger, effects), (debits, audits)])
     }
 }
 

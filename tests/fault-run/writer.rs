@@ -44,8 +44,12 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let (gate, open) = watch::channel(false);
     let pace = async {
         loop {
-            if let (Ok(committed), Ok(applied)) = (books.committed().await, books.applied().await) {
-                gate.send_replace(committed < applied + flags.lead);
+            if let (Ok(committed), Ok(applied), Ok(lost)) = (
+                books.committed().await,
+                books.applied().await,
+                books.written_off().await,
+            ) {
+                gate.send_replace(committed < applied + lost + flags.lead);
             }
             sleep(PAUSE).await;
         }

@@ -8,19 +8,23 @@ use outbox_tests::{DEADLINE, server_tests};
 use tokio::process::Command;
 
 server_tests!(
-    every_promise_holds_through_ten_faults,
-    every_promise_holds_through_ten_faults_with_kafka_and_cdc
+    every_promise_holds_through_eleven_faults,
+    every_promise_holds_through_eleven_faults_with_kafka_and_cdc
 );
 
-async fn every_promise_holds_through_ten_faults() {
-    every_promise_holds(&[]).await;
+async fn every_promise_holds_through_eleven_faults() {
+    let report = every_promise_holds(&[]).await;
+    assert!(
+        !report.contains("missing by the audit: 0"),
+        "the broker lost nothing"
+    );
 }
 
-async fn every_promise_holds_through_ten_faults_with_kafka_and_cdc() {
+async fn every_promise_holds_through_eleven_faults_with_kafka_and_cdc() {
     every_promise_holds(&["--broker=kafka", "--cdc"]).await;
 }
 
-async fn every_promise_holds(arguments: &[&str]) {
+async fn every_promise_holds(arguments: &[&str]) -> String {
     // SIGTERM lets a run that is overdue remove its processes.
     let mut run = Command::new("timeout");
     run.args(["--foreground", &(DEADLINE.as_secs() - 20).to_string()]);
@@ -36,10 +40,11 @@ async fn every_promise_holds(arguments: &[&str]) {
     assert!(output.status.success());
     assert_eq!(
         report.matches(" events: ").count(),
-        11,
+        12,
         "the settings, and a line per fault"
     );
     assert!(report.ends_with("lost: 0\nghost: 0\nreordered: 0\ndoubly applied: 0\n"));
+    report.into_owned()
 }
 
 /// Reads `a1 b1 a2x` as a key, a number and a memo each.

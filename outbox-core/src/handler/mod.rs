@@ -49,7 +49,8 @@ pub trait EventHandler: Send + Sync + 'static {
     /// The event, or set of events, that it takes.
     type Event: Incoming;
 
-    /// Its identity in the inbox. Under a new name, an event that is delivered again runs again.
+    /// Its identity in the inbox. A handler that takes the place of another under a new name skips
+    /// what that one has applied.
     fn name(&self) -> &str;
 
     /// The state that it reads, so that a missing one stops the consumer from starting.

@@ -5,10 +5,16 @@ use std::fs;
 use outbox_tests::Process;
 
 pub fn peak_megabytes(process: u32) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).expect("it runs");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kibibytes = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<f64>().ok());
-    kibibytes.expect("a peak size") * 1024.0 / 1e6
+    peak_megabytes_if_running(process).expect("it runs")
+}
+
+pub fn peak_megabytes_if_running(process: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let kibibytes: f64 = line.trim_end_matches("kB").trim().parse().ok()?;
+    Some(kibibytes * 1024.0 / 1e6)
 }
 
 /// Of the threads that are alive.

@@ -1,5 +1,6 @@
 //! The kinds of work that are measured.
 
+mod auditing;
 mod capturing;
 mod commands;
 mod consuming;
@@ -39,6 +40,8 @@ pub enum Work {
     Kafka,
     /// From another program's INSERT to a Kafka consumer, at 200 events a second
     Capture,
+    /// Audit 100,000 and 1,000,000 events, and then 1,000 more
+    Audit,
 }
 
 impl Work {
@@ -62,6 +65,7 @@ impl Work {
             Self::Statements => statements::round(figures).await,
             Self::Kafka => capturing::drain_to_kafka(figures).await,
             Self::Capture => capturing::latency(figures).await,
+            Self::Audit => auditing::round(figures).await,
             Self::Setups => draining::setups(figures).await,
         }
     }

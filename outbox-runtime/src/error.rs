@@ -87,6 +87,16 @@ pub enum Error {
         reason: String,
     },
 
+    /// A replay's file lacks events that its handlers take. Nothing was applied.
+    #[error(
+        "the export is not the whole history: {reason}. To replay it as it is, choose `.accept_partial_history(true)`"
+    )]
+    #[non_exhaustive]
+    PartialHistory {
+        /// What it lacks.
+        reason: String,
+    },
+
     /// A group cannot start, because later events would overtake those that a replay has yet to apply.
     #[error(
         "the replay of handler {handler:?} is unfinished: resume it before group {group:?} starts"

@@ -16,7 +16,7 @@ mod replay;
 mod troubles;
 
 pub use admin::{Admin, EventFilter, EventPage, EventRecord, Export, ExportProgress, GroupStatus};
-pub use admin::{ConnectorState, RecordedHandler, Slots};
+pub use admin::{ConnectorState, Discard, RecordedHandler, Slots};
 pub use admin::{HeldFilter, HeldKey, HeldPage, HoldCause, LiveRelay, Position, Status};
 pub use admin::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
 pub use audit::{Audit, AuditReport, MissingEvent};

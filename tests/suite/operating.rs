@@ -1,6 +1,9 @@
 //! What an operator does: the program, TLS, cleanup, repair and replay.
 
 mod cleanup;
+mod discards;
+mod exports;
+mod ledger;
 mod program;
 mod repair;
 mod replay;

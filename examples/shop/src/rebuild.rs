@@ -43,12 +43,9 @@ pub async fn run(servers: &Servers) -> Result<()> {
 }
 
 async fn rebuild(shop: &mut Shop) -> Result<()> {
-    // The group stops first. What it applied after the export began would be missing from both.
+    // The group stops first. A replay refuses an export that lacks what the group has applied.
     shop.stop_reports().await?;
-    demand::Entity::delete_many()
-        .exec(shop.reports.db())
-        .await?;
-    println!("Stopped the group `reports`, and emptied its table `demand`.");
+    println!("Stopped the group `reports`.");
     sleep(Duration::from_millis(500)).await;
 
     // Between two services, this is `outbox export > orders.jsonl`.
@@ -58,6 +55,11 @@ async fn rebuild(shop: &mut Shop) -> Result<()> {
     let exported = export.write_to(&file, drop).await?;
     println!("Exported {exported} events.");
     let replay = shop.reports_group.replay("count_demand").resume(false);
+    replay.check(&file).await?;
+    demand::Entity::delete_many()
+        .exec(shop.reports.db())
+        .await?;
+    println!("The export is whole. Emptied the table `demand`.");
     println!(
         "Replayed {} events.",
         replay.run(&file, drop).await?.applied

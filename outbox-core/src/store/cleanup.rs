@@ -15,7 +15,7 @@ use super::sql::list;
 use super::{Micros, Row, RowId, Sql, Store};
 use crate::Error;
 
-const COLUMNS: &str = "id, event_id, aggregate_type, aggregate_id, event_type, payload, created_at, published_at, \
+pub(super) const COLUMNS: &str = "id, event_id, aggregate_type, aggregate_id, event_type, payload, created_at, published_at, \
     topic, event_version, aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers, exact_payload";
 
 /// One kind of removal.

@@ -14,13 +14,21 @@ struct Role {
     gets: &'static [(&'static str, &'static [&'static str])],
 }
 
-const ROLES: [Role; 5] = [
+const ROLES: [Role; 6] = [
     // Every role.
     Role {
         has: ("SELECT", "outbox_schema"),
         gets: &[(
             "SELECT",
             &["outbox_revision", "outbox_retention", "outbox_deletions"],
+        )],
+    },
+    // Whoever reads the history.
+    Role {
+        has: ("SELECT", "outbox_events_archive"),
+        gets: &[(
+            "SELECT",
+            &["outbox_events_discarded", "outbox_group_discards"],
         )],
     },
     // Whoever reads the status.
@@ -51,6 +59,7 @@ const ROLES: [Role; 5] = [
         has: ("INSERT", "outbox_parked_messages"),
         gets: &[
             ("INSERT", &["outbox_handler_sets"]),
+            ("SELECT, INSERT", &["outbox_group_discards"]),
             ("INSERT, UPDATE", &["outbox_groups", "outbox_audits"]),
             ("INSERT, DELETE", &["outbox_kept_messages"]),
             (
@@ -66,6 +75,10 @@ const ROLES: [Role; 5] = [
         has: ("INSERT", "outbox_discards"),
         gets: &[
             ("INSERT", &["outbox_parked_messages"]),
+            (
+                "INSERT",
+                &["outbox_events_discarded", "outbox_group_discards"],
+            ),
             ("UPDATE", &["outbox_groups", "outbox_handlers"]),
             ("DELETE", &["outbox_kept_messages"]),
             ("INSERT, UPDATE", &["outbox_deletions", "outbox_audits"]),

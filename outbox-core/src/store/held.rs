@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use sea_orm::{ConnectionTrait, DbErr, IsolationLevel};
 use uuid::Uuid;
 
+use super::cleanup::COLUMNS;
 use super::parked::read_attempts;
 use super::pending::among;
 use super::sql::{all, list};
@@ -77,7 +78,8 @@ impl Store {
         self.execute(update).await.map(drop)
     }
 
-    /// Moves the event to the discards and frees its key. Gives `false` if it is no longer pending.
+    /// Moves the event to the discards, keeps its place in the history, and frees its key.
+    /// Gives `false` if it is no longer pending.
     pub async fn discard_held(&self, held: &HeldRow, reason: &str) -> Result<bool, Error> {
         let (source, dialect) = (self.service().await?, self.dialect()?);
         let event = among(&Sql::literal(dialect), "id", &[held.at]);
@@ -98,11 +100,16 @@ impl Store {
             let script = format!(
                 "INSERT INTO outbox_discards ({kept}, last_error, reason, envelope, payload) \
                  SELECT {kept}, {}, {}, {}, {} FROM outbox_events WHERE {event}; \
+                 INSERT INTO outbox_events_discarded ({COLUMNS}, discarded_at, reason) \
+                 SELECT {COLUMNS}, {}, {} FROM outbox_events WHERE {event} \
+                 AND NOT EXISTS (SELECT 1 FROM outbox_events_discarded WHERE {event}); \
                  DELETE FROM outbox_events WHERE {event}; DELETE FROM outbox_held_keys WHERE {}",
                 text(&held.last_error),
                 text(reason),
                 text(&envelope),
                 dialect.as_bytes(&dialect.payload("outbox_events")),
+                dialect.now(),
+                text(reason),
                 among(&Sql::literal(dialect), "event_row", &[held.at]),
             );
             transaction.execute_unprepared(&script).await?;

@@ -1,8 +1,10 @@
-//! Reading the outbox and its archive as one sequence, in the order of ids.
+//! Reading the outbox, its archive and its discarded events as one sequence, in the order of ids.
 //!
-//! Each statement reads both tables, so a row that cleanup moves is seen exactly once. The last id
+//! Each statement reads all three tables, so a row that is moved is seen exactly once. The last id
 //! is fixed at the start. A key's writers take turns, so whatever precedes an id up to that one in
 //! its key was committed by then, and no read can pass it by.
+
+mod survey;
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -12,11 +14,13 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::sql::{all, list};
-use super::{Row, RowId, Sql, Store, StoredEvent, stored};
+use super::{Format, GroupDiscards, Row, RowId, Sql, Store, StoredEvent, stored};
 use crate::Error;
+pub use survey::EventKind;
 
 const LIVE: &str = "outbox_events";
 const ARCHIVE: &str = "outbox_events_archive";
+const DISCARDED: &str = "outbox_events_discarded";
 
 /// The most ids that one statement searches.
 const WINDOW: i64 = 200_000;
@@ -47,6 +51,9 @@ pub struct HistoryRow {
     pub event: StoredEvent,
     pub published_at: Option<DateTime<Utc>>,
     pub archived: bool,
+    /// When and why it was discarded while it was held.
+    pub discarded: Option<(DateTime<Utc>, String)>,
+    pub discarded_in: GroupDiscards,
     pub payload: Vec<u8>,
 }
 
@@ -56,7 +63,7 @@ type Ids = RangeInclusive<i64>;
 pub struct History {
     store: Store,
     query: HistoryQuery,
-    source: String,
+    format: Format,
     whole: Option<Ids>,
     unsearched: Option<Ids>,
     /// Matches that are yet to be read: each one's id and size.
@@ -67,7 +74,7 @@ impl History {
     pub async fn open(store: &Store, query: HistoryQuery) -> Result<Self, Error> {
         let mut history = Self {
             store: store.clone(),
-            source: store.service().await?,
+            format: store.format().await?,
             query,
             whole: None,
             unsearched: None,
@@ -152,7 +159,7 @@ impl History {
         if self.query.newest_first {
             found.reverse();
         }
-        // Past the limit, one table's matches may be missing between the other's.
+        // Past the limit, one table's matches may be missing between the others'.
         found.truncate(limit);
         self.unsearched = match found.get(limit - 1) {
             Some((last, _)) => self.past(&ids, *last),
@@ -169,8 +176,12 @@ impl History {
     async fn load(&self, ids: &[i64]) -> Result<Vec<HistoryRow>, Error> {
         let select = |sql: &Sql| {
             self.in_each_table(sql, |table| {
+                let discard = match table {
+                    DISCARDED => format!("{}, e.reason", sql.micros("e.discarded_at")),
+                    _ => format!("{}, NULL", sql.as_int("NULL")),
+                };
                 format!(
-                    "SELECT {}, {}, {}, {} FROM {table} e {} WHERE e.id IN ({}) AND {}",
+                    "SELECT {}, {}, {}, {discard}, {} FROM {table} e {} WHERE e.id IN ({}) AND {}",
                     stored::columns(sql),
                     sql.micros("e.published_at"),
                     sql.as_int(if table == ARCHIVE { "1" } else { "0" }),
@@ -183,13 +194,20 @@ impl History {
         };
         let read = |row: &mut Row| {
             Ok(HistoryRow {
-                event: stored::read(row, &self.source)?,
+                event: stored::read(row, &self.format.service)?,
                 published_at: row.opt_time()?,
                 archived: row.int()? != 0,
+                discarded: row.opt_time()?.zip(row.opt_text()?),
+                discarded_in: GroupDiscards::new(),
                 payload: row.opt_text_bytes()?.unwrap_or_default(),
             })
         };
         let mut rows = self.store.query_within(DEADLINE, select, read).await?;
+        let events = rows.iter().map(|row| row.event.at.event_id).collect();
+        let mut discards = self.store.group_discards(events).await?;
+        for row in &mut rows {
+            row.discarded_in = discards.remove(&row.event.at.event_id).unwrap_or_default();
+        }
         rows.sort_by_key(|row| (row.event.at.row, row.event.meta.time));
         if self.query.newest_first {
             rows.reverse();
@@ -229,7 +247,7 @@ impl History {
         let live = sql.prefer_indexes().to_owned() + &select(LIVE);
         match self.query.pending {
             true => live,
-            false => format!("{live} UNION ALL {}", select(ARCHIVE)),
+            false => [live, select(ARCHIVE), select(DISCARDED)].join(" UNION ALL "),
         }
     }
 

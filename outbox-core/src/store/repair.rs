@@ -4,9 +4,10 @@ use chrono::{DateTime, Utc};
 use sea_orm::DbErr;
 use uuid::Uuid;
 
+use super::discards::{find_discard, remember_handlers};
 use super::inbox::EVERY_HANDLER;
 use super::locking::KeyHash;
-use super::parked::{is_event, read_attempts, read_envelope, schedule_head};
+use super::parked::{read_attempts, read_envelope, schedule_head};
 use super::sql::{all, list};
 use super::{Key, Row, RowId, Sql, Stage, Store};
 use crate::Error;
@@ -102,20 +103,18 @@ impl Store {
     /// While a handler runs for its key, this fails as contention.
     pub async fn discard_parked(&self, message: &ParkedRow, reason: &str) -> Result<bool, Error> {
         let (group, key, id) = (&message.group, &message.key, message.row.0);
-        let discarded = |sql: &Sql| {
-            let event = is_event(sql, group, message.event_id);
-            format!("SELECT 1 FROM processed_events WHERE {event} AND handler = '{EVERY_HANDLER}'")
-        };
+        let discarded = |sql: &Sql| find_discard(sql, group, message.event_id);
         let write = |sql: &Sql| {
             let kept = "consumer_group, event_id, aggregate_type, aggregate_id, event_type, last_error, envelope, payload";
             let row = format!("FROM outbox_parked_messages WHERE id = {id}");
             format!(
                 "{} INSERT INTO outbox_discards ({kept}, reason) SELECT {kept}, {} {row}; \
                  INSERT INTO processed_events (consumer_group, event_id, handler) \
-                 SELECT consumer_group, event_id, '{EVERY_HANDLER}' {row} AND NOT EXISTS ({}); DELETE {row}; {}",
+                 SELECT consumer_group, event_id, '{EVERY_HANDLER}' {row} AND NOT EXISTS ({}); {} DELETE {row}; {}",
                 sql.handler_lock(KeyHash::of(group, key)),
                 sql.text(reason),
                 discarded(sql),
+                remember_handlers(sql, group, message.event_id),
                 schedule_head(sql, group, key, None)
             )
         };

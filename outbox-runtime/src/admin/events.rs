@@ -110,7 +110,8 @@ pub struct EventPage {
 }
 
 impl Admin {
-    /// One page of events with their payloads, from the outbox and its archive.
+    /// One page of events with their payloads, from the outbox and its archive. Discarded events
+    /// keep their place.
     ///
     /// The archive has an index of keys. Any other filter, and the outbox itself, is searched row by
     /// row, in short statements.

@@ -1,12 +1,15 @@
 //! Streaming events out as JSON lines.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 
-use outbox_core::__private::store::History;
+use outbox_core::__private::store::{EventKind, History, RowId};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
+use uuid::Uuid;
 
+use super::mark::{Filter, Mark, Start};
 use super::{Admin, EventFilter, EventRecord};
 use crate::Error;
 
@@ -17,6 +20,9 @@ const PAGE: usize = 2000;
 /// Writers and cleaners can go on meanwhile. No event comes without the earlier ones of its key
 /// that match, unless their retention ended.
 ///
+/// Each event's JSON says whether more follow, and the first says which filter made the export. They
+/// also name what cleanup has deleted. A [`Replay`](crate::Replay) checks all that, so keep every line.
+///
 /// ```no_run
 /// # use outbox_runtime::{Admin, EventFilter};
 /// # async fn save(admin: Admin) -> Result<(), outbox_runtime::Error> {
@@ -26,7 +32,15 @@ const PAGE: usize = 2000;
 /// ```
 pub struct Export {
     history: History,
+    id: Uuid,
     events: u64,
+    /// Taken by the first event.
+    start: Option<Box<Start>>,
+    /// Read and not yet given. An event waits here until it is known whether another follows.
+    ahead: Vec<EventRecord>,
+    /// Every deletion that matters up to this id is in `deleted`.
+    checked_through: Option<RowId>,
+    deleted: BTreeSet<EventKind>,
 }
 
 /// How far an export is.
@@ -40,7 +54,9 @@ pub struct ExportProgress {
 }
 
 impl Admin {
-    /// Begins an export of the outbox and its archive, pending events included.
+    /// Begins an export of the outbox and its archive, pending and discarded events included.
+    ///
+    /// With a filter by type or time, it first searches the history for what that leaves out.
     pub async fn export(&self, filter: &EventFilter) -> Result<Export, Error> {
         filter.check()?;
         if filter.query.newest_first || filter.limit.is_some() {
@@ -48,16 +64,60 @@ impl Admin {
             return Err(Error::setting("the filter", reason));
         }
         let history = History::open(self.outbox.store(), filter.query.clone()).await?;
-        Ok(Export { history, events: 0 })
+        let made_by = Filter::of(&filter.query);
+        let start = Start {
+            database: history.format().database_id,
+            left_out: match made_by.needs_search() {
+                true => history.left_out().await?,
+                false => Vec::new(),
+            },
+            filter: made_by,
+            preceding: history.preceding().await?,
+            unrecorded_cleanup: history.may_have_unrecorded_deletions().await?,
+        };
+        Ok(Export {
+            history,
+            id: Uuid::new_v4(),
+            events: 0,
+            start: Some(Box::new(start)),
+            ahead: Vec::new(),
+            checked_through: filter.query.after,
+            deleted: BTreeSet::new(),
+        })
     }
 }
 
 impl Export {
     /// The next events, or `None` at the end. After an error it can be called again.
     pub async fn next_page(&mut self) -> Result<Option<Vec<EventRecord>>, Error> {
-        let rows = self.history.read(PAGE).await?;
-        self.events += rows.len() as u64;
-        Ok((!rows.is_empty()).then(|| rows.into_iter().map(EventRecord::of).collect()))
+        let mut more = true;
+        while more && self.ahead.len() < 2 {
+            let rows = self.history.read(PAGE).await?;
+            more = self.history.has_more();
+            self.ahead.extend(rows.into_iter().map(EventRecord::of));
+        }
+        let Some(last_read) = self.ahead.last().map(|event| event.id.into_row()) else {
+            return Ok(None);
+        };
+        // Asked after the read, so that it has every deletion that the read met.
+        let mut deleted = self.history.deleted_after(self.checked_through).await?;
+        deleted.retain(|kind| self.deleted.insert(kind.clone()));
+        self.checked_through = Some(last_read);
+
+        let waiting = self.ahead.split_off(self.ahead.len() - usize::from(more));
+        let mut page = std::mem::replace(&mut self.ahead, waiting);
+        let page_end = self.events + page.len() as u64;
+        for event in &mut page {
+            self.events += 1;
+            event.export = Some(Mark {
+                id: self.id,
+                line: self.events,
+                more: more || self.events < page_end,
+                start: self.start.take(),
+                deleted: std::mem::take(&mut deleted),
+            });
+        }
+        Ok(Some(page))
     }
 
     /// How far it is.

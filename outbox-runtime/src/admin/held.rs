@@ -137,7 +137,9 @@ impl Admin {
     /// Gives up on a held event for good, and lets its key go on. The event moves to
     /// `outbox_discards` with the reason. Gives `false` if it holds no key.
     ///
-    /// An attempt that is on its way at that moment may still arrive.
+    /// It is never sent again, but some groups may have it already: one full queue holds an event
+    /// that the other queues took. It therefore stays in [`events`](Self::events) and in exports,
+    /// marked as [discarded](super::EventRecord::discarded).
     pub async fn discard_held(&self, event_id: Uuid, reason: &str) -> Result<bool, Error> {
         let reason = discard_reason(reason)?;
         let Some(row) = self.held_row(event_id).await? else {

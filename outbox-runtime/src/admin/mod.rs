@@ -8,6 +8,7 @@ mod events;
 mod export;
 mod groups;
 mod held;
+pub(crate) mod mark;
 mod parked;
 mod record;
 mod slots;
@@ -22,7 +23,7 @@ pub use export::{Export, ExportProgress};
 pub use groups::RecordedHandler;
 pub use held::{HeldFilter, HeldKey, HeldPage, HoldCause};
 pub use parked::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
-pub use record::{EventRecord, Position};
+pub use record::{Discard, EventRecord, Position};
 pub use slots::{ConnectorState, Slots};
 pub use status::{GroupStatus, LiveRelay, Status};
 

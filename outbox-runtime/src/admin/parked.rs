@@ -221,6 +221,21 @@ impl Admin {
         }))
     }
 
+    /// The handlers that have applied a parked message. Each commits by itself, so a discard leaves
+    /// their effects in place.
+    ///
+    /// ```no_run
+    /// # async fn ask(admin: outbox_runtime::Admin) -> Result<(), outbox_runtime::Error> {
+    /// for message in admin.parked(&Default::default()).await?.messages {
+    ///     println!("{}: {:?}", message.event_id, admin.applied_by(&message).await?);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn applied_by(&self, message: &ParkedMessage) -> Result<Vec<String>, Error> {
+        let record = self.store().inbox_record(&message.group, message.event_id);
+        Ok(record.await?.applied_by)
+    }
+
     /// Ends a message's back-off, or gives a dead one a new set of attempts. It still runs after
     /// the older messages of its key. Gives `false` if it is not parked.
     pub async fn retry_parked(&self, id: ParkedId) -> Result<bool, Error> {
@@ -233,6 +248,8 @@ impl Admin {
 
     /// Gives up on a message for good, and lets its key go on. The message and the reason are kept
     /// in `outbox_discards`, and a duplicate is ignored. Gives `false` if it is not parked.
+    ///
+    /// What some handlers have [applied](Self::applied_by) stays, and a replay applies it again.
     ///
     /// While a handler is running for its key, this waits for some seconds and then fails.
     pub async fn discard_parked(&self, id: ParkedId, reason: &str) -> Result<bool, Error> {

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use super::mark::Mark;
+
 /// An event's `id` in its outbox. A key's later events have higher ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Position(i64);
@@ -39,7 +41,21 @@ impl FromStr for Position {
     }
 }
 
-/// An event in the outbox or its archive. Its JSON form is a line of an export.
+/// An operator's discard of a held event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Discard {
+    /// When it was discarded.
+    pub at: DateTime<Utc>,
+    /// The operator's reason.
+    pub reason: String,
+    /// Whether groups may have applied it all the same. No broker rules that out: one queue can
+    /// refuse what the others take, and a confirm can get lost.
+    pub may_have_arrived: bool,
+}
+
+/// An event in the outbox's history. The JSON form of one that an [`Export`](super::Export) gave is
+/// a line for a replay, with its place in that export.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct EventRecord {
@@ -64,10 +80,16 @@ pub struct EventRecord {
     pub topic: String,
     /// When it was stored.
     pub created_at: DateTime<Utc>,
-    /// When the broker confirmed it. Missing while it is pending.
+    /// When the broker confirmed it. Missing if it is pending or discarded.
     pub published_at: Option<DateTime<Utc>>,
     /// Whether cleanup has moved it to the archive.
     pub archived: bool,
+    /// Set if it was discarded while it was held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub discarded: Option<Discard>,
+    /// The groups of this same database that discarded it, each with the handlers that had applied it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub discarded_in: BTreeMap<String, Vec<String>>,
     /// The request that its chain of events began with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<String>,
@@ -87,6 +109,8 @@ pub struct EventRecord {
     /// are, and otherwise the string `payload_text`, or the array `payload_bytes`.
     #[serde(flatten, serialize_with = "exactly")]
     pub payload: Vec<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) export: Option<Mark>,
 }
 
 impl EventRecord {
@@ -106,12 +130,19 @@ impl EventRecord {
             created_at: meta.time(),
             published_at: row.published_at,
             archived: row.archived,
+            discarded: row.discarded.map(|(at, reason)| Discard {
+                at,
+                reason,
+                may_have_arrived: true,
+            }),
+            discarded_in: row.discarded_in,
             correlation_id: meta.correlation_id().map(Into::into),
             causation_id: meta.causation_id().map(Into::into),
             traceparent: meta.traceparent().map(Into::into),
             tracestate: meta.tracestate().map(Into::into),
             headers: headers.map(|(k, v)| (k.into(), v.into())).collect(),
             payload: row.payload,
+            export: None,
         }
     }
 }

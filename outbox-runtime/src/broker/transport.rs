@@ -31,6 +31,11 @@ pub(crate) trait Transport: Send + Sync {
         "declare its group (`outbox group declare`), bind a queue".into()
     }
 
+    /// Whether a group misses what is published before it is declared.
+    fn needs_queue_in_advance(&self) -> bool {
+        false
+    }
+
     /// Connects once, and does nothing else.
     async fn check(&self) -> Result<(), BrokerError>;
 

@@ -141,10 +141,26 @@ impl ConsumerBuilder {
     /// and time-out.
     pub fn replay(&self, handler: impl Into<String>) -> Replay {
         Replay {
+            handler: Some(handler.into()),
+            ..self.replay_all()
+        }
+    }
+
+    /// Starts on a replay through all of this group's handlers. They run in one pass, as they do in
+    /// a consumer, so each key's events keep their order across the handlers.
+    ///
+    /// ```no_run
+    /// # async fn feed(ledger: outbox_runtime::ConsumerBuilder) -> Result<(), outbox_runtime::Error> {
+    /// ledger.replay_all().run("accounts.jsonl", drop).await?;
+    /// let consumer = ledger.start().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn replay_all(&self) -> Replay {
+        Replay {
             inbox: self.inbox.clone(),
             broker: self.broker.clone(),
             handlers: self.handlers.clone(),
-            handler: handler.into(),
+            handler: None,
             concurrency: self.limits().map_or(0, |limits| limits.running),
             keep_inbox: self.keep_inbox,
             choices: Default::default(),

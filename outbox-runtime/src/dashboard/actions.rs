@@ -94,6 +94,8 @@ struct Confirmation {
     event_id: Uuid,
     what: String,
     last_error: String,
+    /// For a parked message, the handlers that have applied it.
+    applied_by: Vec<String>,
     payload: Vec<u8>,
 }
 
@@ -127,6 +129,7 @@ async fn describe(admin: &Admin, target: Target) -> Result<Option<Confirmation>,
                         held.event_type, held.aggregate_type, held.aggregate_id
                     ),
                     last_error: held.last_error,
+                    applied_by: Vec::new(),
                     payload: event.payload,
                 }))
         }
@@ -136,8 +139,11 @@ async fn describe(admin: &Admin, target: Target) -> Result<Option<Confirmation>,
                 .await?
                 .messages
                 .pop();
-            let both = message.zip(admin.parked_content(id).await?);
-            Ok(both.map(|(message, content)| Confirmation {
+            let Some((message, content)) = message.zip(admin.parked_content(id).await?) else {
+                return Ok(None);
+            };
+            Ok(Some(Confirmation {
+                applied_by: admin.applied_by(&message).await?,
                 target,
                 event_id: message.event_id,
                 what: format!(

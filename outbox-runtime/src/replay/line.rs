@@ -7,12 +7,14 @@ use chrono::{DateTime, Utc};
 use outbox_core::__private::Envelope;
 use outbox_core::Metadata;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tokio::fs::File;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader};
 use uuid::Uuid;
 
 use crate::Error;
+use crate::admin::mark::Mark;
 
 const LINE_LIMIT: u64 = 64 << 20;
 
@@ -23,6 +25,14 @@ const BATCH_BYTES: u64 = 4 << 20;
 pub(super) struct Event {
     /// From 1.
     pub line: u64,
+    /// In its producer's outbox.
+    pub id: i64,
+    /// Missing in an export of version 0.1.
+    pub mark: Option<Mark>,
+    /// By the producer, while it was held.
+    pub discarded: bool,
+    /// Set by hand, since a line cannot be removed.
+    pub skip: bool,
     pub meta: Metadata,
     pub payload: Vec<u8>,
 }
@@ -30,6 +40,12 @@ pub(super) struct Event {
 /// What a replay needs of an [`EventRecord`](crate::EventRecord).
 #[derive(Deserialize)]
 struct Line<'a> {
+    #[serde(default)]
+    id: i64,
+    export: Option<Mark>,
+    discarded: Option<IgnoredAny>,
+    #[serde(default)]
+    skip: bool,
     event_id: Uuid,
     source: String,
     aggregate_type: String,
@@ -59,16 +75,30 @@ pub(super) struct Lines<'a> {
     input: BufReader<File>,
     lines: u64,
     pub bytes: u64,
+    /// On a second reading, where the first one ended.
+    end: Option<u64>,
 }
 
 impl<'a> Lines<'a> {
     pub async fn open(path: &'a Path) -> Result<Self, Error> {
-        let file = File::open(path).await.map_err(Error::io(path))?;
+        let file = open_seekable(path).await.map_err(Error::io(path))?;
         Ok(Self {
             path,
             input: BufReader::with_capacity(1 << 16, file),
             lines: 0,
             bytes: 0,
+            end: None,
+        })
+    }
+
+    /// Goes back to the start, to read as far as before and no further.
+    pub async fn again(mut self) -> Result<Self, Error> {
+        self.input.rewind().await.map_err(Error::io(self.path))?;
+        Ok(Self {
+            lines: 0,
+            bytes: 0,
+            end: Some(self.bytes),
+            ..self
         })
     }
 
@@ -77,12 +107,17 @@ impl<'a> Lines<'a> {
         let (mut batch, mut text, full) = (Vec::new(), Vec::new(), self.bytes + BATCH_BYTES);
         while batch.is_empty() || (batch.len() < BATCH_LINES && self.bytes < full) {
             text.clear();
-            let mut limited = (&mut self.input).take(LINE_LIMIT + 1);
+            let left = self.end.map(|end| end - self.bytes);
+            let most = left.unwrap_or(u64::MAX).min(LINE_LIMIT + 1);
+            let mut limited = (&mut self.input).take(most);
             match limited
                 .read_until(b'\n', &mut text)
                 .await
                 .map_err(Error::io(self.path))?
             {
+                0 if left > Some(0) => {
+                    return Err(Error::replay("the file was cut short during the replay"));
+                }
                 0 => break,
                 size => (self.lines, self.bytes) = (self.lines + 1, self.bytes + size as u64),
             }
@@ -91,6 +126,19 @@ impl<'a> Lines<'a> {
         }
         Ok(batch)
     }
+}
+
+/// A replay reads its input twice, so what comes through a pipe is saved first.
+async fn open_seekable(path: &Path) -> std::io::Result<File> {
+    let mut file = File::open(path).await?;
+    if file.metadata().await?.is_file() {
+        return Ok(file);
+    }
+    let mut copy = File::from_std(tempfile::tempfile()?);
+    tokio::io::copy(&mut file, &mut copy).await?;
+    copy.flush().await?;
+    copy.rewind().await?;
+    Ok(copy)
 }
 
 fn parse(number: u64, text: &[u8]) -> Result<Option<Event>, String> {
@@ -139,6 +187,10 @@ fn parse(number: u64, text: &[u8]) -> Result<Option<Event>, String> {
         .or(line.payload_text);
     Ok(Some(Event {
         line: number,
+        id: line.id,
+        mark: line.export,
+        discarded: line.discarded.is_some(),
+        skip: line.skip,
         meta: envelope.read().map_err(|error| error.to_string())?,
         payload: text
             .map(String::into_bytes)

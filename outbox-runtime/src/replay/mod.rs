@@ -1,6 +1,10 @@
-//! Applying an export through one handler, while its group is stopped.
+//! Applying an export through a group's handlers, while the group is stopped.
 
+mod check;
+mod gaps;
 mod line;
+mod parts;
+mod wanted;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,20 +12,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::{StreamExt, stream};
-use outbox_core::__private::store::ParkedQuery;
+use outbox_core::__private::store::Key;
 use outbox_core::__private::text;
 use outbox_core::__private::{Applied, Handler, Inbox, NotApplied, Source};
 use outbox_core::{Handlers, UnitOfWork};
 
-use crate::backoff::check_duration;
 use crate::{Broker, Error, Keep};
-use line::{Event, Lines};
+use line::Event;
+use wanted::Wanted;
 
-/// A replay of an export through one handler, to rebuild a read model or to feed a new service.
+/// A replay of an export through one handler or all of a group's, to rebuild a read model or to
+/// feed a new service.
 ///
 /// Each key's events are applied in the order of their lines, **even if the handler has had them
 /// before**. No other handler runs, and copies that wait in the group's queue are later skipped.
 /// The group cannot start until the replay has ended.
+///
+/// The whole file is checked first. One that is cut short or has lost lines is refused, and so is a
+/// [partial history](Self::accept_partial_history).
 ///
 /// ```no_run
 /// # async fn rebuild(reports: outbox_runtime::ConsumerBuilder) -> Result<(), outbox_runtime::Error> {
@@ -35,7 +43,8 @@ pub struct Replay {
     pub(crate) inbox: Inbox,
     pub(crate) broker: Broker,
     pub(crate) handlers: Handlers,
-    pub(crate) handler: String,
+    /// Missing for all of them.
+    pub(crate) handler: Option<String>,
     pub(crate) concurrency: usize,
     pub(crate) keep_inbox: Option<Keep>,
     pub(crate) choices: Choices,
@@ -45,15 +54,17 @@ pub struct Replay {
 pub(crate) struct Choices {
     resume: Option<bool>,
     follow_ups: Option<bool>,
+    partial_history: bool,
+    discarded: Option<bool>,
 }
 
 /// How far a replay is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReplayProgress {
-    /// The events that this run has applied.
+    /// The events that this run has applied, through one handler or several.
     pub applied: u64,
-    /// Those that the handler does not take, that were discarded, or that this replay had applied already.
+    /// Those that no handler takes, that were discarded or marked `skip`, or that this replay had applied already.
     pub skipped: u64,
     /// How much of the input is done, to compare with a file's size.
     pub bytes: u64,
@@ -80,97 +91,95 @@ impl Replay {
         self
     }
 
-    /// Applies the JSON lines of a file, and calls `progress` at least once for every 1,000.
+    /// Goes on although the export lacks events that the handlers take, because of its filter, its
+    /// age or the producer's cleanup. By default that is an [`Error::PartialHistory`].
     ///
-    /// It stops at a line that it cannot read or apply, and names it. Mend that, and resume.
+    /// A file that is cut short or has lost lines is refused either way.
+    ///
+    /// ```no_run
+    /// # async fn rebuild(reports: outbox_runtime::ConsumerBuilder) -> Result<(), outbox_runtime::Error> {
+    /// let replay = reports.replay("count_demand").accept_partial_history(true);
+    /// replay.run("last-month.jsonl", drop).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn accept_partial_history(mut self, accept: bool) -> Self {
+        self.choices.partial_history = accept;
+        self
+    }
+
+    /// Says whether to apply an event that its producer [discarded](crate::EventRecord::discarded),
+    /// where it is too old for the inbox to show whether it reached this group. Until this is
+    /// chosen, a file with such an event is refused.
+    ///
+    /// Where the inbox does show it, the event goes to exactly the handlers that had it.
+    ///
+    /// ```no_run
+    /// # async fn feed(new_service: outbox_runtime::ConsumerBuilder) -> Result<(), outbox_runtime::Error> {
+    /// new_service.replay_all().apply_discarded(false).run("orders.jsonl", drop).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn apply_discarded(mut self, apply: bool) -> Self {
+        self.choices.discarded = Some(apply);
+        self
+    }
+
+    /// Makes the checks that [`run`](Self::run) begins with, and changes nothing. Call it before
+    /// you empty the handlers' tables.
+    ///
+    /// ```no_run
+    /// # async fn empty_the_tables() {}
+    /// # async fn rebuild(reports: outbox_runtime::ConsumerBuilder) -> Result<(), outbox_runtime::Error> {
+    /// let replay = reports.replay_all();
+    /// replay.check("orders.jsonl").await?;
+    /// empty_the_tables().await;
+    /// replay.run("orders.jsonl", drop).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn check(&self, export: impl AsRef<Path>) -> Result<(), Error> {
+        self.prepare(export.as_ref()).await.map(drop)
+    }
+
+    /// Checks and then applies the JSON lines of a file, and calls `progress` at least once for
+    /// every 1,000 that it has applied or skipped.
+    ///
+    /// It stops at a line that it cannot apply, and names it. Mend that, or add `"skip":true` to
+    /// the line, and resume.
     pub async fn run(
-        mut self,
+        self,
         export: impl AsRef<Path>,
         mut progress: impl FnMut(ReplayProgress),
     ) -> Result<ReplayProgress, Error> {
-        check_duration("the handler time-out", self.inbox.handler_timeout)?;
-        if self.concurrency == 0 {
-            return Err(Error::setting("the concurrency", "it must be at least 1"));
+        let (wanted, mut lines) = self.prepare(export.as_ref()).await?;
+        let (store, group) = (self.inbox.outbox.store(), &self.inbox.group);
+        if self.choices.resume != Some(true) {
+            store.begin_replay(group, &wanted.names).await?;
         }
-        self.find_handler()?;
-        self.check_group().await?;
-        let recorded = self.inbox.outbox.store().group(&self.inbox.group).await?;
-        self.keep_inbox = self
-            .keep_inbox
-            .or(recorded.and_then(|row| row.keep_inbox).map(Keep::from));
-        let handler = self.find_handler()?;
-        let (store, group, name) = (self.inbox.outbox.store(), &self.inbox.group, &self.handler);
-        let mut lines = Lines::open(export.as_ref()).await?;
-        // Read first, so that the wrong file does not leave a replay begun.
-        let mut batch = lines.batch().await?;
-        if batch.is_empty() {
-            return Err(Error::replay("the export holds no events"));
-        }
-        let started = store
-            .begin_replay(group, name, self.choices.resume != Some(true))
-            .await?;
+        let starts = store.replay_starts(group).await?;
+        let started = wanted.names.iter().find_map(|name| starts.get(*name));
+        let started = *started.ok_or_else(|| Error::replay("another replay has ended it"))?;
         let mut done = ReplayProgress::default();
+        let mut batch = lines.batch().await?;
         while !batch.is_empty() {
-            let applied = self.apply_batch(handler, &batch, started).await?;
+            let applied = self.apply_batch(&wanted, &batch, started).await?;
             done.applied += applied;
             done.skipped += batch.len() as u64 - applied;
             done.bytes = lines.bytes;
             progress(done);
             batch = lines.batch().await?;
         }
-        store.finish_replay(group, name).await?;
+        let finished = match self.handler {
+            Some(_) => wanted.names,
+            // With any that the group no longer has, which would keep it from starting.
+            None => starts.keys().map(String::as_str).collect(),
+        };
+        store.finish_replay(group, &finished).await?;
         Ok(done)
-    }
-
-    fn find_handler(&self) -> Result<&Handler, Error> {
-        self.handlers.check(&self.inbox.states)?;
-        let found = self
-            .handlers
-            .iter()
-            .find(|handler| handler.name() == self.handler);
-        found.ok_or_else(|| {
-            let known = Vec::from_iter(self.handlers.iter());
-            Error::replay(format!(
-                "the group has no handler {:?}, only {known:?}",
-                self.handler
-            ))
-        })
-    }
-
-    async fn check_group(&self) -> Result<(), Error> {
-        let (store, group) = (self.inbox.outbox.store(), &self.inbox.group);
-        store.check_inbox().await?;
-        let parked = ParkedQuery {
-            group: Some(group.clone()),
-            ..ParkedQuery::default()
-        };
-        let unfinished = store
-            .unfinished_replays(group)
-            .await?
-            .contains(&self.handler);
-        let obstacle = if self
-            .broker
-            .queue(group)
-            .await?
-            .is_some_and(|queue| queue.consumers > 0)
-        {
-            "has a running consumer: stop it first"
-        } else if !store.parked(&parked, 1).await?.is_empty() {
-            "has parked messages: retry or discard them first"
-        } else if self.choices.resume == Some(true) && !unfinished {
-            "has no unfinished replay of this handler: start one without `.resume(true)`"
-        } else if self.choices.resume.is_none() && unfinished {
-            "has an unfinished replay of this handler: choose `.resume(true)` or `.resume(false)`"
-        } else {
-            return Ok(());
-        };
-        Err(Error::replay(format!("group {group:?} {obstacle}")))
     }
 
     /// Gives the number applied. After a failure, running handlers end and no other starts.
     async fn apply_batch(
         &self,
-        handler: &Handler,
+        wanted: &Wanted<'_>,
         batch: &[Event],
         started: i64,
     ) -> Result<u64, Error> {
@@ -182,14 +191,14 @@ impl Replay {
         let failed = AtomicBool::new(false);
         let lanes = keys
             .values()
-            .map(|events| self.apply_key(handler, events, started, &failed));
+            .map(|events| self.apply_key(wanted, events, started, &failed));
         let lanes = stream::iter(Vec::from_iter(lanes)).buffer_unordered(self.concurrency);
         lanes.collect::<Vec<_>>().await.into_iter().sum()
     }
 
     async fn apply_key(
         &self,
-        handler: &Handler,
+        wanted: &Wanted<'_>,
         events: &[&Event],
         started: i64,
         failed: &AtomicBool,
@@ -199,44 +208,94 @@ impl Replay {
             if failed.load(Ordering::Relaxed) {
                 break;
             }
-            let apply = || {
-                self.inbox.apply_then(
-                    handler,
-                    &event.meta,
-                    &event.payload,
-                    Source::Replay { started },
-                    |uow, again| self.follow_ups(uow, again || self.is_past_inbox(event)),
-                )
-            };
-            let passes = |error: &NotApplied| {
-                matches!(error, NotApplied::KeyBusy | NotApplied::Contention(_))
-            };
-            let pauses =
-                ExponentialBuilder::new().with_min_delay(std::time::Duration::from_millis(5));
-            let reason = match apply
-                .retry(pauses.with_max_times(12).with_jitter())
-                .when(passes)
-                .await
-            {
-                Ok(Applied::Held) => {
-                    "a parked message holds its key, so the group is running".into()
-                }
-                Ok(ended) => {
-                    applied += u64::from(ended == Applied::Now);
-                    continue;
-                }
-                Err(error) => text::with_causes(&error),
-            };
-            failed.store(true, Ordering::Relaxed);
-            return Err(Error::replay_at(event.line, &reason));
+            let ended = self.apply_event(wanted, event, started).await;
+            applied += u64::from(ended.inspect_err(|_| failed.store(true, Ordering::Relaxed))?);
         }
         Ok(applied)
     }
 
-    /// Whether the event's inbox row may have been cleaned.
-    fn is_past_inbox(&self, event: &Event) -> bool {
-        let age = (chrono::Utc::now() - event.meta.time()).to_std();
-        age.is_ok_and(|age| Keep::from(age) >= self.keep_inbox.unwrap_or(Keep::INBOX))
+    /// Returns true if any handler ran.
+    async fn apply_event(
+        &self,
+        wanted: &Wanted<'_>,
+        event: &Event,
+        started: i64,
+    ) -> Result<bool, Error> {
+        if event.skip {
+            return Ok(false);
+        }
+        if event.discarded && self.stays_discarded(event, wanted).await? {
+            // This also stops a copy in the queue, which would follow later events of its key.
+            let key = Key {
+                aggregate_type: event.meta.aggregate_type().into(),
+                aggregate_id: event.meta.aggregate_id().into(),
+            };
+            let (store, group) = (self.inbox.outbox.store(), &self.inbox.group);
+            (store.discard_in_group(group, &key, event.meta.event_id())).await?;
+        }
+        let (mut ran, forgotten) = (false, wanted.may_have_forgotten(&event.meta));
+        for handler in wanted.takers(&event.meta) {
+            ran |= self
+                .apply(handler, event, started, forgotten)
+                .await
+                .map_err(|cause| {
+                    Error::replay_at(event.line, &format!("handler {}: {cause}", handler.name()))
+                })?;
+        }
+        Ok(ran)
+    }
+
+    async fn apply(
+        &self,
+        handler: &Handler,
+        event: &Event,
+        started: i64,
+        forgotten: bool,
+    ) -> Result<bool, String> {
+        let apply = || {
+            self.inbox.apply_then(
+                handler,
+                &event.meta,
+                &event.payload,
+                Source::Replay { started },
+                |uow, again| self.follow_ups(uow, again || forgotten),
+            )
+        };
+        let passes =
+            |error: &NotApplied| matches!(error, NotApplied::KeyBusy | NotApplied::Contention(_));
+        let pauses = ExponentialBuilder::new().with_min_delay(std::time::Duration::from_millis(5));
+        match apply
+            .retry(pauses.with_max_times(12).with_jitter())
+            .when(passes)
+            .await
+        {
+            Ok(Applied::Held) => {
+                Err("a parked message holds its key, so the group is running".into())
+            }
+            Ok(ended) => Ok(ended == Applied::Now),
+            Err(error) => Err(text::with_causes(&error)),
+        }
+    }
+
+    /// Whether an event that its producer discarded must be kept from the handlers that have not had it.
+    async fn stays_discarded(&self, event: &Event, wanted: &Wanted<'_>) -> Result<bool, Error> {
+        let takers = wanted.takers(&event.meta);
+        if takers.is_empty() || !wanted.may_have_forgotten(&event.meta) {
+            return Ok(!takers.is_empty());
+        }
+        let (store, id) = (self.inbox.outbox.store(), event.meta.event_id());
+        let record = store.inbox_record(&self.inbox.group, id).await?;
+        let had_it = |handler: &&Handler| record.applied_by.iter().any(|n| n == handler.name());
+        if record.discarded || takers.iter().all(had_it) {
+            return Ok(true);
+        }
+        self.choices.discarded.map(|apply| !apply).ok_or_else(|| {
+            let reason = format!(
+                "its producer discarded event {id}, and the inbox no longer shows whether this group had applied it: \
+                 choose `.apply_discarded(true)` or `(false)`"
+            );
+            Error::replay_at(event.line, &reason)
+        })
     }
 
     fn follow_ups(

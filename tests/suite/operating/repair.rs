@@ -30,12 +30,16 @@ async fn events_are_filtered_and_paged_across_the_archive(engine: Engine) {
         ("--event-type Closed,Changed --since 1h", 6),
     ] {
         let exported = on(&db, &format!("export {filter}")).await.ok();
-        let exported = Vec::from_iter(
+        let mut exported = Vec::from_iter(
             exported
                 .lines()
                 .map(|line| serde_json::from_str::<Value>(line).unwrap()),
         );
         assert_eq!(exported.len(), count, "{filter}");
+        for (line, number) in exported.iter_mut().zip(1..) {
+            let mark = line.as_object_mut().unwrap().remove("export").unwrap();
+            assert_eq!(mark["more"], number < count, "{filter}");
+        }
 
         let (mut listed, mut after) = (Vec::new(), String::new());
         loop {

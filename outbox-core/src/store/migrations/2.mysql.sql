@@ -29,6 +29,38 @@ CREATE TABLE IF NOT EXISTS outbox_deletions (
     PRIMARY KEY (aggregate_type, event_type)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
+-- Held events that were discarded, in their place in the history. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_events_discarded (
+    id                BIGINT NOT NULL,
+    event_id          CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type    VARBINARY(1020) NOT NULL,
+    aggregate_id      VARBINARY(1020) NOT NULL,
+    event_type        VARBINARY(1020) NOT NULL,
+    payload           LONGTEXT NOT NULL,
+    created_at        DATETIME(6) NOT NULL,
+    published_at      DATETIME(6),
+    topic             TEXT,
+    event_version     BIGINT NOT NULL,
+    aggregate_version BIGINT,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           MEDIUMTEXT,
+    exact_payload     LONGTEXT COLLATE utf8mb4_bin,
+    discarded_at      DATETIME(6) NOT NULL,
+    reason            TEXT NOT NULL,
+    PRIMARY KEY (id, event_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- The inbox rows that an event had when its group discarded it, with the '*'. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_group_discards (
+    consumer_group VARBINARY(255) NOT NULL,
+    handler        VARBINARY(255) NOT NULL,
+    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    PRIMARY KEY (event_id, consumer_group, handler)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
 -- What tells a relay's broker from another with the same names.
 CREATE TABLE IF NOT EXISTS outbox_relay_targets (
     relay_id CHAR(36) CHARACTER SET ascii PRIMARY KEY,

@@ -32,6 +32,38 @@ CREATE TABLE IF NOT EXISTS outbox_deletions (
     PRIMARY KEY (aggregate_type, event_type)
 );
 
+-- Held events that were discarded, in their place in the history. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_events_discarded (
+    id                bigint NOT NULL,
+    event_id          uuid NOT NULL,
+    aggregate_type    text COLLATE "C" NOT NULL,
+    aggregate_id      text COLLATE "C" NOT NULL,
+    event_type        text COLLATE "C" NOT NULL,
+    payload           json NOT NULL,
+    created_at        timestamptz NOT NULL,
+    published_at      timestamptz,
+    topic             text,
+    event_version     bigint NOT NULL,
+    aggregate_version bigint,
+    correlation_id    text,
+    causation_id      text,
+    traceparent       text,
+    tracestate        text,
+    headers           json,
+    exact_payload     json,
+    discarded_at      timestamptz NOT NULL,
+    reason            text NOT NULL,
+    PRIMARY KEY (id, event_id)
+);
+
+-- The inbox rows that an event had when its group discarded it, with the '*'. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_group_discards (
+    consumer_group text COLLATE "C" NOT NULL,
+    handler        text COLLATE "C" NOT NULL,
+    event_id       uuid NOT NULL,
+    PRIMARY KEY (event_id, consumer_group, handler)
+);
+
 -- What tells a relay's broker from another with the same names.
 CREATE TABLE IF NOT EXISTS outbox_relay_targets (
     relay_id uuid PRIMARY KEY,

@@ -29,6 +29,38 @@ CREATE TABLE IF NOT EXISTS outbox_deletions (
     PRIMARY KEY (aggregate_type, event_type)
 );
 
+-- Held events that were discarded, in their place in the history. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_events_discarded (
+    id                INTEGER NOT NULL,
+    event_id          TEXT COLLATE NOCASE NOT NULL,
+    aggregate_type    TEXT NOT NULL,
+    aggregate_id      TEXT NOT NULL,
+    event_type        TEXT NOT NULL,
+    payload           TEXT NOT NULL,
+    created_at        TEXT NOT NULL,
+    published_at      TEXT,
+    topic             TEXT,
+    event_version     INTEGER NOT NULL,
+    aggregate_version INTEGER,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           TEXT,
+    exact_payload     TEXT,
+    discarded_at      TEXT NOT NULL,
+    reason            TEXT NOT NULL,
+    PRIMARY KEY (id, event_id)
+);
+
+-- The inbox rows that an event had when its group discarded it, with the '*'. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_group_discards (
+    consumer_group TEXT NOT NULL,
+    handler        TEXT NOT NULL,
+    event_id       TEXT COLLATE NOCASE NOT NULL,
+    PRIMARY KEY (event_id, consumer_group, handler)
+);
+
 -- What tells a relay's broker from another with the same names.
 CREATE TABLE IF NOT EXISTS outbox_relay_targets (
     relay_id TEXT COLLATE NOCASE PRIMARY KEY,

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use crate::connect::DatabaseFlags;
 use crate::output;
+use crate::repair::applied_by;
 
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
@@ -134,6 +135,9 @@ impl List {
                 "ID", "EVENT ID", "CREATED", "KEY", "TYPE", "STATE", "PAYLOAD",
             ];
             output::titled(titles, page.events.iter().map(row))?;
+            for note in page.events.iter().flat_map(discard_notes) {
+                output::say(&note)?;
+            }
             if let Some(next) = page.next {
                 output::say(&format!("There are more: add --after {next}"))?;
             }
@@ -144,6 +148,7 @@ impl List {
 
 fn row(event: &EventRecord) -> [String; 7] {
     let state = match event.published_at {
+        None if event.discarded.is_some() => "discarded",
         None => "pending",
         Some(_) if event.archived => "archived",
         Some(_) => "published",
@@ -159,9 +164,24 @@ fn row(event: &EventRecord) -> [String; 7] {
     ]
 }
 
+/// What may have happened although the event was discarded.
+fn discard_notes(event: &EventRecord) -> impl Iterator<Item = String> {
+    let id = event.id;
+    let held = event.discarded.iter().map(move |discard| {
+        let (time, reason) = (output::time(discard.at), &discard.reason);
+        format!("Event {id} was discarded at {time} ({reason}). Some groups may have applied it.")
+    });
+    let parked = event.discarded_in.iter().map(move |(group, handlers)| {
+        let applied = applied_by(handlers);
+        format!("Event {id} was discarded in group {group}. {applied}")
+    });
+    held.chain(parked)
+}
+
 /// Writes events to standard output as JSON lines, for a replay
 ///
 /// It takes the outbox and its archive, oldest first, up to the last event that exists when it starts.
+/// The lines say whether the export is whole, and a replay checks that.
 #[derive(Args)]
 pub struct Export {
     #[command(flatten)]

@@ -2,14 +2,28 @@
 
 use std::process::ExitCode;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{ArgGroup, Args};
+use outbox_core::__private::text::printable;
 use outbox_runtime::{Admin, HeldFilter, HeldKey, ParkedFilter, ParkedMessage, ParkedState};
 use serde_json::json;
 use uuid::Uuid;
 
 use crate::connect::DatabaseFlags;
 use crate::output::{self, Consent};
+
+const MAY_HAVE_ARRIVED: &str = "Some groups may have applied it, and a discard does not undo that.";
+
+/// Says which handlers a discard in a group comes too late for.
+pub fn applied_by(handlers: &[String]) -> String {
+    match handlers {
+        [] => "No handler has committed it.".into(),
+        _ => format!(
+            "It was already applied by {}, and a discard does not undo that.",
+            handlers.join(", ")
+        ),
+    }
+}
 
 /// Tries a held event or a parked message now. A dead message gets a new set of attempts
 #[derive(Args)]
@@ -27,7 +41,7 @@ pub struct Retry {
 
 /// Gives up on a held event or a parked message for good, and lets its key go on
 ///
-/// It asks first. The event and the reason are kept in the table outbox_discards.
+/// It asks first, and says what may have happened already. The event and the reason are kept in the table outbox_discards.
 #[derive(Args)]
 pub struct Discard {
     /// The event, as `outbox held` lists it
@@ -78,14 +92,6 @@ impl Place {
         );
         Ok(found)
     }
-
-    fn report(&self, what: &str, count: u64) -> anyhow::Result<ExitCode> {
-        match self.json {
-            true => output::json(&json!({what: count}))?,
-            false => output::say(&format!("{what}: {count}"))?,
-        }
-        Ok(ExitCode::SUCCESS)
-    }
 }
 
 impl Retry {
@@ -107,7 +113,11 @@ impl Retry {
                 dead = dead.after(last.id);
             }
         }
-        self.place.report("retried", count)
+        match self.place.json {
+            true => output::json(&json!({"retried": count}))?,
+            false => output::say(&format!("retried: {count}"))?,
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -123,9 +133,11 @@ impl Discard {
                     ..
                 } = key;
                 self.consent.ask(&format!(
-                    "Never publish {event_type} of {aggregate_type} {aggregate_id}?"
+                    "{MAY_HAVE_ARRIVED} Stop sending {event_type} of {aggregate_type} {aggregate_id} for good?"
                 ))?;
-                admin.discard_held(self.event_id, &self.reason).await?
+                let discarded = admin.discard_held(self.event_id, &self.reason).await?;
+                let report = json!({"discarded": 1, "may_have_arrived": true});
+                discarded.then(|| (report, MAY_HAVE_ARRIVED.to_owned()))
             }
             [Stuck::Parked(message)] => {
                 let ParkedMessage {
@@ -135,17 +147,26 @@ impl Discard {
                     group,
                     ..
                 } = message;
+                let applied = applied_by(&admin.applied_by(message).await?);
                 self.consent.ask(&format!(
-                    "Never apply {event_type} of {aggregate_type} {aggregate_id} in group {group}?"
+                    "{applied} Give up on {event_type} of {aggregate_type} {aggregate_id} in group {group} for good?"
                 ))?;
-                admin.discard_parked(message.id, &self.reason).await?
+                let discarded = admin.discard_parked(message.id, &self.reason).await?;
+                // A retry can have run while the question was open.
+                let handlers = admin.applied_by(message).await?;
+                let report = json!({"discarded": 1, "applied_by": handlers});
+                discarded.then(|| (report, applied_by(&handlers)))
             }
             _ => bail!("the event is stuck in several places: choose one with --group"),
         };
-        ensure!(
-            discarded,
-            "the event went on in the meantime, so nothing was discarded"
-        );
-        self.place.report("discarded", 1)
+        let (report, note) =
+            discarded.context("the event went on in the meantime, so nothing was discarded")?;
+        if self.place.json {
+            output::json(&report)?;
+        } else {
+            output::say("discarded: 1")?;
+            tracing::info!("{}", printable(&note));
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -58,6 +58,10 @@ impl RabbitMq {
 
 #[async_trait]
 impl Transport for RabbitMq {
+    fn needs_queue_in_advance(&self) -> bool {
+        true
+    }
+
     fn destination(&self) -> String {
         let (exchange, vhost) = (self.exchange.as_str(), self.address.vhost());
         format!("RabbitMQ exchange {exchange:?} in virtual host {vhost:?}")

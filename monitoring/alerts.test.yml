@@ -17,6 +17,8 @@ tests:
       - { series: 'outbox_live_relays{outbox="mailer"}', values: "0x40" }
       - { series: 'outbox_pending_events{outbox="mailer"}', values: "0x40" }
       - { series: 'outbox_group_consumers{group="mailer"}', values: "1x10 0 2x30" }
+      - { series: 'outbox_topic_gaps{group="mailer"}', values: "0x40" }
+      - { series: 'outbox_unsafe_topics{group="mailer"}', values: "0x40" }
     promql_expr_test:
       - { expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: [] }
 
@@ -115,6 +117,29 @@ tests:
             exp_annotations:
               summary: No consumer is taking the events of group shipping
               runbook: docs/runbook.md#outboxnoliveconsumer
+
+  - name: a consumer that finds a gap as it starts and is restarted, and a compacted topic
+    interval: 1m
+    input_series:
+      - { series: 'outbox_topic_gaps{group="stock"}', values: "2 0x70" }
+      - { series: 'outbox_unsafe_topics{group="stock"}', values: "0 1 1 0x10" }
+    alert_rule_test:
+      - alertname: OutboxEventsDeletedUnread
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { group: stock, severity: critical }
+            exp_annotations:
+              summary: Kafka has deleted events that group stock had not read
+              runbook: docs/runbook.md#outboxeventsdeletedunread
+      - { alertname: OutboxEventsDeletedUnread, eval_time: 65m, exp_alerts: [] }
+      - alertname: OutboxTopicUnsafe
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { group: stock, severity: warning }
+            exp_annotations:
+              summary: 1 Kafka topics of group stock can lose or reorder events
+              runbook: docs/runbook.md#outboxtopicunsafe
+      - { alertname: OutboxTopicUnsafe, eval_time: 4m, exp_alerts: [] }
 
   - name: a connector that restarts, then dies, and the WAL that it keeps
     interval: 1m

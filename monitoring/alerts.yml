@@ -63,6 +63,21 @@ groups:
           summary: "No consumer is taking the events of group {{ $labels.group }}"
           runbook: docs/runbook.md#outboxnoliveconsumer
 
+      - alert: OutboxEventsDeletedUnread
+        # A restart sets the gauge to 0, so this remembers it for an hour.
+        expr: max by (group) (max_over_time(outbox_topic_gaps[1h])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Kafka has deleted events that group {{ $labels.group }} had not read"
+          runbook: docs/runbook.md#outboxeventsdeletedunread
+
+      - alert: OutboxTopicUnsafe
+        expr: max by (group) (outbox_unsafe_topics) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} Kafka topics of group {{ $labels.group }} can lose or reorder events"
+          runbook: docs/runbook.md#outboxtopicunsafe
+
       - alert: OutboxDatabaseDown
         expr: max by (outbox) (outbox_database_up) == 0
         for: 1m

@@ -82,6 +82,8 @@ pub enum Part {
     Log,
     /// Debezium's connector, in the Debezium mode.
     Connector,
+    /// A group's Kafka topics, which have lost messages or are set up so that they can.
+    Topics,
     /// A replay that the group waits for.
     Replay,
     /// Its own background task, which has ended.
@@ -99,6 +101,7 @@ impl fmt::Display for Part {
             Self::Relays => "other relays",
             Self::Log => "log",
             Self::Connector => "connector",
+            Self::Topics => "topics",
             Self::Replay => "replay",
             Self::Task => "task",
         })

@@ -112,6 +112,23 @@ impl Troubles {
         }
     }
 
+    /// Sets or clears a problem that is no outage. The caller does the logging.
+    pub fn show(&self, part: Part, reason: Option<String>) {
+        let mut all = self.lock();
+        let since = all
+            .remove(&part)
+            .map_or_else(Utc::now, |open| open.problem.since);
+        if let Some(reason) = reason {
+            let (reason, failing) = (text::reason(&reason), Vec::new());
+            let problem = Problem {
+                part,
+                reason,
+                since,
+            };
+            all.insert(part, Open { problem, failing });
+        }
+    }
+
     /// Held by the background task. However that ends, its health then says so.
     pub fn alive(&self) -> impl Drop + use<> {
         struct Alive(Troubles);

@@ -2,12 +2,13 @@
 
 use std::process::Command;
 
-use rdkafka::ClientConfig;
 use rdkafka::admin::{
-    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::Value;
 
 use crate::address::{fresh_name, parse, shared};
@@ -86,11 +87,53 @@ impl TestKafka {
 
     /// Sets the largest batch that the topic takes.
     pub async fn limit(&self, aggregate: &str, bytes: usize) {
-        let (name, bytes, admin) = (self.topic(aggregate), bytes.to_string(), self.admin());
-        let limit =
-            AlterConfig::new(ResourceSpecifier::Topic(&name)).set("max.message.bytes", &bytes);
-        let altered = admin.alter_configs([&limit], &patient()).await;
-        altered.expect("an answer").remove(0).expect("a new limit");
+        self.configure(aggregate, "max.message.bytes", &bytes.to_string())
+            .await;
+    }
+
+    /// Gives the topic this one setting, and the defaults for all others.
+    pub async fn configure(&self, aggregate: &str, setting: &str, value: &str) {
+        let (name, admin) = (self.topic(aggregate), self.admin());
+        let change = AlterConfig::new(ResourceSpecifier::Topic(&name)).set(setting, value);
+        let altered = admin.alter_configs([&change], &patient()).await;
+        altered.expect("an answer").remove(0).expect("a new value");
+    }
+
+    /// One of the topic's settings.
+    pub async fn setting(&self, aggregate: &str, setting: &str) -> Option<String> {
+        let (name, admin) = (self.topic(aggregate), self.admin());
+        let topic = ResourceSpecifier::Topic(&name);
+        let described = admin.describe_configs([&topic], &patient());
+        let topic = described.await.expect("an answer").remove(0);
+        topic.expect("the topic").get(setting)?.value.clone()
+    }
+
+    /// The number of replicas of the topic's first partition, or `None` if there is no such topic.
+    pub fn replicas(&self, aggregate: &str) -> Option<usize> {
+        // Asking for it by name could create it.
+        let all = self.admin().inner().fetch_metadata(None, PATIENCE);
+        let (all, name) = (all.expect("an answer"), self.topic(aggregate));
+        let topic = all.topics().iter().find(|topic| topic.name() == name)?;
+        Some(topic.partitions().first()?.replicas().len())
+    }
+
+    /// Raises the topic's number of partitions to this.
+    pub async fn grow(&self, aggregate: &str, partitions: usize) {
+        let (name, admin) = (self.topic(aggregate), self.admin());
+        let more = NewPartitions::new(&name, partitions);
+        let grown = admin.create_partitions([&more], &patient());
+        grown.await.expect("an answer").remove(0).expect("more");
+    }
+
+    /// Deletes every message of the topic's first partition, as retention does.
+    pub async fn expire(&self, aggregate: &str) {
+        let (mut ends, admin) = (TopicPartitionList::new(), self.admin());
+        let added = ends.add_partition_offset(&self.topic(aggregate), 0, Offset::End);
+        added.expect("an offset");
+        let deleted = admin.delete_records(&ends, &patient()).await;
+        deleted.expect("an answer").elements()[0]
+            .error()
+            .expect("a deletion");
     }
 
     fn admin(&self) -> AdminClient<DefaultClientContext> {

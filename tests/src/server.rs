@@ -80,6 +80,15 @@ impl Server {
         server
     }
 
+    /// Starts three Kafka brokers with Kafka's own defaults for topics: made on first use, with one
+    /// partition and one replica.
+    pub async fn stock_kafka() -> Self {
+        Self::launch(ServerKind::Kafka, |start| {
+            start.env("OUTBOX_TEST_STOCK", "1");
+        })
+        .await
+    }
+
     /// Starts PgBouncer in transaction mode. Its URL leads to the PostgreSQL database `db`.
     pub async fn pgbouncer(db: &TestDb) -> Self {
         Self::launch(ServerKind::Pgbouncer, |start| {

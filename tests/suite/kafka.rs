@@ -3,6 +3,7 @@
 mod addresses;
 mod groups;
 mod producing;
+mod topics;
 
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Relay};

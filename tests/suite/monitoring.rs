@@ -4,7 +4,7 @@ mod access;
 mod browser;
 mod dashboard;
 pub mod http;
-mod metrics;
+pub(crate) mod metrics;
 mod traces;
 
 use std::process::Command;

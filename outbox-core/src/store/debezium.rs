@@ -1,8 +1,6 @@
-//! What a relay beside Debezium reads and notes.
+//! Debezium's hold on the table.
 
-use std::time::Duration;
-
-use super::{EventRef, Row, RowId, Sql, Store};
+use super::{Row, Sql, Store};
 use crate::Error;
 
 /// Debezium's hold on the table.
@@ -48,23 +46,5 @@ impl Store {
             )
         };
         self.execute(note).await.map(drop)
-    }
-
-    /// Pending events in the order of their ids.
-    pub async fn pending_after(
-        &self,
-        after: RowId,
-        limit: usize,
-        deadline: Duration,
-    ) -> Result<Vec<EventRef>, Error> {
-        let find = |sql: &Sql| {
-            let (prefer, order) = (sql.prefer_indexes(), sql.scan_order("e"));
-            format!(
-                "{prefer}SELECT e.id, e.event_id::text FROM outbox_events e \
-                 WHERE e.published_at IS NULL AND {order} > {} ORDER BY {order} LIMIT {limit}",
-                after.0
-            )
-        };
-        self.query_within(deadline, find, Row::event_ref).await
     }
 }

@@ -54,6 +54,11 @@ const ROLES: [Role; 6] = [
             ("SELECT, INSERT, DELETE", &["outbox_relay_targets"]),
         ],
     },
+    // A relay beside Debezium.
+    Role {
+        has: ("UPDATE", "outbox_debezium"),
+        gets: &[("SELECT, INSERT, DELETE", &["outbox_overtaken_events"])],
+    },
     // A consumer.
     Role {
         has: ("INSERT", "outbox_parked_messages"),

@@ -126,9 +126,10 @@ fn read(row: &mut Row) -> Result<HeldRow, DbErr> {
         key: row.key()?,
         event_type: row.text()?,
         topic: row.text()?,
-        cause: match row.text()? == HoldCause::Unrouted.as_str() {
-            true => HoldCause::Unrouted,
-            false => HoldCause::Refused,
+        cause: match &*row.text()? {
+            "unrouted" => HoldCause::Unrouted,
+            "overtaken" => HoldCause::Overtaken,
+            _ => HoldCause::Refused,
         },
         attempts: read_attempts(row)?,
         last_error: row.text()?,

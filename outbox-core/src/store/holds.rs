@@ -17,6 +17,8 @@ pub enum HoldCause {
     Refused,
     /// No queue takes its topic. The oldest event of each topic is retried for all of them.
     Unrouted,
+    /// Debezium passed it over and sent a later event of its key. Only an operator retries it.
+    Overtaken,
 }
 
 impl HoldCause {
@@ -25,6 +27,7 @@ impl HoldCause {
         match self {
             Self::Refused => "refused",
             Self::Unrouted => "unrouted",
+            Self::Overtaken => "overtaken",
         }
     }
 }

@@ -58,6 +58,7 @@ mod roster;
 mod row;
 mod runs;
 mod schema;
+mod sightings;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -94,13 +95,14 @@ pub use plan::SchemaName;
 pub use pool::within;
 pub use published::EventHead;
 pub use repair::{ParkedQuery, ParkedRow};
-pub use replication::{Lsn, Publication, Slot, Xid, replication_remedy};
+pub use replication::{Publication, Slot, Xid, replication_remedy};
 pub use retention::{Deletion, StoredRetention};
 pub use roster::{GroupCounts, GroupRow, HandlerRow, HandlerSet, LocalTake, Roster};
 use row::Row;
 pub use schema::Format;
 #[cfg(feature = "migrator")]
 pub(crate) use schema::REVISION;
+pub use sightings::{SightedRow, Sighting};
 use sql::Sql;
 pub use stored::StoredEvent;
 

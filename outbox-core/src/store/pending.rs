@@ -346,16 +346,16 @@ fn read(row: &mut Row, source: &str) -> Result<PendingEvent, DbErr> {
     })
 }
 
-fn pending_of(sql: &Sql, key: &str) -> String {
+pub(super) fn pending_of(sql: &Sql, key: &str) -> String {
     let index = sql.use_index("outbox_events_pending_key");
     format!("FROM outbox_events p {index} WHERE p.published_at IS NULL AND {key}")
 }
 
-fn same_key(sql: &Sql, alias: &str) -> String {
+pub(super) fn same_key(sql: &Sql, alias: &str) -> String {
     key_is(sql, alias, "e.aggregate_id", "e.aggregate_type")
 }
 
-fn has_key(sql: &Sql, alias: &str, key: &Key) -> String {
+pub(super) fn has_key(sql: &Sql, alias: &str, key: &Key) -> String {
     let id = sql.text(key.aggregate_id.as_str());
     key_is(sql, alias, &id, &sql.text(key.aggregate_type.as_str()))
 }

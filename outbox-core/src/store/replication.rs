@@ -13,10 +13,6 @@ const PREFIX: &str = "(SELECT 'outbox_' || to_hex(hashtext(relnamespace::regname
 /// Instances that start together take turns under this advisory lock.
 pub(super) const SET_UP_LOCK: i64 = 122_550_255_775_609;
 
-/// A position in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lsn(u64);
-
 /// A transaction's id, as the log gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Xid(pub u32);
@@ -62,17 +58,17 @@ pub struct Slot {
     pub name: String,
     /// The server process that streams it.
     pub reader: Option<i64>,
-    /// Missing while it is being made, and once the server has removed WAL that it needs.
-    pub confirmed: Option<Lsn>,
+    /// A position in the log. Missing while it is being made, and once the server has removed WAL that it needs.
+    pub confirmed: Option<u64>,
     /// The end of the log.
-    pub end: Lsn,
+    end: u64,
     pub wal_bytes: u64,
 }
 
 impl Slot {
     pub fn behind_bytes(&self) -> u64 {
         self.confirmed
-            .map_or(0, |confirmed| self.end.0.saturating_sub(confirmed.0))
+            .map_or(0, |confirmed| self.end.saturating_sub(confirmed))
     }
 }
 
@@ -171,8 +167,8 @@ impl Store {
             Ok(Slot {
                 name: row.text()?,
                 reader: row.opt_int()?,
-                confirmed: row.opt_int()?.map(|at| Lsn(at.unsigned_abs())),
-                end: Lsn(row.count()?),
+                confirmed: row.opt_int()?.map(i64::unsigned_abs),
+                end: row.count()?,
                 wal_bytes: row.count()?,
             })
         };

@@ -18,6 +18,23 @@ impl Store {
         Ok(self.query(count, Row::count).await?.pop().unwrap_or(1))
     }
 
+    /// Whether the group has an inbox row of at least this age.
+    pub async fn has_run_before(
+        &self,
+        group: &str,
+        age: std::time::Duration,
+    ) -> Result<bool, Error> {
+        let find = |sql: &Sql| {
+            format!(
+                "SELECT {} FROM processed_events WHERE consumer_group = {} AND processed_at <= {} LIMIT 1",
+                sql.as_int("1"),
+                sql.text(group),
+                sql.now_plus(&format!("-{}", age.as_micros())),
+            )
+        };
+        Ok(!self.query(find, Row::int).await?.is_empty())
+    }
+
     pub async fn set_unfinished_runs(&self, group: &str, count: u32) -> Result<(), Error> {
         let set = |sql: &Sql| {
             format!(

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use sqlx::postgres::PgSslMode;
 
 use super::{Admin, ConnectorState};
-use crate::Error;
 use crate::broker::kafka_names::{self, PACKED_HEADERS, PREFIX};
+use crate::{Broker, Error};
 
 /// Each column that travels as a CloudEvents attribute, and its name there.
 const ATTRIBUTES: [(&str, &str); 11] = [
@@ -23,10 +23,24 @@ const ATTRIBUTES: [(&str, &str); 11] = [
 ];
 
 impl Admin {
-    /// The JSON to post to Kafka Connect's `/connectors`. `namespace` is the path of the consumers'
-    /// broker URL, and may be empty. The worker reads the password from its variable `OUTBOX_DATABASE_PASSWORD`.
+    /// The JSON to post to Kafka Connect's `/connectors`, for the Kafka that the consumers read. Its
+    /// new topics get up to three replicas. The worker reads the database's password from its
+    /// variable `OUTBOX_DATABASE_PASSWORD`.
+    pub async fn debezium_connector_for(&self, broker: &Broker) -> Result<String, Error> {
+        let kafka = broker.for_debezium()?;
+        self.connector(kafka.prefix(), kafka.replicas().await?)
+            .await
+    }
+
+    /// As [`debezium_connector_for`](Self::debezium_connector_for), where Kafka is out of reach. New
+    /// topics then get the cluster's default number of replicas, which is 1 unless it was changed.
+    /// `namespace` is the path of the consumers' broker URL, and may be empty.
     pub async fn debezium_connector(&self, namespace: &str) -> Result<String, Error> {
-        let (store, prefix) = (self.outbox.store(), kafka_names::prefix(namespace)?);
+        self.connector(&kafka_names::prefix(namespace)?, -1).await
+    }
+
+    async fn connector(&self, prefix: &str, replicas: i32) -> Result<String, Error> {
+        let store = self.outbox.store();
         let owner = store.debezium().await?.ok_or(Error::NotHandedOver)?;
         if let lost @ ConnectorState::SlotLost = ConnectorState::of(&owner, &store.slots().await?) {
             return Err(outbox_core::Error::change_capture(lost.to_string()).into());
@@ -76,7 +90,7 @@ impl Admin {
             "message.prefix.exclude.list": ".*",
             "topic.prefix": slot,
             "topic.creation.default.partitions": "-1",
-            "topic.creation.default.replication.factor": "-1",
+            "topic.creation.default.replication.factor": replicas.to_string(),
             "poll.interval.ms": "10",
             "max.batch.size": "8192",
             "max.queue.size": "32768",
@@ -88,8 +102,11 @@ impl Admin {
             "value.converter": "org.apache.kafka.connect.storage.StringConverter",
             "header.converter": "org.apache.kafka.connect.storage.StringConverter",
         });
-        let mut config = transforms(&prefix, &service);
+        let mut config = transforms(prefix, &service);
         config.extend(source.as_object().cloned().unwrap_or_default());
+        for (name, value) in kafka_names::topic_settings(replicas) {
+            config.insert(format!("topic.creation.default.{name}"), value.into());
+        }
         Ok(format!("{:#}", json!({"name": slot, "config": config})))
     }
 }

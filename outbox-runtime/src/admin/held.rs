@@ -19,6 +19,9 @@ pub enum HoldCause {
     Refused,
     /// No queue takes its topic.
     Unrouted,
+    /// Debezium passed it over and sent a later event of its key. It waits for an operator, whose
+    /// retry sends it out of order.
+    Overtaken,
 }
 
 impl fmt::Display for HoldCause {
@@ -26,6 +29,7 @@ impl fmt::Display for HoldCause {
         f.pad(match self {
             Self::Refused => "refused",
             Self::Unrouted => "unrouted",
+            Self::Overtaken => "overtaken",
         })
     }
 }
@@ -167,6 +171,7 @@ fn describe(row: HeldRow) -> HeldKey {
         cause: match row.cause {
             store::HoldCause::Refused => HoldCause::Refused,
             store::HoldCause::Unrouted => HoldCause::Unrouted,
+            store::HoldCause::Overtaken => HoldCause::Overtaken,
         },
         attempts: row.attempts,
         last_error: row.last_error,

@@ -1,4 +1,4 @@
-//! The names of Kafka's topics and headers, which the relay and Debezium's connector must agree on.
+//! Kafka's topics and headers, on which the relay and Debezium's connector must agree.
 
 use crate::Error;
 
@@ -18,6 +18,15 @@ pub(crate) fn prefix(namespace: &str) -> Result<String, Error> {
 
 pub(crate) fn topic(prefix: &str, aggregate_type: &str) -> String {
     format!("{prefix}{aggregate_type}{SUFFIX}")
+}
+
+/// What a new topic gets, if the cluster has as many brokers.
+pub(crate) const MOST_REPLICAS: i32 = 3;
+
+/// The settings of a new topic. With three replicas, two must have an event before it is confirmed.
+pub(crate) fn topic_settings<'a>(replicas: i32) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let in_sync = (replicas == MOST_REPLICAS).then_some(("min.insync.replicas", "2"));
+    in_sync.into_iter().chain([("cleanup.policy", "delete")])
 }
 
 pub(crate) const LEGAL: &str = "ASCII letters, digits, `.`, `_` and `-`, and at most 249 of them";

@@ -1,5 +1,6 @@
 //! The brokers: one handle for users, and one module for each behind [`Transport`].
 
+pub(crate) mod debezium;
 mod error;
 #[cfg(feature = "kafka")]
 mod kafka;

@@ -12,9 +12,10 @@ use async_trait::async_trait;
 use outbox_core::__private::Envelope;
 use outbox_core::__private::store::{Roster, Store};
 use outbox_core::{Metadata, topic_for};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use super::debezium::DebeziumBroker;
 use super::{BrokerError, Queue};
 
 /// The most deliveries that a consumer holds unacknowledged. It is a constant, because lowering it
@@ -71,6 +72,20 @@ pub(crate) trait Transport: Send + Sync {
         }
     }
 
+    /// Tells of losses in the group's topics, and of what can cause them. It waits out outages.
+    async fn watch_topics(
+        &self,
+        _group: &Subscription,
+        _news: &mpsc::Sender<TopicNews>,
+    ) -> Infallible {
+        std::future::pending().await
+    }
+
+    /// `None` unless Debezium can send to this broker.
+    fn for_debezium(&self) -> Option<&dyn DebeziumBroker> {
+        None
+    }
+
     /// Deletes the group's queue with whatever is in it.
     async fn remove(&self, group: &str) -> Result<(), BrokerError>;
 
@@ -79,6 +94,20 @@ pub(crate) trait Transport: Send + Sync {
 }
 
 pub(crate) type QueueReport<'a> = dyn Fn(Option<Queue>) + Sync + 'a;
+
+/// What is wrong with a group's topics, in words for an operator.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) enum TopicNews {
+    /// The broker has deleted messages that the group had not read. This is logged already.
+    Gap(String),
+    /// The broker does not know the group, and has deleted messages. A new group has lost nothing.
+    StartsLate(String),
+    /// Keys have moved between partitions. This is logged already.
+    Repartitioned { topic: String, reason: String },
+    /// Each topic whose present settings can lose events, with the reason.
+    Hazards(BTreeSet<(String, String)>),
+}
 
 /// A group and what it listens to.
 #[derive(Clone, Debug, PartialEq, Eq)]

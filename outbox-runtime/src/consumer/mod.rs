@@ -16,6 +16,7 @@ mod message;
 mod policy;
 mod record;
 mod routes;
+mod topics;
 mod upkeep;
 
 use std::fmt;

@@ -8,7 +8,7 @@ use outbox_core::Outbox;
 use tokio::time::sleep;
 
 use super::group::Group;
-use super::{copies, heartbeat};
+use super::{copies, heartbeat, topics};
 use crate::cleanup::keep_inbox_clean;
 use crate::monitor::gauges::{Gauges, INTERVAL};
 use crate::monitor::metrics;
@@ -55,6 +55,7 @@ pub(super) async fn run(
     tokio::select! {
         never = recorded => never,
         never = watch_queue(group, broker) => never,
+        never = topics::watch(group, broker) => never,
         never = gauges.keep(Some(name), |_| {}) => never,
     }
 }

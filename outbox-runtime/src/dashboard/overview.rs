@@ -75,6 +75,7 @@ pub(super) async fn show(monitor: &Monitor, wanted: &Wanted) -> Response {
             Part::Database if tables.is_err() => continue,
             // The status has it too.
             Part::Connector if connector.is_some() => continue,
+            Part::Topics => "Kafka has lost events, or can lose or reorder them.".into(),
             Part::Task => "A background task has ended.".into(),
             part => format!(
                 "Waiting for the {part} for {}.",

@@ -68,6 +68,12 @@ pub(crate) fn queue(group: &str, queue: Option<Queue>) {
     }
 }
 
+pub(crate) fn topics(group: &str, gaps: u64, unsafe_topics: usize) {
+    let labels = [("group", group.to_owned())];
+    gauge!("outbox_topic_gaps", &labels).set(gaps as f64);
+    gauge!("outbox_unsafe_topics", &labels).set(unsafe_topics as f64);
+}
+
 pub(crate) fn published(service: &str, events: usize) {
     counter!("outbox_published_events_total", "outbox" => service.to_owned())
         .increment(events as u64);

@@ -16,9 +16,9 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 #[must_use]
 pub struct RelayBuilder {
     pub(super) outbox: Outbox,
-    /// Missing in the Debezium mode.
-    pub(super) broker: Option<Broker>,
+    pub(super) broker: Broker,
     pub(super) mode: Mode,
+    beside_debezium: bool,
     allow_unrouted: Vec<String>,
     pub(super) poll_interval: Duration,
     pub(super) backoff: Backoff,
@@ -28,11 +28,12 @@ pub struct RelayBuilder {
 }
 
 impl RelayBuilder {
-    pub(super) fn new(outbox: &Outbox, broker: Option<&Broker>) -> Self {
+    pub(super) fn new(outbox: &Outbox, broker: &Broker, mode: Mode) -> Self {
         Self {
             outbox: outbox.clone(),
-            broker: broker.cloned(),
-            mode: broker.map_or(Mode::Debezium, |_| Mode::Poll),
+            broker: broker.clone(),
+            mode,
+            beside_debezium: mode == Mode::Debezium,
             allow_unrouted: Vec::new(),
             poll_interval: Duration::from_secs(1),
             backoff: Backoff::RECONNECT,
@@ -107,7 +108,7 @@ impl RelayBuilder {
     }
 
     fn check(&self) -> Result<Vec<Pattern>, Error> {
-        if self.mode == Mode::Cdc && self.broker.is_none() {
+        if self.mode == Mode::Cdc && self.beside_debezium {
             return Err(Error::setting(
                 "the mode",
                 "a relay beside Debezium reads no log",

@@ -74,15 +74,20 @@ pub struct Relay {
 impl Relay {
     /// Starts on a relay from this database to this broker.
     pub fn builder(outbox: &Outbox, broker: &Broker) -> RelayBuilder {
-        RelayBuilder::new(outbox, Some(broker))
+        RelayBuilder::new(outbox, broker, Mode::Poll)
     }
 
-    /// Starts on a relay that sends nothing. It marks the events that Debezium has sent, cleans up,
-    /// and watches the connector. Of its settings, only the retention and the back-off matter.
+    /// Starts on a relay that reads Debezium's topics on this Kafka, and marks each event that it
+    /// sees there. It also cleans up and watches the connector.
+    ///
+    /// If the running connector sends none of the oldest pending events for the length of the
+    /// [lease](RelayBuilder::lease), the relay sends them. One that a later event of its key has
+    /// overtaken is held for an operator instead. Of the other settings, only the retention and the
+    /// back-off matter.
     ///
     /// The table must be Debezium's: see `Admin::hand_to_debezium`.
-    pub fn beside_debezium(outbox: &Outbox) -> RelayBuilder {
-        RelayBuilder::new(outbox, None)
+    pub fn beside_debezium(outbox: &Outbox, broker: &Broker) -> RelayBuilder {
+        RelayBuilder::new(outbox, broker, Mode::Debezium)
     }
 
     /// The outages that it is waiting out.

@@ -20,7 +20,7 @@ use super::link::Link;
 use super::outcomes::Judge;
 use super::schedule::Logged;
 use super::topics::{Pattern, Topics};
-use super::{Relay, RelayBuilder};
+use super::{Mode, Relay, RelayBuilder};
 use crate::backoff::Backoff;
 use crate::cleanup::EventCleaner;
 use crate::monitor::gauges::{Gauges, INTERVAL};
@@ -54,13 +54,10 @@ pub(super) async fn start(settings: RelayBuilder, allowed: Vec<Pattern>) -> Resu
         stop: stop.clone(),
         settings,
     };
-    let work = match &start.settings.broker {
-        Some(broker) => {
-            start
-                .sending(broker, allowed, (news.clone(), heard))
-                .await?
-        }
-        None => start.marking().await?,
+    let broker = &start.settings.broker;
+    let work = match start.settings.mode {
+        Mode::Debezium => start.marking(broker).await?,
+        _ => (start.sending(broker, allowed, (news.clone(), heard))).await?,
     };
 
     // Only now, so that a relay that was refused changes nothing. In an outage, cleanup tries again.
@@ -173,7 +170,7 @@ impl Start {
         let outbox = self.settings.outbox.clone();
         match self.settings.mode {
             #[cfg(feature = "cdc")]
-            super::Mode::Cdc => {
+            Mode::Cdc => {
                 let log = super::log::Log {
                     outbox,
                     database: self.database.clone(),
@@ -188,12 +185,13 @@ impl Start {
         }
     }
 
-    async fn marking(&self) -> Result<Work, Error> {
-        let marker = Marker::new(self.database.clone(), self.settings.lease);
+    async fn marking(&self, broker: &Broker) -> Result<Work, Error> {
+        let marker = Marker::new(self.database.clone(), broker.clone(), self.settings.lease);
         if self.has_database().await? {
-            self.excuse(marker.check().await)?;
+            self.excuse(marker.check_table().await)?;
         }
-        tracing::info!("the relay marks what Debezium has sent");
+        broker.for_debezium()?;
+        tracing::info!("the relay marks what Debezium has put on Kafka");
         let stop = self.stop.clone();
         Ok(Box::pin(async move {
             stop.run_until_cancelled(marker.keep()).await;

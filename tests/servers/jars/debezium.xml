@@ -6,6 +6,6 @@
   <version>1</version>
   <packaging>pom</packaging>
   <dependencies>
-    <dependency><groupId>io.debezium</groupId><artifactId>debezium-connector-postgres</artifactId><version>3.6.4.Final</version></dependency>
+    <dependency><groupId>io.debezium</groupId><artifactId>debezium-connector-postgres</artifactId><version>3.7.1.Final</version></dependency>
   </dependencies>
 </project>

@@ -1,5 +1,6 @@
 //! Real Kafka Connect and Debezium, from the hand-over to the way back.
 
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ server_tests!(
     outboxes_in_two_schemas_leave_each_other_alone,
     the_table_moves_there_and_back_under_load,
     its_messages_equal_ours_and_only_what_it_sent_is_marked,
+    what_it_passes_over_is_sent_in_order_or_held_for_the_operator,
 );
 
 /// A producer on a PostgreSQL of its own, and a group on Kafka.
@@ -57,13 +59,57 @@ impl Stage {
 
     /// Gives the connector's configuration.
     async fn hand_over(&self) -> String {
-        let words = format!("debezium start --namespace {}", self.kafka().namespace());
+        let words = format!("debezium start --broker-url {}", self.kafka().url());
         let ran = run(outbox(self.db.url(), &words)).await;
         assert!(
             ran.code == 0 && !ran.out.contains(&password_of(self.db.url())),
             "{ran:?}"
         );
         ran.out
+    }
+
+    /// `outbox relay` beside Debezium.
+    fn marker(&self, flags: &str) -> Command {
+        let broker = self.kafka().url();
+        let words = format!("relay --mode debezium --broker-url {broker} {flags}");
+        outbox(self.db.url(), &words)
+    }
+
+    /// A relay that leaves the sending to Debezium, however slow that is.
+    async fn patient_marker(&self) -> Relay {
+        let relay = Relay::beside_debezium(&self.outbox, &self.group.broker);
+        relay.lease(outbox_tests::PATIENCE).start().await.unwrap()
+    }
+
+    /// Commits a `Changed` for each name, such as `a1` for number 1 of the key `a`.
+    async fn write(&self, names: &[&str]) {
+        for (key, number) in names.iter().map(|name| name.split_at(1)) {
+            let insert = format!(
+                r#"INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload)
+                VALUES ('Order', '{key}', 'Changed', '{{"n":{number}}}')"#
+            );
+            self.db.execute(&insert).await;
+        }
+    }
+
+    /// Commits events that the connector never gets, while its slot moves past them.
+    async fn write_unseen(&self, names: &[&str]) {
+        let name: String = (self.db.scalar("SELECT pubname::text FROM pg_publication")).await;
+        let publish = |what| format!("ALTER PUBLICATION {name} SET (publish = '{what}')");
+        self.db.execute(&publish("")).await;
+        self.write(names).await;
+        self.db.execute(&publish("insert")).await;
+    }
+
+    /// Waits until this event of the key `c` holds it, and returns the event's id.
+    async fn wait_for_overtaken(&self, number: u32) -> String {
+        let held = format!(
+            "SELECT h.event_id::text FROM outbox_held_keys h JOIN outbox_events e ON e.id = event_row \
+             WHERE h.aggregate_id = 'c' AND cause = 'overtaken' AND payload->>'n' = '{number}'"
+        );
+        let ids = async || -> Vec<String> { self.db.column(&held).await };
+        eventually("it holds its key", async || ids().await.len() == 1).await;
+        ids().await.remove(0)
     }
 
     async fn take_back(&self) {
@@ -103,7 +149,7 @@ async fn a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up() 
         stage.db.count("pg_replication_slots").await
     })
     .await;
-    let ran = run(outbox(stage.db.url(), "relay --mode debezium")).await;
+    let ran = run(stage.marker("")).await;
     assert!(
         ran.code == 2 && ran.err.contains("outbox debezium start"),
         "{ran:?}"
@@ -116,6 +162,18 @@ async fn a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up() 
         "{ran:?}"
     );
     assert_eq!(stage.hand_over().await, stage.hand_over().await);
+    let words = format!("debezium start --namespace {}", stage.kafka().namespace());
+    let ran = run(outbox(stage.db.url(), &words)).await;
+    let topics = stage.kafka().topic("${routedByValue}");
+    assert!(
+        ran.out.contains(&topics) && ran.err.contains("--broker-url"),
+        "{ran:?}"
+    );
+    let ran = run(outbox(stage.db.url(), "relay --mode debezium")).await;
+    assert!(ran.code == 2 && ran.err.contains("--broker-url"), "{ran:?}");
+    let local = outbox_runtime::Broker::connect("local:").await.unwrap();
+    let refusal = Relay::beside_debezium(&stage.outbox, &local).start().await;
+    assert!(refusal.unwrap_err().to_string().contains("kafka://"));
     assert_eq!(stage.pending().await, 0);
     assert!(matches!(stage.poller().await, Err(Error::DebeziumOwns)));
     let cdc = Relay::builder(&stage.outbox, &stage.group.broker).cdc();
@@ -203,7 +261,7 @@ async fn the_table_moves_there_and_back_under_load() {
         );
         poller.shutdown().await.unwrap();
         let connector = connect.add(&configuration).await;
-        let (mut marker, url) = listening(outbox(stage.db.url(), "relay --mode debezium")).await;
+        let (mut marker, url) = listening(stage.marker("")).await;
         flows("Debezium").await;
         eventually("its marks count as published", async || {
             let page = get(&format!("{url}/metrics")).await.body;
@@ -268,7 +326,7 @@ async fn its_messages_equal_ours_and_only_what_it_sent_is_marked() {
     stage.take_back().await;
 
     let connector = connect.add(&stage.hand_over().await).await;
-    let marker = Relay::beside_debezium(&stage.outbox).start().await.unwrap();
+    let marker = stage.patient_marker().await;
     let consumer = stage.group.consumer().await;
     let insert = r#"
         INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES ('Order', 'a', 'Changed', '{"n":1}');
@@ -322,7 +380,7 @@ async fn its_messages_equal_ours_and_only_what_it_sent_is_marked() {
             "SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"
         ))
         .await;
-    let marker = Relay::beside_debezium(&stage.outbox).start().await.unwrap();
+    let marker = stage.patient_marker().await;
     connect
         .call("PUT", &format!("{connector}/resume"), "")
         .await;
@@ -383,4 +441,51 @@ async fn its_messages_equal_ours_and_only_what_it_sent_is_marked() {
         comparable(theirs),
         comparable(again.kafka.as_ref().unwrap().read("Order").await)
     );
+}
+
+async fn what_it_passes_over_is_sent_in_order_or_held_for_the_operator() {
+    let stage = Stage::new().await;
+    let connect = Connect::start(stage.kafka(), &stage.db).await;
+    let connector = connect.add(&stage.hand_over().await).await;
+    let _consumer = stage.group.consumer().await;
+    stage.write(&["a1", "b1"]).await;
+    stage.write_unseen(&["b2", "b3", "c1", "c2", "c3"]).await;
+    stage.write(&["c4"]).await;
+    stage.group.expect("c", &["c4"]).await;
+
+    // Published rows are deleted, so the table itself cannot tell that `c4` went ahead.
+    let flags = "--lease 2s --delete-on-publish";
+    let (mut marker, _) = listening(stage.marker(flags)).await;
+    let settled = async || stage.pending().await <= 3;
+    eventually("all but the overtaken events are published", settled).await;
+    assert_eq!(stage.pending().await, 3, "unsent events were marked");
+    stage.group.expect("b", &["b1", "b2", "b3"]).await;
+    let first = stage.wait_for_overtaken(1).await;
+    let held = run(outbox(stage.db.url(), "held")).await.out;
+    assert!(
+        held.contains(&first) && held.contains("overtaken"),
+        "{held}"
+    );
+
+    // Another relay goes on, and each overtaken event needs a decision of its own.
+    let (_successor, _) = listening(stage.marker(flags)).await;
+    marker.kill();
+    let discard = format!("discard {first} --reason late --yes");
+    assert_eq!(run(outbox(stage.db.url(), &discard)).await.code, 0);
+    let retry = format!("retry {}", stage.wait_for_overtaken(2).await);
+    assert_eq!(run(outbox(stage.db.url(), &retry)).await.code, 0);
+    stage.wait_for_overtaken(3).await;
+    stage.write(&["c5"]).await;
+    stage.group.expect("c", &["c4", "c2", "c5"]).await;
+    eventually_equals("the pending events", 1, async || stage.pending().await).await;
+
+    // A polling relay leaves it to the operator too.
+    connect.call("DELETE", &connector, "").await;
+    stage.take_back().await;
+    let _poller = stage.poller().await.unwrap();
+    stage.write(&["a2"]).await;
+    stage.group.expect("a", &["a1", "a2"]).await;
+    let retry = format!("retry {}", stage.wait_for_overtaken(3).await);
+    assert_eq!(run(outbox(stage.db.url(), &retry)).await.code, 0);
+    stage.group.expect("c", &["c4", "c2", "c5", "c3"]).await;
 }

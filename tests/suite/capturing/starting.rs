@@ -28,12 +28,15 @@ async fn only_postgres_has_the_mode() {
         .await
         .unwrap_err();
     assert!(refusal.to_string().contains("only PostgreSQL"), "{refusal}");
-    let refusal = Relay::beside_debezium(&outbox).start().await.unwrap_err();
+    let refusal = Relay::beside_debezium(&outbox, &broker)
+        .start()
+        .await
+        .unwrap_err();
     assert!(
         refusal.to_string().contains("outbox debezium start"),
         "{refusal}"
     );
-    let refusal = Relay::beside_debezium(&outbox)
+    let refusal = Relay::beside_debezium(&outbox, &broker)
         .cdc()
         .start()
         .await

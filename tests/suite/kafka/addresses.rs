@@ -23,6 +23,7 @@ async fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
         ("?partitioner=random", "must stay murmur2_random"),
         ("?auto.offset.reset=latest", "must stay earliest"),
         ("?enable.auto.offset.store=true", "events could be lost"),
+        ("?allow.auto.create.topics=true", "must stay false"),
         ("?group.id=other", "it is the consumer's group"),
         ("?transactional.id=a", "cannot be set"),
         ("?sasl.pasword=secret", "no setting sasl.pasword"),

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::sync::LazyLock;
 
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use outbox_runtime::{Broker, Consumer, Monitor, Relay};
 use outbox_tests::{Backlog, EXCHANGE, Engine, Proxy, TestRabbit, eventually, server_tests};
 use serde_json::{Value, json};
@@ -21,6 +22,12 @@ server_tests!(
 );
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../monitoring");
+
+/// A process has one recorder, so each test that reads it needs names of its own.
+pub static RECORDER: LazyLock<PrometheusHandle> = LazyLock::new(|| {
+    let builder = PrometheusBuilder::new().set_buckets(&[0.1, 10.0]);
+    builder.unwrap().install_recorder().unwrap()
+});
 
 fn value(page: &str, name: &str) -> Option<f64> {
     let ours = |line: &&str| line.starts_with(&format!("{name}{{")) && line.contains("\"metered\"");
@@ -52,11 +59,7 @@ fn the_alerts_fire_when_they_should() {
 }
 
 async fn every_metric_is_exported_and_every_query_names_one() {
-    let recorder = PrometheusBuilder::new()
-        .set_buckets(&[0.1, 10.0])
-        .unwrap()
-        .install_recorder()
-        .unwrap();
+    let recorder = &*RECORDER;
     let (db, outbox) = migrated(Engine::Sqlite, "metered").await;
     handlers::create_effects(&db).await;
     add_published(&db, 1, 8).await;

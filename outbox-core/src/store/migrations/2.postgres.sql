@@ -70,6 +70,13 @@ CREATE TABLE IF NOT EXISTS outbox_relay_targets (
     target   text NOT NULL
 );
 
+-- Pending events that Debezium passed over, and of whose keys it has sent later ones.
+CREATE TABLE IF NOT EXISTS outbox_overtaken_events (
+    event_row bigint NOT NULL,
+    event_id  uuid NOT NULL,
+    PRIMARY KEY (event_row, event_id)
+);
+
 -- The groups whose inbox is here.
 CREATE TABLE IF NOT EXISTS outbox_groups (
     consumer_group   text COLLATE "C" PRIMARY KEY,

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use outbox_runtime::Broker;
 
 use crate::connect::DatabaseFlags;
 use crate::output;
@@ -26,7 +27,11 @@ enum Action {
         #[command(flatten)]
         database: DatabaseFlags,
 
-        /// Goes before each topic's name: the path of your kafka:// URL, if it has one
+        /// The consumers' Kafka. It gives the topics' namespace, and how many replicas they can have
+        #[arg(long, env = "BROKER_URL", hide_env_values = true, value_name = "URL")]
+        broker_url: Option<String>,
+
+        /// Goes before each topic's name. It stands in for --broker-url where Kafka is out of reach
         #[arg(
             long,
             default_value = "",
@@ -51,15 +56,29 @@ impl Flags {
         match self.action {
             Action::Start {
                 database,
+                broker_url,
                 namespace,
                 wait,
             } => {
                 let admin = database.admin().await?;
-                // A namespace that is refused must leave the table as it was.
-                let connector = match admin.debezium_connector(&namespace).await {
+                let broker = match broker_url.filter(|_| namespace.is_empty()) {
+                    Some(url) => Some(Broker::connect(&url).await?),
+                    None => {
+                        tracing::warn!(
+                            "new topics will get Kafka's default number of replicas: for up to three, give --broker-url and no --namespace"
+                        );
+                        None
+                    }
+                };
+                let print = async || match &broker {
+                    Some(broker) => admin.debezium_connector_for(broker).await,
+                    None => admin.debezium_connector(&namespace).await,
+                };
+                // A broker or a namespace that is refused must leave the table as it was.
+                let connector = match print().await {
                     Err(outbox_runtime::Error::NotHandedOver) => {
                         admin.hand_to_debezium(wait).await?;
-                        admin.debezium_connector(&namespace).await?
+                        print().await?
                     }
                     connector => connector?,
                 };

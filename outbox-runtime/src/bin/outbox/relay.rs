@@ -61,7 +61,7 @@ enum Mode {
     Poll,
     /// Follow PostgreSQL's log
     Cdc,
-    /// Send nothing, and mark what Debezium has sent. It needs no broker
+    /// Mark what Debezium has put on Kafka, and send what it passed over
     Debezium,
 }
 
@@ -105,7 +105,7 @@ impl Flags {
             Mode::Cdc => anyhow::bail!(
                 "this program was built without the feature `cdc`: install it with --features cli,cdc"
             ),
-            Mode::Debezium => Relay::beside_debezium(outbox),
+            Mode::Debezium => Relay::beside_debezium(outbox, &self.broker.open().await?),
         };
         let patterns = self
             .allow_unrouted

@@ -6,6 +6,7 @@ use std::fmt;
 use outbox_core::__private::text::printable;
 use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
@@ -17,7 +18,12 @@ const LOSS: &str = "events could be lost";
 const DISORDER: &str = "a key's events could change places";
 
 /// Settings that the promises rest on, under each of their names, and what another value would do.
-const FIXED: [(&[&str], &str, &str); 11] = [
+const FIXED: [(&[&str], &str, &str); 12] = [
+    (
+        &["allow.auto.create.topics"],
+        "false",
+        "an event could count as published in a topic with one replica and no reader",
+    ),
     (
         &["group.protocol"],
         "classic",
@@ -177,7 +183,7 @@ impl Address {
                 ("message.timeout.ms", "10000"),
                 // The topic's own limit decides, up to what fits a request.
                 ("message.max.bytes", "67108864"),
-                // Long enough for a broker to create a topic on first use. Its batch waits meanwhile.
+                // Long enough for a broker to hear of a new topic. Its batch waits meanwhile.
                 ("topic.metadata.propagation.max.ms", "2000"),
             ],
             Side::Group(_) | Side::Observer(_) => &[
@@ -204,6 +210,10 @@ impl Address {
             .iter()
             .map(|(name, value)| (&**name, &**value));
         let mut config = ClientConfig::new();
+        // A warning is the only sign of messages that were deleted unread.
+        if (config.log_level as i32) < RDKafkaLogLevel::Warning as i32 {
+            config.set_log_level(RDKafkaLogLevel::Warning);
+        }
         for (name, value) in defaults
             .iter()
             .copied()
@@ -221,6 +231,10 @@ impl Address {
             config.set("isolation.level", "read_uncommitted");
         }
         config
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.prefix
     }
 
     pub fn topic(&self, aggregate_type: &str) -> String {

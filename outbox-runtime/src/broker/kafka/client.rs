@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use outbox_core::__private::text;
 use rdkafka::ClientContext;
+use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -14,6 +15,13 @@ use super::address::{Address, Side};
 use crate::broker::BrokerError;
 
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
+
+pub(super) type Admin = Blocking<AdminClient<Watch>>;
+
+pub(super) fn deadlines() -> AdminOptions {
+    let options = AdminOptions::new().request_timeout(Some(DEADLINE));
+    options.operation_timeout(Some(DEADLINE / 2))
+}
 
 /// Keeps what librdkafka reports about its connections.
 #[derive(Clone)]
@@ -63,6 +71,11 @@ impl Watch {
                 self.address
             ))
         })
+    }
+
+    pub async fn admin(&self) -> Result<Admin, BrokerError> {
+        let watch = self.clone();
+        Blocking::open(move || watch.create(Side::Producer, watch.clone())).await
     }
 
     /// Blocks until the cluster has answered, and returns its id. `poll` lets the client run its callbacks.

@@ -15,11 +15,12 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::address::{Address, Side};
-use super::client::{Watch, unblock};
-use super::offsets::{Offsets, Ticket};
+use super::client::{DEADLINE, Watch, unblock};
+use super::findings::{self, Findings};
+use super::offsets::{Offsets, Place, Ticket};
 use super::{cluster, wire};
 use crate::broker::BrokerError;
-use crate::broker::transport::{Ack, Delivery, PREFETCH, Redeliveries, Subscription};
+use crate::broker::transport::{Ack, Delivery, PREFETCH, Redeliveries, Subscription, TopicNews};
 
 /// How soon the thread notices that the member has left, or that offsets have moved.
 const TICK: Duration = Duration::from_millis(100);
@@ -27,7 +28,11 @@ const TICK: Duration = Duration::from_millis(100);
 /// How often the member looks for offsets that it has passed without a delivery.
 const PASSING: Duration = Duration::from_millis(500);
 
-type Arrival = Result<Delivery, BrokerError>;
+enum Arrival {
+    Delivery(Delivery),
+    Gap(TopicNews),
+    Failure(BrokerError),
+}
 
 /// What the thread shares with the receipts.
 #[derive(Default)]
@@ -40,6 +45,8 @@ struct Shared {
 struct State {
     offsets: Offsets,
     receipts: u16,
+    /// The offsets that Kafka did not have, until the thread has reported them.
+    resets: Vec<(Place, i64)>,
 }
 
 impl Shared {
@@ -62,6 +69,9 @@ struct Membership {
 impl ClientContext for Membership {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.watch.log(level, facility, message);
+        if matches!(level, RDKafkaLogLevel::Warning) {
+            (self.shared.state().resets).extend(findings::offset_reset(message));
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -79,6 +89,36 @@ impl ConsumerContext for Membership {
                     .offsets
                     .revoked(&(place.topic().into(), place.partition()));
             }
+        }
+    }
+
+    /// Gives each partition an offset, without which a later loss in it could not be noticed. If
+    /// that fails, its first message does.
+    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        let Rebalance::Assign(assigned) = rebalance else {
+            return;
+        };
+        let mut places = Vec::from_iter(assigned.to_topic_map().into_keys());
+        let starts = cluster::committed(consumer, &places).and_then(|committed| {
+            places.retain(|place| !committed.contains_key(place));
+            cluster::at(consumer, Offset::Beginning, &places)
+        });
+        for (place, start) in starts.unwrap_or_default() {
+            self.shared.state().offsets.reached(place, start);
+        }
+    }
+}
+
+/// Reports each gap, and lets the committed offset pass it so that it is reported once.
+fn report_gaps(consumer: &BaseConsumer<Membership>, arriving: &mpsc::Sender<Arrival>) {
+    let shared = &consumer.context().shared;
+    let resets = std::mem::take(&mut shared.state().resets);
+    for (place, offset) in resets {
+        let ends = consumer.fetch_watermarks(&place.0, place.1, DEADLINE / 4);
+        let start = ends.ok().map(|(start, _)| start);
+        let gap = Arrival::Gap(findings::gap(&place, offset, start));
+        if let (Ok(()), Some(start)) = (arriving.blocking_send(gap), start) {
+            shared.state().offsets.reached(place, start);
         }
     }
 }
@@ -111,10 +151,16 @@ pub(super) struct Member {
     arrivals: mpsc::Receiver<Arrival>,
     /// Closes when the thread has left the group.
     gone: mpsc::Receiver<()>,
+    findings: Findings,
+    group: String,
 }
 
 impl Member {
-    pub async fn join(address: &Arc<Address>, group: &Subscription) -> Result<Self, BrokerError> {
+    pub async fn join(
+        address: &Arc<Address>,
+        findings: &Findings,
+        group: &Subscription,
+    ) -> Result<Self, BrokerError> {
         let (watch, name) = (Watch::new(address), group.group.clone());
         let topics = address.topics(&group.types);
         let optional = Vec::from_iter(address.optional_topics(group));
@@ -141,7 +187,12 @@ impl Member {
             })
         };
         unblock(start).await??;
-        Ok(Self { arrivals, gone })
+        Ok(Self {
+            arrivals,
+            gone,
+            findings: findings.clone(),
+            group: group.group.clone(),
+        })
     }
 }
 
@@ -162,9 +213,11 @@ fn serve(
         if !shared.wait_for_room() {
             continue;
         }
-        let failure = match consumer.poll(TICK) {
+        let polled = consumer.poll(TICK);
+        report_gaps(&consumer, arriving);
+        let failure = match polled {
             Some(Ok(message)) => {
-                let _ = arriving.blocking_send(Ok(delivery(shared, &message)));
+                let _ = arriving.blocking_send(Arrival::Delivery(delivery(shared, &message)));
                 None
             }
             Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed)))
@@ -176,7 +229,7 @@ fn serve(
             _ => watch.broken(),
         };
         if let Some(failure) = failure {
-            let _ = arriving.blocking_send(Err(failure));
+            let _ = arriving.blocking_send(Arrival::Failure(failure));
             break;
         }
     }
@@ -184,7 +237,7 @@ fn serve(
 }
 
 /// Whether librdkafka goes on by itself: one broker of several is down, or a topic has yet to be made.
-fn passes(error: &KafkaError) -> bool {
+pub(super) fn passes(error: &KafkaError) -> bool {
     matches!(
         error,
         KafkaError::MessageConsumption(
@@ -216,12 +269,23 @@ fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
 
 impl Member {
     pub async fn next(&mut self) -> Result<Delivery, BrokerError> {
-        let ended = || Err(BrokerError::outage("the thread that polls Kafka has ended"));
-        self.arrivals.recv().await.unwrap_or_else(ended)
+        while let Some(arrival) = self.arrivals.recv().await {
+            match arrival {
+                Arrival::Delivery(delivery) => return Ok(delivery),
+                Arrival::Gap(gap) => self.findings.add(&self.group, gap),
+                Arrival::Failure(failure) => return Err(failure),
+            }
+        }
+        Err(BrokerError::outage("the thread that polls Kafka has ended"))
     }
 
     pub async fn close(mut self) {
         self.arrivals.close();
+        while let Ok(arrival) = self.arrivals.try_recv() {
+            if let Arrival::Gap(gap) = arrival {
+                self.findings.add(&self.group, gap);
+            }
+        }
         self.gone.recv().await;
     }
 }

@@ -6,20 +6,16 @@ use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
 use rdkafka::Offset;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use super::address::{Address, Side};
-use super::client::{Blocking, DEADLINE, Watch};
-use super::cluster;
+use super::client::{Blocking, DEADLINE, Watch, deadlines};
 use super::offsets::Place;
 use super::progress::Spans;
-use crate::broker::transport::Subscription;
+use super::{cluster, creation, findings};
+use crate::broker::transport::{Subscription, TopicNews};
 use crate::broker::{BrokerError, Queue, kafka_names};
-
-/// Leaves a topic's partitions and replicas to the broker's defaults.
-const DEFAULT: i32 = -1;
 
 impl ConsumerContext for Watch {}
 
@@ -48,7 +44,8 @@ impl Group {
         })
     }
 
-    pub async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
+    /// Returns what the group's offsets showed before it added the missing ones.
+    pub async fn declare(&self, group: &Subscription) -> Result<Vec<TopicNews>, BrokerError> {
         let topics = self.watch.address.topics(&group.types);
         if let Some(topic) = topics.iter().find(|topic| !kafka_names::is_legal(topic)) {
             let legal = kafka_names::LEGAL;
@@ -114,26 +111,19 @@ impl Group {
         if topics.is_empty() {
             return Ok(Vec::new());
         }
-        let new = topics
-            .iter()
-            .map(|topic| NewTopic::new(topic, DEFAULT, TopicReplication::Fixed(DEFAULT)));
-        let (new, admin) = (Vec::from_iter(new), self.admin().await?);
-        let created = admin.get().create_topics(&new, &deadlines());
-        let created = created
-            .await
-            .map_err(|error| self.watch.explain("create a topic", &error))?;
-        let exists = |result| match result {
-            Ok(topic) | Err((topic, Code::TopicAlreadyExists)) => Some(topic),
-            // Where someone else makes the topics, the group waits for them.
-            Err((topic, code)) => {
-                tracing::warn!(
+        let (admin, mut created) = (self.watch.admin().await?, Vec::new());
+        for topic in topics {
+            let refusal = creation::create(&admin, topic).await;
+            match refusal.map_err(|error| self.watch.explain("create a topic", &error))? {
+                None => created.push(topic.clone()),
+                // Where someone else makes the topics, the group waits for them.
+                Some(code) => tracing::warn!(
                     "the topic {topic:?} is missing, and group {} could not create it: {code}",
                     self.name
-                );
-                None
+                ),
             }
-        };
-        Ok(created.into_iter().filter_map(exists).collect())
+        }
+        Ok(created)
     }
 
     pub async fn inspect(&self) -> Result<Option<Queue>, BrokerError> {
@@ -161,7 +151,7 @@ impl Group {
     /// The topics and their messages stay, for other groups.
     pub async fn remove(&self) -> Result<(), BrokerError> {
         let failed = |error| self.watch.explain("remove a group", &error);
-        let admin = self.admin().await?;
+        let admin = self.watch.admin().await?;
         let deleted = admin.get().delete_groups(&[&self.name], &deadlines());
         match deleted.await.map_err(failed)?.pop() {
             Some(Err((_, code))) if code != Code::GroupIdNotFound => {
@@ -170,16 +160,6 @@ impl Group {
             _ => Ok(()),
         }
     }
-
-    async fn admin(&self) -> Result<Blocking<AdminClient<Watch>>, BrokerError> {
-        let watch = self.watch.clone();
-        Blocking::open(move || watch.create(Side::Producer, watch.clone())).await
-    }
-}
-
-fn deadlines() -> AdminOptions {
-    let options = AdminOptions::new().request_timeout(Some(DEADLINE));
-    options.operation_timeout(Some(DEADLINE / 2))
 }
 
 fn run_callbacks(client: &Client) {
@@ -205,18 +185,19 @@ fn has_topic(places: &[Place], topic: &str) -> bool {
 }
 
 /// Commits the earliest offset where there is none, so that the group's lag can be counted.
-fn commit_starts(client: &Client, mut places: Vec<Place>) -> KafkaResult<()> {
+fn commit_starts(client: &Client, mut places: Vec<Place>) -> KafkaResult<Vec<TopicNews>> {
     let committed = cluster::committed(client, &places)?;
     places.retain(|place| !committed.contains_key(place));
     let starts = cluster::at(client, Offset::Beginning, &places)?;
+    let news = findings::at_start(&committed, &starts);
     if starts.is_empty() {
-        return Ok(());
+        return Ok(news);
     }
     match client.commit(&cluster::list_of(&starts)?, CommitMode::Sync) {
         // The group has members, who commit for themselves.
         Err(KafkaError::ConsumerCommit(Code::UnknownMemberId | Code::RebalanceInProgress)) => {
-            Ok(())
+            Ok(news)
         }
-        committed => committed,
+        committed => committed.map(|()| news),
     }
 }

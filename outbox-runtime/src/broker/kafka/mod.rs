@@ -6,8 +6,11 @@
 mod address;
 mod client;
 mod cluster;
+mod creation;
 mod deliveries;
+mod findings;
 mod groups;
+mod inspection;
 mod offsets;
 mod progress;
 mod publisher;
@@ -15,6 +18,7 @@ mod publisher;
 mod tests;
 mod tracking;
 mod wire;
+mod witness;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -22,49 +26,67 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_core::__private::store::Store;
+use tokio::sync::mpsc;
 
-use super::transport::{Deliveries, Publisher, QueueReport, Subscription, Transport};
+use super::debezium::{DebeziumBroker, Witness};
+use super::kafka_names::MOST_REPLICAS;
+use super::transport::{Deliveries, Publisher, QueueReport, Subscription, TopicNews, Transport};
 use super::{BrokerError, Queue};
 use crate::Error;
 use address::Address;
+use client::{DEADLINE, Watch};
+use findings::Findings;
 use groups::Group;
+use inspection::Inspector;
 
-pub(super) struct Kafka(Arc<Address>);
+/// How often a group's topics are looked at.
+const INSPECTION: Duration = Duration::from_secs(5);
+
+pub(super) struct Kafka {
+    address: Arc<Address>,
+    findings: Findings,
+}
 
 impl Kafka {
     pub fn new(url: &str) -> Result<Self, Error> {
-        Ok(Self(Arc::new(Address::parse(url)?)))
+        Ok(Self {
+            address: Arc::new(Address::parse(url)?),
+            findings: Findings::default(),
+        })
     }
 }
 
 #[async_trait]
 impl Transport for Kafka {
     fn destination(&self) -> String {
-        format!("Kafka topics {:?}", self.0.topic("*"))
+        format!("Kafka topics {:?}", self.address.topic("*"))
     }
 
     fn routing_remedy(&self, aggregate_type: &str) -> String {
         format!(
             "declare its group (`outbox group declare`), create the topic {:?}",
-            self.0.topic(aggregate_type)
+            self.address.topic(aggregate_type)
         )
     }
 
     async fn check(&self) -> Result<(), BrokerError> {
-        publisher::Producing::connect(&self.0).await.map(drop)
+        publisher::Producing::connect(&self.address).await.map(drop)
     }
 
     async fn publisher(&self, _source: &Store) -> Result<Arc<dyn Publisher>, BrokerError> {
-        Ok(Arc::new(publisher::Producing::connect(&self.0).await?))
+        Ok(Arc::new(publisher::Producing::connect(&self.address).await?))
     }
 
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
-        let outside = Group::connect(&self.0, &group.group).await?;
-        outside.declare(group).await
+        let outside = Group::connect(&self.address, &group.group).await?;
+        for news in outside.declare(group).await? {
+            self.findings.add(&group.group, news);
+        }
+        Ok(())
     }
 
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError> {
-        Group::connect(&self.0, group).await?.inspect().await
+        Group::connect(&self.address, group).await?.inspect().await
     }
 
     async fn watch_queue(
@@ -73,20 +95,64 @@ impl Transport for Kafka {
         interval: Duration,
         report: &QueueReport<'_>,
     ) -> Result<Infallible, BrokerError> {
-        let group = Group::connect(&self.0, group).await?;
+        let group = Group::connect(&self.address, group).await?;
         loop {
             report(group.inspect().await?);
             tokio::time::sleep(interval).await;
         }
     }
 
+    async fn watch_topics(
+        &self,
+        group: &Subscription,
+        news: &mpsc::Sender<TopicNews>,
+    ) -> Infallible {
+        let mut inspector = Inspector::new(&self.address, &self.findings, group);
+        loop {
+            // Whoever takes the deliveries reports an outage.
+            let hazards = inspector.look().await.ok().map(TopicNews::Hazards);
+            for found in self.findings.take(&group.group).into_iter().chain(hazards) {
+                let _ = news.send(found).await;
+            }
+            tokio::time::sleep(INSPECTION).await;
+        }
+    }
+
+    fn for_debezium(&self) -> Option<&dyn DebeziumBroker> {
+        Some(self)
+    }
+
     async fn remove(&self, group: &str) -> Result<(), BrokerError> {
-        Group::connect(&self.0, group).await?.remove().await
+        Group::connect(&self.address, group).await?.remove().await
     }
 
     async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
         self.declare(group).await?;
-        let member = deliveries::Member::join(&self.0, group).await?;
-        Ok(Box::new(tracking::Tracking::new(member, &self.0, group)))
+        let member = deliveries::Member::join(&self.address, &self.findings, group).await?;
+        Ok(Box::new(tracking::Tracking::new(member, &self.address, group)))
+    }
+}
+
+#[async_trait]
+impl DebeziumBroker for Kafka {
+    fn prefix(&self) -> &str {
+        self.address.prefix()
+    }
+
+    async fn replicas(&self) -> Result<i32, BrokerError> {
+        let watch = Watch::new(&self.address);
+        let admin = watch.admin().await?;
+        let brokers = admin.call(|admin| {
+            let cluster = admin.inner().fetch_metadata(None, DEADLINE)?;
+            Ok(i32::try_from(cluster.brokers().len()).unwrap_or(i32::MAX))
+        });
+        let brokers = brokers
+            .await
+            .map_err(|error| watch.explain("count the brokers", &error))?;
+        Ok(brokers.clamp(1, MOST_REPLICAS))
+    }
+
+    async fn witness(&self) -> Result<Box<dyn Witness>, BrokerError> {
+        Ok(Box::new(witness::Reader::connect(&self.address).await?))
     }
 }

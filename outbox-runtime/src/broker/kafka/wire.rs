@@ -7,6 +7,7 @@ use outbox_core::__private::{Envelope, is_reserved_header};
 use rdkafka::IntoOpaque;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
+use uuid::Uuid;
 
 use crate::broker::kafka_names::{PACKED_HEADERS, PREFIX};
 use crate::broker::transport::Message;
@@ -42,15 +43,25 @@ pub(super) fn record<'a, T: IntoOpaque>(
         .headers(headers)
 }
 
-pub(super) fn envelope(headers: Option<&impl Headers>) -> Envelope {
-    let mut envelope = Envelope::default();
+fn each<H: Headers>(headers: Option<&H>) -> impl Iterator<Item = Header<'_, &[u8]>> {
     // rdkafka panics on a name that is not UTF-8.
-    let read = |at| {
+    let read = move |at| {
         catch_unwind(AssertUnwindSafe(|| headers?.try_get(at)))
             .ok()
             .flatten()
     };
-    for header in (0..headers.map_or(0, Headers::count)).filter_map(read) {
+    (0..headers.map_or(0, Headers::count)).filter_map(read)
+}
+
+/// The id that a consumer would go by.
+pub(super) fn event_id(headers: Option<&impl Headers>) -> Option<Uuid> {
+    let id = each(headers).find(|header| header.key.strip_prefix(PREFIX) == Some("id"))?;
+    Uuid::try_parse_ascii(id.value?).ok()
+}
+
+pub(super) fn envelope(headers: Option<&impl Headers>) -> Envelope {
+    let mut envelope = Envelope::default();
+    for header in each(headers) {
         // Debezium sends a header with no value for each NULL.
         let Some(value) = header
             .value

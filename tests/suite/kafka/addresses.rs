@@ -147,6 +147,38 @@ async fn tls_logins_and_rights_are_checked() {
     })
     .await;
     bench.expect("a", &["a1", "a2"]).await;
+    Logs::capture()
+        .wait_for_line("allow it DescribeConfigs")
+        .await;
+
+    // A relay beside Debezium sees an event with no right on a group of its own.
+    let postgres = Server::start(Engine::Postgres).await;
+    let db = TestDb::on(&postgres).await;
+    let outbox = outbox_core::Outbox::new(db.connect().await);
+    outbox.migrate().await.unwrap();
+    let admin = outbox_runtime::Admin::new(&outbox);
+    admin
+        .hand_to_debezium(outbox_tests::PATIENCE)
+        .await
+        .unwrap();
+    let id: String = (bench
+        .producer
+        .scalar("SELECT MIN(event_id) FROM outbox_events"))
+    .await;
+    let insert = format!(
+        "INSERT INTO outbox_events (event_id, aggregate_type, aggregate_id, event_type, payload) \
+         VALUES ('{id}', 'Order', 'a', 'Changed', '1')"
+    );
+    db.execute(&insert).await;
+    let marker = outbox_runtime::Relay::beside_debezium(&outbox, &guest);
+    let _marker = marker.start().await.unwrap();
+    let marked = async || {
+        db.count("outbox_events WHERE published_at IS NOT NULL")
+            .await
+            == 1
+    };
+    eventually("it is marked", marked).await;
+
     assert!(
         consumer
             .unwrap()

@@ -122,5 +122,15 @@ async fn another_spelling_of_the_aggregate_is_handled_once_its_topic_exists() {
     .insert(&bench.producer)
     .await;
     bench.expect_backlog(3, 3).await;
+
+    bench.kafka.as_ref().unwrap().create("ORDER", 1).await;
+    Backlog {
+        aggregate: "ORDER",
+        numbers: 4..=4,
+        ..Backlog::new(3, 0)
+    }
+    .insert(&bench.producer)
+    .await;
+    bench.expect_backlog(3, 4).await;
     assert!(consumer.health().is_ok());
 }

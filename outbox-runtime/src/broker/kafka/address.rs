@@ -8,8 +8,10 @@ use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
+use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaConfRes;
 
+use super::spellings::Spellings;
 use crate::Error;
 use crate::broker::transport::Subscription;
 use crate::broker::{bad_url, check_at_signs, kafka_names};
@@ -93,6 +95,7 @@ pub(super) struct Address {
     servers: String,
     prefix: String,
     settings: Vec<(String, String)>,
+    spellings: Spellings,
 }
 
 impl Address {
@@ -136,6 +139,7 @@ impl Address {
             servers: servers.to_owned(),
             prefix: kafka_names::prefix(namespace)?,
             settings,
+            spellings: Spellings::default(),
         };
         address.check_settings()?;
         Ok(address)
@@ -250,7 +254,15 @@ impl Address {
 
     /// Another program's rows may spell `Order` as `order`, and then have a topic of their own.
     pub fn optional_topics(&self, group: &Subscription) -> BTreeSet<String> {
-        &self.topics(&group.aggregates) - &self.topics(&group.types)
+        self.topics(&self.spellings.of(group))
+    }
+
+    /// Adds to the group's optional topics, from a list of all that the cluster has.
+    pub fn learn_spellings(&self, group: &Subscription, cluster: &Metadata) {
+        let types = cluster.topics().iter().filter_map(|topic| {
+            (topic.name().strip_prefix(&self.prefix)?).strip_suffix(kafka_names::SUFFIX)
+        });
+        self.spellings.learn(group, types);
     }
 
     pub fn is_our_topic(&self, topic: &str) -> bool {

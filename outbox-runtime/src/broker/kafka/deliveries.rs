@@ -3,6 +3,7 @@
 //! A rebalance waits for no handler. The partition's next owner starts at the oldest unsettled
 //! message, so both run the same events in the same order, and the inbox lets one of them win.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,7 @@ use crate::broker::transport::{Ack, Delivery, PREFETCH, Redeliveries, Subscripti
 /// How soon the thread notices that the member has left, or that offsets have moved.
 const TICK: Duration = Duration::from_millis(100);
 
-/// How often the member looks for offsets that it has passed without a delivery.
+/// How often the member looks for offsets that it has passed without a delivery, and for new topics.
 const PASSING: Duration = Duration::from_millis(500);
 
 enum Arrival {
@@ -161,9 +162,7 @@ impl Member {
         findings: &Findings,
         group: &Subscription,
     ) -> Result<Self, BrokerError> {
-        let (watch, name) = (Watch::new(address), group.group.clone());
-        let topics = address.topics(&group.types);
-        let optional = Vec::from_iter(address.optional_topics(group));
+        let (watch, reads) = (Watch::new(address), group.clone());
         let ((arriving, arrivals), (running, gone)) =
             (mpsc::channel(PREFETCH.into()), mpsc::channel(1));
         let start = move || {
@@ -171,16 +170,13 @@ impl Member {
                 watch: watch.clone(),
                 shared: Arc::default(),
             };
-            let consumer: BaseConsumer<_> = watch.create(Side::Group(&name), context)?;
-            let subscribed = consumer.subscribe(&Vec::from_iter(
-                topics.iter().chain(&optional).map(String::as_str),
-            ));
-            subscribed.map_err(|error| watch.explain("subscribe", &error))?;
+            let consumer: BaseConsumer<_> = watch.create(Side::Group(&reads.group), context)?;
+            let optional = subscribe(&consumer, &reads)?;
             let thread = std::thread::Builder::new()
                 .name("outbox-kafka".into())
                 .spawn(move || {
                     let _running = running;
-                    serve(consumer, &optional, &arriving);
+                    serve(consumer, &reads, optional, &arriving);
                 });
             thread.map_err(|error| {
                 BrokerError::outage(format!("cannot start a thread for Kafka: {error}"))
@@ -196,10 +192,24 @@ impl Member {
     }
 }
 
+/// Returns the optional topics among those that it has subscribed to.
+fn subscribe(
+    consumer: &BaseConsumer<Membership>,
+    group: &Subscription,
+) -> Result<BTreeSet<String>, BrokerError> {
+    let watch = &consumer.context().watch;
+    let topics = watch.address.topics(&group.types);
+    let optional = watch.address.optional_topics(group);
+    let all = Vec::from_iter(topics.iter().chain(&optional).map(String::as_str));
+    (consumer.subscribe(&all)).map_err(|error| watch.explain("subscribe", &error))?;
+    Ok(optional)
+}
+
 /// The group need not have the right to read the `optional` topics.
 fn serve(
     consumer: BaseConsumer<Membership>,
-    optional: &[String],
+    group: &Subscription,
+    mut optional: BTreeSet<String>,
     arriving: &mpsc::Sender<Arrival>,
 ) {
     let Membership { watch, shared } = &**consumer.context();
@@ -208,6 +218,15 @@ fn serve(
         if noted.elapsed() >= PASSING {
             note_positions(&consumer);
             noted = Instant::now();
+            if watch.address.optional_topics(group) != optional {
+                match subscribe(&consumer, group) {
+                    Ok(topics) => optional = topics,
+                    Err(failure) => {
+                        let _ = arriving.blocking_send(Arrival::Failure(failure));
+                        break;
+                    }
+                }
+            }
         }
         store_offsets(&consumer);
         if !shared.wait_for_room() {

@@ -57,7 +57,9 @@ impl Group {
             topics.clone(),
             format!("declare group {} for {topics:?}", self.name),
         );
+        let (address, group) = (self.watch.address.clone(), group.clone());
         let known = self.ask(&action, move |client| {
+            address.learn_spellings(&group, &client.fetch_metadata(None, DEADLINE)?);
             cluster::partitions(client, &wanted, &BTreeSet::new())
         });
         let known = known.await?;

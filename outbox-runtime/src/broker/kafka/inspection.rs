@@ -15,8 +15,7 @@ use crate::broker::transport::Subscription;
 pub(super) struct Inspector {
     address: Arc<Address>,
     findings: Findings,
-    group: String,
-    topics: BTreeSet<String>,
+    group: Subscription,
     link: Option<(Admin, Watch)>,
     /// Each topic's number of partitions at the last look.
     partitions: BTreeMap<String, usize>,
@@ -33,10 +32,9 @@ struct Shape {
 impl Inspector {
     pub fn new(address: &Arc<Address>, findings: &Findings, group: &Subscription) -> Self {
         Self {
-            topics: &address.topics(&group.types) | &address.optional_topics(group),
             address: address.clone(),
             findings: findings.clone(),
-            group: group.group.clone(),
+            group: group.clone(),
             link: None,
             partitions: BTreeMap::new(),
             hidden: BTreeSet::new(),
@@ -52,8 +50,16 @@ impl Inspector {
                 (watch.admin().await?, watch)
             }
         };
+        let (address, group) = (self.address.clone(), self.group.clone());
+        let topics = admin.call(move |admin| {
+            address.learn_spellings(&group, &admin.inner().fetch_metadata(None, DEADLINE)?);
+            Ok(&address.topics(&group.types) | &address.optional_topics(&group))
+        });
+        let topics = topics
+            .await
+            .map_err(|error| watch.explain("list the topics", &error))?;
         let mut hazards = BTreeSet::new();
-        for topic in self.topics.clone() {
+        for topic in topics {
             let found = self.look_at(&admin, &topic).await;
             let found = found.map_err(|error| watch.explain("look at a topic", &error))?;
             hazards.extend(found.into_iter().map(|reason| (topic.clone(), reason)));
@@ -72,7 +78,7 @@ impl Inspector {
         if shape.partitions > *known {
             let before = std::mem::replace(known, shape.partitions);
             let news = findings::repartitioned(topic, before, shape.partitions);
-            self.findings.add(&self.group, news);
+            self.findings.add(&self.group.group, news);
         }
         if shape.unreplicated {
             hazards.push(format!(
@@ -85,7 +91,7 @@ impl Inspector {
             )),
             None if self.hidden.insert(topic.to_owned()) => tracing::warn!(
                 "group {} cannot check the topic {topic:?} for compaction: allow it DescribeConfigs",
-                self.group
+                self.group.group
             ),
             _ => {}
         }

@@ -14,6 +14,7 @@ mod inspection;
 mod offsets;
 mod progress;
 mod publisher;
+mod spellings;
 #[cfg(test)]
 mod tests;
 mod tracking;

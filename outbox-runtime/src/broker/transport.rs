@@ -73,9 +73,10 @@ pub(crate) trait Transport: Send + Sync {
     }
 
     /// Tells of losses in the group's topics, and of what can cause them. It waits out outages.
+    /// `group` gives the subscription as it is now.
     async fn watch_topics(
         &self,
-        _group: &Subscription,
+        _group: &(dyn Fn() -> Subscription + Sync),
         _news: &mpsc::Sender<TopicNews>,
     ) -> Infallible {
         std::future::pending().await

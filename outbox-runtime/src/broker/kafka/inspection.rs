@@ -15,7 +15,6 @@ use crate::broker::transport::Subscription;
 pub(super) struct Inspector {
     address: Arc<Address>,
     findings: Findings,
-    group: Subscription,
     link: Option<(Admin, Watch)>,
     /// Each topic's number of partitions at the last look.
     partitions: BTreeMap<String, usize>,
@@ -30,11 +29,10 @@ struct Shape {
 }
 
 impl Inspector {
-    pub fn new(address: &Arc<Address>, findings: &Findings, group: &Subscription) -> Self {
+    pub fn new(address: &Arc<Address>, findings: &Findings) -> Self {
         Self {
             address: address.clone(),
             findings: findings.clone(),
-            group: group.clone(),
             link: None,
             partitions: BTreeMap::new(),
             hidden: BTreeSet::new(),
@@ -42,7 +40,10 @@ impl Inspector {
     }
 
     /// Returns each topic whose settings can lose events, with the reason.
-    pub async fn look(&mut self) -> Result<BTreeSet<(String, String)>, BrokerError> {
+    pub async fn look(
+        &mut self,
+        group: &Subscription,
+    ) -> Result<BTreeSet<(String, String)>, BrokerError> {
         let (admin, watch) = match self.link.take() {
             Some(link) => link,
             None => {
@@ -50,17 +51,17 @@ impl Inspector {
                 (watch.admin().await?, watch)
             }
         };
-        let (address, group) = (self.address.clone(), self.group.clone());
+        let (address, reads) = (self.address.clone(), group.clone());
         let topics = admin.call(move |admin| {
-            address.learn_spellings(&group, &admin.inner().fetch_metadata(None, DEADLINE)?);
-            Ok(&address.topics(&group.types) | &address.optional_topics(&group))
+            address.learn_spellings(&reads, &admin.inner().fetch_metadata(None, DEADLINE)?);
+            Ok(&address.topics(&reads.types) | &address.optional_topics(&reads))
         });
         let topics = topics
             .await
             .map_err(|error| watch.explain("list the topics", &error))?;
         let mut hazards = BTreeSet::new();
         for topic in topics {
-            let found = self.look_at(&admin, &topic).await;
+            let found = self.look_at(&admin, &group.group, &topic).await;
             let found = found.map_err(|error| watch.explain("look at a topic", &error))?;
             hazards.extend(found.into_iter().map(|reason| (topic.clone(), reason)));
         }
@@ -68,7 +69,12 @@ impl Inspector {
         Ok(hazards)
     }
 
-    async fn look_at(&mut self, admin: &Admin, topic: &str) -> KafkaResult<Vec<String>> {
+    async fn look_at(
+        &mut self,
+        admin: &Admin,
+        group: &str,
+        topic: &str,
+    ) -> KafkaResult<Vec<String>> {
         let mut hazards = Vec::new();
         let Some(shape) = shape(admin, topic.to_owned()).await? else {
             return Ok(hazards);
@@ -78,7 +84,7 @@ impl Inspector {
         if shape.partitions > *known {
             let before = std::mem::replace(known, shape.partitions);
             let news = findings::repartitioned(topic, before, shape.partitions);
-            self.findings.add(&self.group.group, news);
+            self.findings.add(group, news);
         }
         if shape.unreplicated {
             hazards.push(format!(
@@ -90,8 +96,7 @@ impl Inspector {
                 "the topic {topic:?} is compacted, which keeps only each key's last event: set its cleanup.policy to delete"
             )),
             None if self.hidden.insert(topic.to_owned()) => tracing::warn!(
-                "group {} cannot check the topic {topic:?} for compaction: allow it DescribeConfigs",
-                self.group.group
+                "group {group} cannot check the topic {topic:?} for compaction: allow it DescribeConfigs"
             ),
             _ => {}
         }

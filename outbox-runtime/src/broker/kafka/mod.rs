@@ -75,7 +75,9 @@ impl Transport for Kafka {
     }
 
     async fn publisher(&self, _source: &Store) -> Result<Arc<dyn Publisher>, BrokerError> {
-        Ok(Arc::new(publisher::Producing::connect(&self.address).await?))
+        Ok(Arc::new(
+            publisher::Producing::connect(&self.address).await?,
+        ))
     }
 
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
@@ -105,13 +107,14 @@ impl Transport for Kafka {
 
     async fn watch_topics(
         &self,
-        group: &Subscription,
+        group: &(dyn Fn() -> Subscription + Sync),
         news: &mpsc::Sender<TopicNews>,
     ) -> Infallible {
-        let mut inspector = Inspector::new(&self.address, &self.findings, group);
+        let mut inspector = Inspector::new(&self.address, &self.findings);
         loop {
+            let group = group();
             // Whoever takes the deliveries reports an outage.
-            let hazards = inspector.look().await.ok().map(TopicNews::Hazards);
+            let hazards = inspector.look(&group).await.ok().map(TopicNews::Hazards);
             for found in self.findings.take(&group.group).into_iter().chain(hazards) {
                 let _ = news.send(found).await;
             }
@@ -130,7 +133,11 @@ impl Transport for Kafka {
     async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
         self.declare(group).await?;
         let member = deliveries::Member::join(&self.address, &self.findings, group).await?;
-        Ok(Box::new(tracking::Tracking::new(member, &self.address, group)))
+        Ok(Box::new(tracking::Tracking::new(
+            member,
+            &self.address,
+            group,
+        )))
     }
 }
 

@@ -18,7 +18,7 @@ async fn a_group_is_caught_up_once_it_has_acknowledged_a_transaction_in_an_optio
     let server = std::env::var("OUTBOX_TEST_KAFKA_URL").unwrap();
     let namespace = uuid::Uuid::now_v7().simple().to_string();
     let kafka = Kafka::new(&format!("{server}/{namespace}")).unwrap();
-    let publisher = super::publisher::Producing::connect(&kafka.0).await;
+    let publisher = super::publisher::Producing::connect(&kafka.address).await;
     let target = publisher.unwrap().target().await;
     assert_eq!(target.as_deref(), Some("outbox-tests-cluster0A"));
 

@@ -5,6 +5,7 @@ mod changes;
 mod files;
 mod program;
 mod properties;
+mod reading;
 mod recording;
 mod samples;
 mod schemas;

@@ -9,6 +9,7 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::{RecursiveTransform, Transform};
 use serde_json::{Map, Value, json};
 
+use super::check::add_demands;
 use crate::EventInfo;
 
 /// At the root: the names by which a consumer knows the event.
@@ -17,12 +18,19 @@ pub(super) const EVENT: &str = "x-event";
 pub(super) const ALWAYS_WRITTEN: &str = "x-always-written";
 /// Keywords that have another value for a reader. `null` means that it has no such keyword.
 pub(super) const WHEN_READ: &str = "x-when-read";
+/// In a map: the format of its keys, such as `uint32`.
+pub(super) const KEYS: &str = "x-keys";
+/// The format of keys that can be any text.
+pub(super) const ANY_KEY: &str = "string";
 
 pub(super) fn of(event: &EventInfo) -> Value {
     let settings = SchemaSettings::draft2020_12();
     let dialect = settings.meta_schema.clone();
-    let mut schema = generate(event, settings.clone().for_serialize());
-    overlay(&mut schema, generate(event, settings.for_deserialize()));
+    let written = generate(event, settings.clone().for_serialize());
+    let mut read = generate(event, settings.for_deserialize());
+    add_demands(&mut read, event.reader());
+    let mut schema = steady(written);
+    overlay(&mut schema, steady(read));
 
     schema["$schema"] = json!(dialect);
     if schema.get("title").is_none() {
@@ -48,6 +56,11 @@ fn generate(event: &EventInfo, settings: SchemaSettings) -> Value {
     if !definitions.is_empty() {
         root.insert("$defs".into(), definitions.into());
     }
+    schema.to_value()
+}
+
+/// The same on every run.
+fn steady(mut schema: Value) -> Value {
     let mut steady = RecursiveTransform(|schema: &mut Schema| {
         // A default such as `Uuid::new_v4` differs on every run.
         schema.remove("default");
@@ -56,8 +69,22 @@ fn generate(event: &EventInfo, settings: SchemaSettings) -> Value {
             names.dedup();
         }
     });
-    steady.transform(&mut schema);
-    schema.to_value()
+    if let Ok(schema) = <&mut Schema>::try_from(&mut schema) {
+        steady.transform(schema);
+    }
+    schema
+}
+
+/// Removes the note that a map's keys are any text, which a schema that lacks it implies.
+pub(super) fn omit_text_keys(schema: &mut Value) {
+    match schema {
+        Value::Array(values) => values.iter_mut().for_each(omit_text_keys),
+        Value::Object(keywords) => {
+            keywords.retain(|keyword, value| keyword != KEYS || value != ANY_KEY);
+            keywords.values_mut().for_each(omit_text_keys);
+        }
+        _ => {}
+    }
 }
 
 /// Notes in `written` how `read` differs, as deep down as the two have the same structure.
@@ -68,6 +95,8 @@ fn overlay(written: &mut Value, read: Value) {
     let mut read = keywords(read);
     let mut both = keywords(written.take());
     let mut differences = Map::new();
+    // An event is recorded only if its own type reads it back.
+    both.extend(read.get(KEYS).map(|keys| (KEYS.into(), keys.clone())));
 
     let [always, needed] = [&mut both, &mut read].map(|side| match side.remove("required") {
         Some(Value::Array(names)) => names,

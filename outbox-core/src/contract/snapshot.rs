@@ -81,11 +81,14 @@ impl Catalog {
         }
         let mut stale = Vec::new();
         for (id, document) in &new.documents {
-            if old
-                .documents
-                .get(id)
-                .is_some_and(|old| old.says_the_same_as(document))
-            {
+            let mut terse = document.source.clone();
+            if !update {
+                schema::omit_text_keys(&mut terse);
+            }
+            let terse = Document::new(terse, Path::new(&id.to_string()))?;
+            let is_current =
+                |old: &Document| old.says_the_same_as(document) || old.says_the_same_as(&terse);
+            if old.documents.get(id).is_some_and(is_current) {
                 continue;
             }
             if update {

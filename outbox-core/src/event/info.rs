@@ -14,6 +14,7 @@ pub struct EventInfo {
     /// The trait's own method: a generic wrapper would be compiled once more for every event.
     json_schema: fn(&mut SchemaGenerator) -> Schema,
     upgrade: fn(&RawEvent<'_>) -> Option<DecodeError>,
+    read: fn(&str) -> serde_json::Result<()>,
 }
 
 impl EventInfo {
@@ -26,6 +27,7 @@ impl EventInfo {
             topic: E::TOPIC,
             json_schema: E::json_schema,
             upgrade: |old| E::upgrade(old).err(),
+            read: |payload| serde_json::from_str::<E>(payload).map(drop),
         }
     }
 
@@ -67,6 +69,11 @@ impl EventInfo {
         };
         version < self.version
             && !matches!((self.upgrade)(&old), Some(DecodeError::NoUpgrade { .. }))
+    }
+
+    /// Tries whether the type reads a payload.
+    pub(crate) fn reader(&self) -> fn(&str) -> serde_json::Result<()> {
+        self.read
     }
 
     pub(crate) fn json_schema(&self, generator: &mut SchemaGenerator) -> Schema {

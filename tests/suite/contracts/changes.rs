@@ -14,7 +14,7 @@ use super::types::*;
 use super::{Changed, Payload, catalog_of, check_schemas, schema_of, summary, written};
 
 #[track_caller]
-fn change<Old: Payload, New: Payload>(expected: &[&str]) {
+pub fn change<Old: Payload, New: Payload>(expected: &[&str]) {
     edit(schema_of::<Old>(), schema_of::<New>(), expected);
 }
 
@@ -107,7 +107,10 @@ fn a_new_variant_is_reported_however_the_enum_is_tagged() {
 #[test]
 fn a_new_field_is_reported_where_old_consumers_would_not_ignore_it() {
     change::<Strict, StrictNote>(&["$.note FieldRefused consumers"]);
-    change::<Flat<BTreeMap<String, String>>, MapAndNote>(&["$.note TypeChanged both"]);
+    change::<Flat<BTreeMap<String, String>>, MapAndNote>(&[
+        "$ TypeChanged stored",
+        "$.note TypeChanged both",
+    ]);
     change::<UnwrittenNote, DefaultNote>(&["$.note TypeChanged consumers"]);
 }
 

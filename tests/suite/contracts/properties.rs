@@ -60,6 +60,7 @@ fn cases() -> Vec<Case> {
         Uuid, Decimal, DateTime<Utc>, NaiveDate, Option<String>, Option<Color>, Option<Decimal>,
         Vec<u8>, Vec<u32>, Vec<Card>, Vec<NotedCard>, BTreeSet<u8>, [u8; 2], (u8, u8), (u8, String),
         BTreeMap<String, i64>, BTreeMap<String, String>, BTreeMap<u32, String>, BTreeMap<i32, String>,
+        BTreeMap<u64, String>, BTreeMap<Uuid, String>,
     ]
 }
 

@@ -11,6 +11,7 @@ use super::limits::{self, Unmet};
 use super::object::Object;
 use super::pairing::{self, Alternative};
 use super::shape::{AllOf, Budget, Kind, Role, Shape, TooComplex, View, describe};
+use crate::contract::schema::ANY_KEY;
 
 /// Each difference that matters in this direction, and the path of the value that it is about.
 pub(super) fn compare(
@@ -265,6 +266,14 @@ impl<'a> Walk<'a> {
         if has_patterns && !same_keys {
             return self.report(path, Difference::Unjudged("patternProperties".to_owned()));
         }
+        if let Some((writes, reads)) = written.keys.zip(read.keys)
+            && reads != ANY_KEY
+            && !limits::includes(reads, writes)
+        {
+            let [writes, reads] = [writes, reads].map(|keys| format!("a map with {keys} keys"));
+            let (old, new) = self.direction.old_and_new(writes, reads);
+            self.report(path, Difference::TypeChanged { old, new })?;
+        }
         for (writer, reader) in written.patterns.values().zip(read.patterns.values()) {
             self.queue(any_key.clone(), writer, reader)?;
         }
@@ -285,13 +294,7 @@ impl<'a> Walk<'a> {
         // The last index stands for all that follow.
         for index in (0..=positions).take_while(|&index| longest.is_none_or(|n| (index as u64) < n))
         {
-            let [written, read] =
-                [writer, reader].map(|shape| {
-                    let parts = shape.parts.iter();
-                    Vec::from_iter(parts.filter_map(|part| {
-                        part.list("prefixItems").get(index).or(part.get("items"))
-                    }))
-                });
+            let [written, read] = [writer, reader].map(|shape| shape.item(index));
             let path = if index < positions {
                 format!("{path}[{index}]")
             } else {

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::shape::{Kind, Role, Shape, TooComplex, View};
-use crate::contract::schema::{ALWAYS_WRITTEN, WHEN_READ};
+use crate::contract::schema::{ALWAYS_WRITTEN, KEYS, WHEN_READ};
 
 /// What shapes, objects and arrays are made from, and so is judged elsewhere.
-const STRUCTURE: [&str; 19] = [
+const STRUCTURE: [&str; 20] = [
     "$defs",
     "$ref",
     "additionalProperties",
@@ -28,6 +28,7 @@ const STRUCTURE: [&str; 19] = [
     "type",
     "unevaluatedProperties",
     ALWAYS_WRITTEN,
+    KEYS,
     WHEN_READ,
 ];
 
@@ -42,12 +43,17 @@ pub(super) fn format_fits(writer: &Shape<'_>, reader: &Shape<'_>) -> bool {
     match (writer.format(), reader.format()) {
         (_, None) | (Some("float"), Some("double")) => true,
         (None, Some(_)) => false,
-        (Some(written), Some(read)) => match (integer_bits(written), integer_bits(read)) {
-            (Some((is_signed, bits)), Some((reads_signed, room))) => {
-                bits <= room && (reads_signed || !is_signed)
-            }
-            _ => written == read,
-        },
+        (Some(written), Some(read)) => includes(read, written),
+    }
+}
+
+/// Whether a format has every value of another.
+pub(super) fn includes(read: &str, written: &str) -> bool {
+    match (integer_bits(written), integer_bits(read)) {
+        (Some((is_signed, bits)), Some((reads_signed, room))) => {
+            bits <= room && (reads_signed || !is_signed)
+        }
+        _ => written == read,
     }
 }
 

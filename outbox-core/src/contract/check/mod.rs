@@ -9,13 +9,16 @@ mod finding;
 mod limits;
 mod object;
 mod pairing;
+mod probe;
 mod report;
+mod sample;
 mod shape;
 
 use std::path::Path;
 
 pub(super) use document::{Document, Schemas};
 pub use finding::{Change, Finding};
+pub(super) use probe::add_demands;
 pub use report::Report;
 
 use super::ContractError;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::shape::{AllOf, Budget, Part, Role, Shape, TooComplex};
-use crate::contract::schema::ALWAYS_WRITTEN;
+use crate::contract::schema::{ALWAYS_WRITTEN, KEYS};
 
 #[derive(Default)]
 pub(super) struct Object<'a> {
@@ -16,11 +16,16 @@ pub(super) struct Object<'a> {
     pub patterns: BTreeMap<&'a str, AllOf<'a>>,
     /// Any other entry. With `None`, a writer writes none and a reader ignores them, as structs do.
     pub rest: Option<AllOf<'a>>,
+    /// The format of a map's keys, if the schema has it.
+    pub keys: Option<&'a str>,
 }
 
 impl<'a> Object<'a> {
     pub fn of(shape: &Shape<'a>, budget: &Budget) -> Result<Self, TooComplex> {
-        let mut object = Self::default();
+        let mut object = Self {
+            keys: shape.all(KEYS).find_map(Value::as_str),
+            ..Self::default()
+        };
         for &part in &shape.parts {
             for (keyword, schemas) in [
                 ("properties", &mut object.fields),

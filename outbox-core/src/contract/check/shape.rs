@@ -11,7 +11,7 @@ use crate::contract::schema::WHEN_READ;
 /// Schemas that a value must all match. With none, it can be anything.
 pub(super) type AllOf<'a> = Vec<&'a Value>;
 
-type Keywords = Map<String, Value>;
+pub(super) type Keywords = Map<String, Value>;
 
 /// How many references and unions can lie within each other with no field between them.
 const NESTING_LIMIT: usize = 64;
@@ -147,6 +147,14 @@ impl<'a> Shape<'a> {
         self.all("format")
             .find_map(Value::as_str)
             .filter(|_| takes_one)
+    }
+
+    /// The schemas of an array's item.
+    pub fn item(&self, index: usize) -> AllOf<'a> {
+        let parts = self.parts.iter();
+        Vec::from_iter(
+            parts.filter_map(|part| part.list("prefixItems").get(index).or(part.get("items"))),
+        )
     }
 
     pub fn seen_by(&self, role: Role) -> Self {

@@ -4,6 +4,7 @@ mod aggregates;
 mod compiling;
 mod events;
 mod handlers;
+mod unstored;
 mod upgrades;
 
 use outbox_core::__private::Envelope;

@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use sea_orm::{EntityTrait, ModelTrait};
 
+pub use super::refresh::{refresh_columns, refresh_fields};
 use super::{Aggregate, CommandOutput, Tracked};
 use crate::{Events, Owner};
 

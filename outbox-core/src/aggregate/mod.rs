@@ -2,6 +2,7 @@
 
 pub(crate) mod derived;
 mod output;
+mod refresh;
 pub(crate) mod row;
 mod tracked;
 
@@ -55,6 +56,12 @@ pub trait Aggregate: Clone + Send + Sync + 'static {
 
     /// The row that stores the aggregate. Its version is ignored.
     fn to_model(&self) -> ModelOf<Self>;
+
+    /// Takes in its row after `create` or `save`, where the version, a generated id or a hook may
+    /// have changed it. By default the aggregate is built anew only if it no longer gives that row.
+    fn refresh(&mut self, stored: &ModelOf<Self>) -> Result<(), BoxError> {
+        refresh::refresh_fields(self, stored, None, &[])
+    }
 }
 
 /// An aggregate inside a unit of work: a [`Tracked`], or the wrapper that `#[aggregate]` generates.

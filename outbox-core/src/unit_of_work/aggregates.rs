@@ -6,6 +6,7 @@ use sea_orm::{DbErr, EntityTrait, ModelTrait, QuerySelect};
 use super::{Ticket, UnitOfWork};
 use crate::aggregate::row::{self, KeyFrom};
 use crate::aggregate::{IdOf, ModelOf};
+use crate::error::BoxError;
 use crate::event::Encoded;
 use crate::store::NewEvent;
 use crate::{Aggregate, AggregateId, Error, Events, Loaded, Tracked};
@@ -17,10 +18,11 @@ impl UnitOfWork {
         &mut self,
         new: (A, impl Events),
     ) -> Result<A::Loaded, Error> {
-        let (model, events) = {
+        let (aggregate, events) = {
             let (aggregate, events) = new;
-            (aggregate.to_model(), Encoded::all(&events)?)
+            (aggregate, Encoded::all(&events)?)
         };
+        let model = aggregate.to_model();
         if row::awaits_id::<A>(&model) {
             let reason = "use `create_with` for an id that the database generates, so that the event carries the real one";
             return Err(Error::invalid(format!("{} with id 0", A::NAME), reason));
@@ -29,7 +31,7 @@ impl UnitOfWork {
         events
             .iter()
             .try_for_each(|event| self.check_event::<A>(event, &id))?;
-        self.insert::<A>(model, KeyFrom::Caller, |_| Ok(events))
+        self.insert(aggregate, model, KeyFrom::Caller, |_| Ok(events))
             .await
     }
 
@@ -40,7 +42,7 @@ impl UnitOfWork {
         events: impl FnOnce(&A) -> E,
     ) -> Result<A::Loaded, Error> {
         let model = aggregate.to_model();
-        self.insert::<A>(model, KeyFrom::Database, |stored| {
+        self.insert(aggregate, model, KeyFrom::Database, |stored| {
             Encoded::all(&events(stored))
         })
         .await
@@ -88,6 +90,7 @@ impl UnitOfWork {
 
     async fn insert<A: Aggregate>(
         &mut self,
+        mut aggregate: A,
         model: ModelOf<A>,
         key: KeyFrom,
         events: impl FnOnce(&A) -> Result<Vec<Encoded>, Error>,
@@ -100,7 +103,8 @@ impl UnitOfWork {
             .await?;
         self.after_write(|| {
             let version = row::version_of::<A>(&stored)?;
-            let mut tracked = self.track::<A>(stored)?;
+            aggregate.refresh(&stored).map_err(bad_row::<A>)?;
+            let mut tracked = self.track(aggregate, stored)?;
             tracked.ticket.record(Ok(events(&tracked.state)?));
             self.check_aggregate(&mut tracked)?;
             self.keep_events(&mut tracked.ticket, version);
@@ -120,7 +124,9 @@ impl UnitOfWork {
         }
         drop(self.ready().await?);
         match query.one(self).await? {
-            Some(stored) => self.track(stored),
+            Some(stored) => {
+                self.track(A::from_model(stored.clone()).map_err(bad_row::<A>)?, stored)
+            }
             None => Err(Error::NotFound {
                 aggregate_type: A::NAME,
                 aggregate_id: row::id_of(key).map(|id| id.to_string()).unwrap_or_default(),
@@ -144,7 +150,7 @@ impl UnitOfWork {
         let stored = self.unless_stale(update).await?;
         let stored = stored.ok_or_else(|| conflict(tracked, version))?;
         self.after_write(|| {
-            tracked.state = state_of(&stored)?;
+            tracked.state.refresh(&stored).map_err(bad_row::<A>)?;
             tracked.stored = stored;
             self.keep_events(&mut tracked.ticket, version.saturating_add(1));
             Ok(())
@@ -182,10 +188,10 @@ impl UnitOfWork {
         rest().inspect_err(|error| self.journal.lock().fail(DbErr::Custom(error.to_string())))
     }
 
-    fn track<A: Aggregate>(&self, stored: ModelOf<A>) -> Result<Tracked<A>, Error> {
+    fn track<A: Aggregate>(&self, state: A, stored: ModelOf<A>) -> Result<Tracked<A>, Error> {
         let id = row::id_of(stored.get_primary_key_value())?;
         Ok(Tracked {
-            state: state_of(&stored)?,
+            state,
             stored,
             ticket: Ticket::new(&self.journal, A::NAME, id),
         })
@@ -234,11 +240,11 @@ impl UnitOfWork {
     }
 }
 
-fn state_of<A: Aggregate>(stored: &ModelOf<A>) -> Result<A, Error> {
-    A::from_model(stored.clone()).map_err(|source| Error::BadRow {
+fn bad_row<A: Aggregate>(source: BoxError) -> Error {
+    Error::BadRow {
         aggregate_type: A::NAME,
         source,
-    })
+    }
 }
 
 fn conflict<A: Aggregate>(tracked: &Tracked<A>, version: i64) -> Error {

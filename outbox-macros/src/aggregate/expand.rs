@@ -7,7 +7,7 @@ use syn::ext::IdentExt;
 
 use super::ast::Aggregate;
 use super::check::Checked;
-use super::command;
+use super::{command, fields};
 use crate::mistakes::at;
 
 pub(super) fn aggregate(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
@@ -42,6 +42,7 @@ fn implementation(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
             quote!(#root::__private::ByReference::<#this, #model>::NEW.#convert(self)),
         )
     };
+    let refresh = (!aggregate.garbled).then(|| refresh(aggregate));
     quote! {
         #[automatically_derived]
         impl #root::Aggregate for #this {
@@ -63,6 +64,32 @@ fn implementation(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
             fn to_model(&self) -> #model {
                 #to_model
             }
+
+            #refresh
+        }
+    }
+}
+
+fn refresh(aggregate: &Aggregate) -> TokenStream {
+    let Aggregate { root, block, .. } = aggregate;
+    let model = aggregate.model.as_ref().unwrap_or(&block.self_ty);
+    let body = if aggregate.model.is_some() {
+        let (version, others): (Vec<_>, Vec<_>) = (fields::shown_in(block).into_iter())
+            .partition(|field| aggregate.version.unraw() == fields::name_of(field));
+        let swap = |field| quote!(|__a, __b| ::core::mem::swap(&mut __a.#field, &mut __b.#field));
+        let version = match version.first().map(swap) {
+            Some(swap) => quote!(::core::option::Option::Some(#swap)),
+            None => quote!(::core::option::Option::None),
+        };
+        let others = others.iter().map(swap);
+        quote!(#root::__private::refresh_fields(self, __stored, #version, &[#(#others),*]))
+    } else {
+        quote!(#root::__private::refresh_columns(self, __stored))
+    };
+    quote! {
+        #[allow(deprecated)]
+        fn refresh(&mut self, __stored: &#model) -> ::core::result::Result<(), #root::__private::BoxError> {
+            #body
         }
     }
 }

@@ -4,6 +4,7 @@ mod ast;
 mod check;
 mod command;
 mod expand;
+mod fields;
 
 use proc_macro2::TokenStream;
 use quote::quote;

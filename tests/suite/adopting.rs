@@ -2,6 +2,7 @@
 
 mod live;
 mod refusing;
+mod sent_rows;
 mod working;
 
 use outbox_core::Outbox;

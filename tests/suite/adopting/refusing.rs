@@ -116,6 +116,13 @@ fn cases(engine: Engine) -> &'static [Case] {
                 "a trigger on UPDATE",
             ),
             (" PRIMARY KEY", "", "", "its primary key is not id"),
+            ("CREATE TABLE", "CREATE UNLOGGED TABLE", "", "SET LOGGED"),
+            (
+                "",
+                "",
+                "ALTER SEQUENCE outbox_events_id_seq SET UNLOGGED",
+                "SET LOGGED",
+            ),
             (
                 "published_at TIMESTAMPTZ",
                 "published_at TIMESTAMPTZ DEFAULT now()",

@@ -9,6 +9,7 @@
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod sent_rows;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod table;
@@ -214,6 +215,9 @@ impl Adoption<'_> {
                     differences.push(format!("some rows, the first with id {id}, {meaning}"));
                 }
             }
+        }
+        if differences.is_empty() {
+            differences = self.signs_of_sent_rows(table.own_columns()).await?;
         }
         if let Some((privilege, trial)) = self.dialect.try_privilege()
             && differences.is_empty()

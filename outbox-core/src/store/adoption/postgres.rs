@@ -54,6 +54,10 @@ impl Adopting for Postgres {
     fn flaws(&self) -> &'static str {
         "SELECT flaw FROM pg_class t, LATERAL (VALUES \
          (relkind <> 'r' OR relhassubclass, 'it is not a plain table, but a view or one with partitions'), \
+         (relpersistence <> 'p', 'it is UNLOGGED, so a crash empties it: run ALTER TABLE outbox_events SET LOGGED'), \
+         (relpersistence = 'p' AND EXISTS (SELECT FROM pg_class WHERE relpersistence <> 'p' \
+                                           AND oid = pg_get_serial_sequence('outbox_events', 'id')::regclass), \
+          'the sequence of its ids is UNLOGGED, so a crash resets it: run ALTER SEQUENCE with SET LOGGED'), \
          (relrowsecurity, 'it has row-level security, which could hide an event from the relay'), \
          (NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = t.oid AND contype = 'p' \
                       AND pg_get_constraintdef(oid) = 'PRIMARY KEY (id)'), 'its primary key is not id alone'), \

@@ -69,6 +69,17 @@ impl Table {
         TEXTBOOK.iter().all(|(name, _)| self.column(name).is_some())
     }
 
+    /// The columns that the outbox has no use for.
+    pub fn own_columns(&self) -> Vec<&Column> {
+        let is_own = |column: &&Column| {
+            TEXTBOOK
+                .iter()
+                .chain(&ADDED)
+                .all(|(name, _)| *name != column.name)
+        };
+        self.columns.iter().filter(is_own).collect()
+    }
+
     /// The columns to add.
     pub fn lacking(&self) -> impl Iterator<Item = (&'static str, Kind)> {
         (ADDED.into_iter()).filter(|(name, _)| self.column(name).is_none())
@@ -96,7 +107,12 @@ impl Table {
 
     pub fn differences(&self, dialect: &dyn Dialect) -> Vec<String> {
         let missing = TEXTBOOK.iter().filter(|(n, _)| self.column(n).is_none());
-        let missing = missing.map(|(name, _)| format!("it has no column {name}"));
+        let missing = missing.map(|(name, _)| match *name {
+            "published_at" => {
+                "it has no column published_at, which must be set in every row that was sent".into()
+            }
+            _ => format!("it has no column {name}"),
+        });
         let unfit = self.columns.iter().filter_map(|column| {
             let problem = column.problem(dialect)?;
             Some(printable(&format!("column {} {problem}", column.name)))

@@ -5,6 +5,7 @@ use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statem
 use tokio::sync::MutexGuard;
 
 use super::UnitOfWork;
+use super::ending::ends_transaction;
 use crate::Error;
 use crate::store::transaction;
 
@@ -47,6 +48,20 @@ impl UnitOfWork {
         turn
     }
 
+    /// A refusal poisons, as the failure of any other statement does.
+    fn admit(&self, sql: &str) -> Result<(), DbErr> {
+        if !ends_transaction(sql, self.session.transaction.get_database_backend()) {
+            return Ok(());
+        }
+        let refusal = DbErr::Custom(
+            "this statement would end the transaction before its events are stored: \
+             use the unit of work's `commit` or `rollback`, and run DDL for MySQL on another connection"
+                .into(),
+        );
+        self.journal.lock().fail(refusal.clone());
+        Err(refusal)
+    }
+
     pub(super) async fn run<T>(
         &self,
         statement: impl Future<Output = Result<T, DbErr>>,
@@ -73,11 +88,13 @@ macro_rules! connection {
             }
 
             async fn execute_raw(&self, statement: Statement) -> Result<ExecResult, DbErr> {
+                self.admit(&statement.sql)?;
                 self.run(self.session.transaction.execute_raw(statement))
                     .await
             }
 
             async fn execute_unprepared(&self, sql: &str) -> Result<ExecResult, DbErr> {
+                self.admit(sql)?;
                 self.run(self.session.transaction.execute_unprepared(sql))
                     .await
             }
@@ -86,11 +103,13 @@ macro_rules! connection {
                 &self,
                 statement: Statement,
             ) -> Result<Option<QueryResult>, DbErr> {
+                self.admit(&statement.sql)?;
                 self.run(self.session.transaction.query_one_raw(statement))
                     .await
             }
 
             async fn query_all_raw(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
+                self.admit(&statement.sql)?;
                 self.run(self.session.transaction.query_all_raw(statement))
                     .await
             }

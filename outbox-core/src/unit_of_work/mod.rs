@@ -3,6 +3,7 @@
 mod aggregates;
 mod commit;
 mod connection;
+mod ending;
 mod journal;
 mod savepoint;
 mod ticket;

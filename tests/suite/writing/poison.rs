@@ -11,6 +11,7 @@ use super::{Bank, assert_refused, deposit, insert_account, note};
 engine_tests!(
     a_swallowed_error_fails_all_that_follows,
     a_cancelled_statement_poisons,
+    a_statement_that_would_end_the_transaction_is_refused,
     a_transaction_that_the_server_ended_is_not_revived_by_a_savepoint,
     an_adopted_transaction_commits_its_earlier_writes_with_the_events,
     an_adopted_transaction_that_had_failed_does_not_commit,
@@ -160,4 +161,37 @@ async fn an_adopted_transaction_that_had_failed_does_not_commit(engine: Engine) 
     deposit(&mut uow, 5).await;
     uow.commit().await.unwrap();
     assert_eq!(bank.events().await, ["1@2 5"]);
+}
+
+async fn a_statement_that_would_end_the_transaction_is_refused(engine: Engine) {
+    let bank = Bank::new(engine).await;
+    let own = match engine {
+        Engine::Mysql => ["TRUNCATE accounts", "CREATE TABLE notes (id INT)"],
+        _ => ["END", "end transaction;"],
+    };
+    for sql in ["COMMIT", "/* why */ -- and how\n rollback"]
+        .iter()
+        .chain(&own)
+    {
+        let mut uow = bank.begin().await;
+        deposit(&mut uow, 100).await;
+
+        assert_refused(
+            uow.execute_unprepared(sql).await,
+            "would end the transaction",
+        );
+
+        assert_poisoned(uow).await;
+        bank.assert_untouched().await;
+    }
+
+    let uow = bank.begin().await;
+    for sql in [
+        "SAVEPOINT own",
+        "ROLLBACK TO own",
+        "CREATE TEMPORARY TABLE notes (id INT)",
+    ] {
+        uow.execute_unprepared(sql).await.unwrap();
+    }
+    uow.commit().await.unwrap();
 }

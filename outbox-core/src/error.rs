@@ -153,6 +153,26 @@ pub enum Error {
     #[error(transparent)]
     CommitUnknown(crate::UnknownCommit),
 
+    /// [`Outbox::settle`](crate::Outbox::settle) cannot tell whether the commit took place.
+    /// Waiting does not help.
+    #[cfg(feature = "orm")]
+    #[error(
+        "the commit cannot be settled, so read your own rows instead: its events are not stored, but {reason}"
+    )]
+    #[non_exhaustive]
+    CannotSettle {
+        /// Why their absence proves nothing.
+        reason: &'static str,
+    },
+
+    /// The tables are set up in a way that would hide, lose or reorder events.
+    #[error("the outbox tables are not safe to use: {reason}")]
+    #[non_exhaustive]
+    UnsafeTables {
+        /// What is wrong, and the cure.
+        reason: String,
+    },
+
     /// The database's log cannot be used, by a relay in CDC mode or by Debezium.
     #[error("change data capture is not possible: {reason}")]
     #[non_exhaustive]

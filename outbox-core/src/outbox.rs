@@ -138,16 +138,16 @@ impl Outbox {
     /// Whether a commit that ended in [`Error::CommitUnknown`] took place.
     ///
     /// It waits for the transaction to end on the server, and fails if the database is still out of
-    /// reach: then call it again. It looks for the commit's events, so there must have been one,
-    /// and cleanup must not have deleted it yet.
+    /// reach: then call it again. The commit must have had an event. If that may have been
+    /// deleted since, and the database does not remember, it fails with [`Error::CannotSettle`].
     pub async fn settle(&self, commit: &UnknownCommit) -> Result<bool, Error> {
-        let witness = commit.witness.ok_or_else(|| {
+        let witness = commit.witness.as_deref().ok_or_else(|| {
             Error::invalid(
                 "a commit with no events",
                 "it left no trace here; read your own rows instead",
             )
         })?;
-        self.store.was_committed(witness).await
+        self.store.was_committed(*witness).await
     }
 
     #[doc(hidden)]

@@ -35,6 +35,8 @@ pub struct Proxy {
 struct Link {
     faults: watch::Sender<Faults>,
     trap: Mutex<Option<Trap>>,
+    /// What the client hears in place of a reply that was cut off.
+    answer: Mutex<Vec<u8>>,
     /// Also the number of the next connection.
     accepted: AtomicUsize,
     sprung: AtomicUsize,
@@ -140,6 +142,13 @@ impl Proxy {
         self.set_trap(bytes.as_ref(), Effect::CutAfter);
     }
 
+    /// Like [`cut_after`](Self::cut_after), but the client gets `answer` first, as from a pooler
+    /// whose own link broke.
+    pub fn answer_after(&self, bytes: impl AsRef<[u8]>, answer: Vec<u8>) {
+        *self.link.answer.lock().unwrap() = answer;
+        self.cut_after(bytes);
+    }
+
     /// Like [`cut_before`](Self::cut_before), but nothing closes: the sender is never heard again.
     pub fn silence_before(&self, bytes: impl AsRef<[u8]>) {
         self.set_trap(bytes.as_ref(), Effect::Swallow);
@@ -218,6 +227,10 @@ impl Link {
             receiver.write_all(&bytes).await?;
             receiver.shutdown().await?;
             io::copy(receiver, &mut io::sink()).await?;
+            if !bytes.is_empty() {
+                let answer = std::mem::take(&mut *self.answer.lock().unwrap());
+                client.write_all(&answer).await?;
+            }
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod aggregates;
 mod bad_input;
 mod commits;
 mod crashes;
+mod guarding;
 mod migrations;
 mod models;
 mod placing;
@@ -12,6 +13,7 @@ mod poison;
 mod races;
 mod rows;
 mod savepoints;
+mod settling;
 
 use std::fmt::Display;
 use std::ops::Deref;

@@ -35,6 +35,15 @@ pub(super) trait Dialect: Adopting + Locking + Sync {
 
     fn trouble(&self, error: &dyn DatabaseError) -> Trouble;
 
+    /// Whether this answer to COMMIT shows that nothing was committed. A pooler whose own link broke
+    /// answers with an error too, so only those that the server gives for a rollback count.
+    fn proves_rollback(&self, error: &dyn DatabaseError) -> bool;
+
+    /// Whether a statement was refused because row-level security applies to it.
+    fn is_row_security(&self, _error: &dyn DatabaseError) -> bool {
+        false
+    }
+
     /// Whether a write failed because its row changed after the transaction's snapshot.
     fn is_stale_snapshot(&self, _error: &dyn DatabaseError) -> bool {
         false
@@ -66,11 +75,6 @@ pub(super) trait Dialect: Adopting + Locking + Sync {
     /// The condition that a column has the same bytes as another text.
     fn same_text(&self, column: &str, other: &str) -> String {
         format!("{column} = {other}")
-    }
-
-    /// Goes before the VALUES of an INSERT that chooses its id.
-    fn own_id(&self) -> &'static str {
-        ""
     }
 
     /// The service's name until one is set.

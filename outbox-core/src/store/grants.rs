@@ -14,7 +14,7 @@ struct Role {
     gets: &'static [(&'static str, &'static [&'static str])],
 }
 
-const ROLES: [Role; 6] = [
+const ROLES: [Role; 8] = [
     // Every role.
     Role {
         has: ("SELECT", "outbox_schema"),
@@ -30,6 +30,11 @@ const ROLES: [Role; 6] = [
             "SELECT",
             &["outbox_events_discarded", "outbox_group_discards"],
         )],
+    },
+    // Whoever can settle a commit.
+    Role {
+        has: ("SELECT", "outbox_events_archive"),
+        gets: &[("SELECT (event_id)", &["outbox_discards"])],
     },
     // Whoever reads the status.
     Role {

@@ -1,11 +1,11 @@
-//! Inserting a unit of work's events, and finding out later whether they were committed.
+//! Inserting a unit of work's events.
 
 use sea_orm::{ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, Statement};
 use uuid::Uuid;
 
-use super::pool::within;
+use super::settling::PostgresTransaction;
 use super::sql::list;
-use super::{DEADLINE, Dialect, EventRef, RowId, Sql, Store, Trouble};
+use super::{Dialect, EventRef, Row, RowId, Sql, Store, Witness};
 use crate::context::Context;
 use crate::event::Encoded;
 use crate::{AggregateId, Error, EventInfo};
@@ -46,14 +46,14 @@ impl NewEvent {
 }
 
 impl Store {
-    /// Inserts the events in order, and gives one of their rows.
+    /// Inserts the events in order. Gives nothing if there are none.
     pub(crate) async fn insert_events(
         &self,
         transaction: &DatabaseTransaction,
         events: Vec<NewEvent>,
         context: &Context,
         column: PayloadColumn,
-    ) -> Result<Option<EventRef>, Error> {
+    ) -> Result<Option<Witness>, Error> {
         let dialect = self.dialect()?;
         let mut events = events.into_iter().peekable();
         let mut witness = None;
@@ -68,45 +68,12 @@ impl Store {
                 chunk.push(event);
             }
             let insert = insert_statement(dialect, chunk, context, column);
-            let row = first_row_id(transaction, insert)
+            let inserted = run(transaction, insert, event_id)
                 .await
                 .map_err(|error| self.explain(error))?;
-            witness = Some(EventRef { row, event_id });
+            witness = Some(inserted);
         }
         Ok(witness)
-    }
-
-    pub(crate) async fn was_committed(&self, witness: EventRef) -> Result<bool, Error> {
-        // The server may still be working on the commit. Inserting the same primary key waits
-        // until that transaction has ended, one way or the other.
-        within(DEADLINE, async {
-            let transaction = self.begin(None).await?;
-            let same_key = format!(
-                "INSERT INTO outbox_events (id, aggregate_type, aggregate_id, event_type, payload) \
-                 {} VALUES ({}, 'probe', 'probe', 'probe', '0')",
-                self.dialect()?.own_id(),
-                witness.row.0
-            );
-            match transaction.execute_unprepared(&same_key).await {
-                Err(error) if self.trouble(&error) != Trouble::Duplicate => {
-                    Err(self.explain(error))
-                }
-                _ => Ok(transaction.rollback().await?),
-            }
-        })
-        .await?;
-        let find = |sql: &Sql| {
-            let row = format!(
-                "id = {} AND event_id = {}",
-                witness.row.0,
-                sql.uuid(witness.event_id)
-            );
-            format!(
-                "SELECT 1 FROM outbox_events WHERE {row} \
-                 UNION ALL SELECT 1 FROM outbox_events_archive WHERE {row}"
-            )
-        };
-        Ok(!self.query(find, |_| Ok(())).await?.is_empty())
     }
 }
 
@@ -148,10 +115,10 @@ fn insert_statement(
         ]);
         format!("({own}, {shared})")
     }));
-    let returning = if sql.backend() == DbBackend::MySql {
-        ""
-    } else {
-        " RETURNING id"
+    let returning = match sql.backend() {
+        DbBackend::MySql => String::new(),
+        DbBackend::Postgres => format!(" RETURNING id, {}", PostgresTransaction::columns(&sql)),
+        _ => " RETURNING id".into(),
     };
     sql.statement(format!(
         "INSERT INTO outbox_events (event_id, aggregate_type, aggregate_id, event_type, payload, exact_payload, topic, \
@@ -168,24 +135,29 @@ fn without_nul(json: &str) -> String {
     Vec::from_iter(between_backslashes).join(r"\\")
 }
 
-async fn first_row_id(
+/// `event_id` is that of the statement's first event.
+async fn run(
     transaction: &DatabaseTransaction,
     insert: Statement,
-) -> Result<RowId, DbErr> {
-    if insert.db_backend == DbBackend::MySql {
+    event_id: Uuid,
+) -> Result<Witness, DbErr> {
+    let backend = insert.db_backend;
+    let witness = |id, transaction| Witness {
+        event: EventRef {
+            row: RowId(id),
+            event_id,
+        },
+        transaction,
+    };
+    if backend == DbBackend::MySql {
         // For several rows, MySQL reports the id of the first.
-        return Ok(RowId(
-            transaction
-                .execute_raw(insert)
-                .await?
-                .last_insert_id()
-                .cast_signed(),
-        ));
+        let id = transaction.execute_raw(insert).await?.last_insert_id();
+        return Ok(witness(id.cast_signed(), None));
     }
-    let rows = transaction.query_all_raw(insert).await?;
-    let ids = rows.iter().map(|row| row.try_get_by_index(0).map(RowId));
-    ids.collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .min()
-        .ok_or(DbErr::RecordNotInserted)
+    let rows = transaction.query_all_raw(insert).await?.into_iter();
+    let first = rows.min_by_key(|row| row.try_get_by_index::<i64>(0).ok());
+    let mut row = Row::new(first.ok_or(DbErr::RecordNotInserted)?, backend);
+    let id = row.int()?;
+    let postgres = (backend == DbBackend::Postgres).then(|| PostgresTransaction::read(&mut row));
+    Ok(witness(id, postgres.transpose()?))
 }

@@ -47,12 +47,13 @@ impl Store {
         let inbox = match self.origin(&prelude, Shared::Inbox).await {
             // A writer's or a relay's role, which has no use for the inbox.
             Err(error) if named && self.trouble_in(&error) == Trouble::Denied => Origin::Ours,
+            Err(Error::UnsafeTables { .. }) if named => Origin::Ours,
             origin => origin?,
         };
         // Whoever misses a table is told to migrate, so that must bring it back.
         let whole = events == Origin::Ours && inbox != Origin::Missing;
         if whole && named && done == REVISION {
-            return Ok(());
+            return self.check_safety_after(&prelude).await;
         }
         if done == 0 && backend == DbBackend::Postgres {
             self.check_other_schemas(plan).await?;
@@ -79,7 +80,8 @@ impl Store {
             tracing::warn!("{}", Error::HandMadeInbox);
         }
         // A newer program may have been migrating at the same time.
-        self.format_after(&prelude).await.map(drop)
+        self.format_after(&prelude).await?;
+        self.check_safety_after(&prelude).await
     }
 
     /// A forgotten `--schema` would make a second outbox in `public`, which hides the first.

@@ -58,6 +58,7 @@ mod roster;
 mod row;
 mod runs;
 mod schema;
+mod settling;
 mod sightings;
 mod sql;
 #[cfg(feature = "sqlite")]
@@ -102,6 +103,7 @@ use row::Row;
 pub use schema::Format;
 #[cfg(feature = "migrator")]
 pub(crate) use schema::REVISION;
+pub(crate) use settling::Witness;
 pub use sightings::{SightedRow, Sighting};
 use sql::Sql;
 pub use stored::StoredEvent;
@@ -238,8 +240,11 @@ impl Store {
         }
     }
 
-    /// Turns "no such table" from one of our own statements into what to do about it.
+    /// Turns "no such table" and the like from one of our own statements into what to do about it.
     fn explain(&self, error: DbErr) -> Error {
+        if let Some(answer) = self.hidden_rows(&error) {
+            return schema::row_security(answer);
+        }
         match self.trouble(&error) {
             Trouble::MissingTable => Error::SchemaMissing,
             _ => Error::Database(error),

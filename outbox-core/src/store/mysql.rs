@@ -93,6 +93,12 @@ impl Dialect for Mysql {
         }
     }
 
+    fn proves_rollback(&self, error: &dyn DatabaseError) -> bool {
+        // A changed record, a deadlock or Galera's conflict, Group Replication's conflict.
+        let error = error.try_downcast_ref::<MySqlDatabaseError>();
+        error.is_some_and(|error| matches!(error.number(), 1020 | 1213 | 3101))
+    }
+
     fn is_stale_snapshot(&self, error: &dyn DatabaseError) -> bool {
         let error = error.try_downcast_ref::<MySqlDatabaseError>();
         error.is_some_and(|error| error.number() == 1020)

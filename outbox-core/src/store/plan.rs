@@ -9,6 +9,16 @@ use crate::Error;
 /// PostgreSQL's instances take turns under this advisory lock. The scripts have it too.
 const TURN: i64 = 122_550_255_775_608;
 
+/// With a forgotten `--schema`, the printed script would make tables in `public` that hide the real ones.
+const NO_SECOND_OUTBOX: &str = "\
+DO $$ BEGIN
+    IF current_schema() = 'public' AND to_regclass('public.outbox_schema') IS NULL
+        AND EXISTS (SELECT FROM pg_class WHERE relname = 'outbox_schema') THEN
+        RAISE 'the outbox tables are in another schema: print this script with `--schema`, and name that or public';
+    END IF;
+END $$;
+";
+
 /// What one version adds. Each part can run twice, and at once with itself.
 pub(super) struct Script {
     pub tables: &'static str,
@@ -74,7 +84,7 @@ impl Plan<'_> {
                 schema.0
             )
         };
-        let enter = self.schema.map(enter).unwrap_or_default();
+        let enter = self.schema.map_or(NO_SECOND_OUTBOX.into(), enter);
         // psql goes on after an error, and would build our indexes on a hand-made table. Among
         // writers, the script gives up before it can deadlock one of them.
         Ok(format!(

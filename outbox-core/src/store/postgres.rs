@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr};
 use sqlx::error::DatabaseError;
-use sqlx::postgres::{PgListener, PgPoolOptions, PgQueryResult};
+use sqlx::postgres::{PgDatabaseError, PgListener, PgPoolOptions, PgQueryResult};
 
 use super::dialect::Heard;
 use super::plan::Script;
@@ -45,7 +45,8 @@ impl Dialect for Postgres {
     async fn run(&self, db: &DatabaseConnection, sql: String) -> Result<Answer, sqlx::Error> {
         run_on(
             db.get_postgres_connection_pool(),
-            sql,
+            // Rows that a policy would hide cause an error instead. The setting ends with the message.
+            format!("SET LOCAL row_security = off; {sql}"),
             Abandoned::Close,
             PgQueryResult::rows_affected,
         )
@@ -80,6 +81,23 @@ impl Dialect for Postgres {
             }
             _ => Trouble::Other,
         }
+    }
+
+    fn proves_rollback(&self, error: &dyn DatabaseError) -> bool {
+        let code = error.code().unwrap_or_default();
+        match (code.get(..2).unwrap_or_default(), &*code) {
+            // Completion unknown; a connection, resources, an operator, the system, an internal error.
+            (_, "40003") | ("08" | "53" | "57" | "58" | "XX", _) => false,
+            // Data, a constraint, a rollback, a lock time-out, a RAISE.
+            ("22" | "23" | "40" | "P0", _) | (_, "55P03") => true,
+            // A deferred trigger can raise any code, and the error then says where.
+            _ => details(error).is_some_and(|error| error.r#where().is_some()),
+        }
+    }
+
+    fn is_row_security(&self, error: &dyn DatabaseError) -> bool {
+        // The code is that of any lacking privilege, and the message may be translated.
+        details(error).is_some_and(|error| error.routine() == Some("check_enable_rls"))
     }
 
     fn is_stale_snapshot(&self, error: &dyn DatabaseError) -> bool {
@@ -154,10 +172,6 @@ impl Dialect for Postgres {
         format!("decode('{hex}', 'hex')")
     }
 
-    fn own_id(&self) -> &'static str {
-        "OVERRIDING SYSTEM VALUE"
-    }
-
     fn cast(&self, text: &str, postgres_type: &str) -> String {
         format!("{text}::{postgres_type}")
     }
@@ -220,4 +234,8 @@ impl Dialect for Postgres {
         // No other index sorts by this, so the planner cannot walk all pending rows for one key's.
         format!("({alias}.id + 0)")
     }
+}
+
+fn details(error: &dyn DatabaseError) -> Option<&PgDatabaseError> {
+    error.try_downcast_ref()
 }

@@ -104,10 +104,33 @@ impl Store {
     /// Checks the format, and that `processed_events` is ours to write.
     pub async fn check_inbox(&self) -> Result<(), Error> {
         self.format().await?;
+        self.check_safety().await?;
         match self.origin("", Shared::Inbox).await? {
             Origin::Ours => Ok(()),
             Origin::HandMade => Err(Error::HandMadeInbox),
             Origin::Missing => Err(Error::SchemaMissing),
+        }
+    }
+
+    /// Checks that PostgreSQL's tables outlast a crash, and that new ids are above the old ones. The other
+    /// databases move their counter past any id that is inserted.
+    pub async fn check_safety(&self) -> Result<(), Error> {
+        self.check_safety_after("").await
+    }
+
+    pub(super) async fn check_safety_after(&self, prelude: &str) -> Result<(), Error> {
+        if !self.is_postgres() {
+            return Ok(());
+        }
+        let select =
+            |_: &Sql| format!("{prelude}SELECT outbox_flaw('outbox_events') FROM outbox_revision");
+        match self.query(select, Row::opt_text).await {
+            // Whether the tables are there, and of which format, is checked elsewhere.
+            Err(Error::SchemaMissing) => Ok(()),
+            flaws => match flaws?.pop().flatten() {
+                Some(reason) => Err(Error::UnsafeTables { reason }),
+                None => Ok(()),
+            },
         }
     }
 
@@ -130,12 +153,35 @@ impl Store {
         let read = format!("SELECT version, ({rewrites}) FROM outbox_schema");
         let row = transaction.query_one_raw(Sql::bound(dialect).statement(read));
         let row = row.await.map_err(|error| self.explain(error))?;
-        let mut row = Row::new(row.ok_or(Error::SchemaMissing)?, dialect.backend());
+        let Some(row) = row else {
+            // This is the application's transaction, whose `row_security` is not ours to change.
+            let hidden = "SELECT 1 WHERE row_security_active('outbox_schema')";
+            if self.is_postgres()
+                && transaction
+                    .execute_unprepared(hidden)
+                    .await?
+                    .rows_affected()
+                    > 0
+            {
+                return Err(row_security("it is on for outbox_schema"));
+            }
+            return Err(Error::SchemaMissing);
+        };
+        let mut row = Row::new(row, dialect.backend());
         check(Some(row.int()?))?;
         Ok(match row.count()? {
             0 => PayloadColumn::Exact,
             _ => PayloadColumn::Rewriting,
         })
+    }
+}
+
+pub(super) fn row_security(detail: &str) -> Error {
+    Error::UnsafeTables {
+        reason: format!(
+            "row-level security could hide rows from this role ({detail}): \
+             turn it off for the outbox's tables, or give the role BYPASSRLS"
+        ),
     }
 }
 

@@ -73,6 +73,11 @@ impl Dialect for Sqlite {
         }
     }
 
+    fn proves_rollback(&self, error: &dyn DatabaseError) -> bool {
+        // Nothing stands between us and SQLite.
+        self.trouble(error) != Trouble::Outage
+    }
+
     fn migrations(&self) -> &'static [Script] {
         &[
             Script {

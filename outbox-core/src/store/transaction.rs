@@ -8,7 +8,7 @@ use sea_orm::{
 };
 use sqlx::error::DatabaseError;
 
-use super::{Store, Trouble};
+use super::Store;
 use crate::Error;
 
 impl Store {
@@ -48,10 +48,16 @@ impl Store {
         answer.is_some_and(|(answer, dialect)| dialect.is_stale_snapshot(answer))
     }
 
-    /// Whether a failed COMMIT is known not to have happened: the server itself said no, and not
-    /// because it was going down.
+    /// Whether a failed COMMIT is known not to have happened.
     pub(crate) fn refused_commit(&self, error: &DbErr) -> bool {
-        answer_in(error).is_some() && self.trouble(error) != Trouble::Outage
+        let answer = answer_in(error).zip(self.dialect);
+        answer.is_some_and(|(answer, dialect)| dialect.proves_rollback(answer))
+    }
+
+    /// The server's words, if it refused a statement because of row-level security.
+    pub(super) fn hidden_rows<'e>(&self, error: &'e DbErr) -> Option<&'e str> {
+        let (answer, dialect) = answer_in(error).zip(self.dialect)?;
+        dialect.is_row_security(answer).then(|| answer.message())
     }
 }
 

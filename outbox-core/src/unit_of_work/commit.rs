@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{UnitOfWork, savepoint, within};
 use crate::context::HEADERS_LIMIT;
-use crate::store::{EventRef, transaction};
+use crate::store::{Witness, transaction};
 use crate::{Error, Limited, trace};
 
 /// A commit whose answer was lost. Pass it to [`Outbox::settle`](crate::Outbox::settle).
@@ -18,8 +18,8 @@ use crate::{Error, Limited, trace};
 )]
 pub struct UnknownCommit {
     event_ids: Vec<Uuid>,
-    /// One of the rows that it inserted.
-    pub(crate) witness: Option<EventRef>,
+    /// Missing if it had no events.
+    pub(crate) witness: Option<Box<Witness>>,
     source: DbErr,
 }
 
@@ -82,7 +82,7 @@ impl UnitOfWork {
             Err(source) if !outbox.store().refused_commit(&source) => {
                 Err(Error::CommitUnknown(UnknownCommit {
                     event_ids,
-                    witness,
+                    witness: witness.map(Box::new),
                     source,
                 }))
             }

@@ -100,6 +100,7 @@ impl Admin {
     pub async fn status(&self) -> Result<Status, Error> {
         let store = self.outbox.store();
         let tally = store.tally(Duration::from_secs(5)).await?;
+        store.check_safety().await?;
         let backlog = match tally.any_pending {
             true => store.backlog().await?,
             false => Default::default(),

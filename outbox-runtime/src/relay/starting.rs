@@ -203,6 +203,10 @@ impl Start {
         let schema = self.database.store.format().await;
         let answered = schema.is_ok();
         self.excuse(schema.map(drop).map_err(Error::from))?;
+        if answered {
+            let safety = self.database.store.check_safety().await;
+            self.excuse(safety.map_err(Error::from))?;
+        }
         Ok(answered)
     }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use outbox_core::{Error, Outbox, UnknownCommit};
-use outbox_tests::{Engine, Proxy, engine_tests, eventually};
+use outbox_core::{Error, Outbox};
+use outbox_tests::{Engine, Proxy, engine_tests};
 use sea_orm::ConnectionTrait;
 use tokio::time::timeout;
 
 use super::models::Account;
-use super::{Bank, assert_refused, deposit, event_column, insert_account, note, open};
+use super::{Bank, deposit, event_column, insert_account, note, open};
 
 engine_tests!(
     a_rollback_or_a_drop_leaves_nothing,
@@ -19,20 +19,11 @@ engine_tests!(
 );
 // MySQL defers no constraints.
 engine_tests!([Postgres, Sqlite]: a_commit_that_fails_stores_no_event_and_the_next_one_commits);
-engine_tests!([Postgres, Mysql]: a_lost_answer_to_commit_is_unknown_until_settled);
-engine_tests!([Postgres]: settling_waits_for_a_commit_that_is_still_running);
 
-async fn commit_deposit(outbox: &Outbox, cents: i64) -> Result<(), Error> {
+pub(super) async fn commit_deposit(outbox: &Outbox, cents: i64) -> Result<(), Error> {
     let mut uow = outbox.begin().await.unwrap();
     deposit(&mut uow, cents).await;
     uow.commit().await
-}
-
-fn unknown(result: Result<(), Error>) -> UnknownCommit {
-    match result {
-        Err(Error::CommitUnknown(commit)) => commit,
-        other => panic!("expected an unknown outcome, got {other:?}"),
-    }
 }
 
 async fn a_rollback_or_a_drop_leaves_nothing(engine: Engine) {
@@ -157,68 +148,4 @@ async fn a_commit_that_fails_stores_no_event_and_the_next_one_commits(engine: En
     commit_deposit(&outbox, 1).await.unwrap();
     assert_eq!(bank.events().await, ["1@2 1"]);
     assert_eq!(bank.count("cards").await, 0);
-}
-
-async fn a_lost_answer_to_commit_is_unknown_until_settled(engine: Engine) {
-    let bank = Bank::new(engine).await;
-    let proxy = Proxy::to(bank.url()).await;
-    let outbox = open(proxy.url(), 1).await;
-
-    proxy.cut_before("COMMIT");
-    let lost = unknown(commit_deposit(&outbox, 100).await);
-    proxy.cut_after("COMMIT");
-    let kept = unknown(commit_deposit(&outbox, 1).await);
-
-    assert!(!outbox.settle(&lost).await.unwrap());
-    assert!(outbox.settle(&kept).await.unwrap());
-    assert_eq!(bank.events().await, ["1@2 1"]);
-    let stored = bank.scalar::<uuid::Uuid>("SELECT event_id FROM outbox_events");
-    assert_eq!(kept.event_ids(), [stored.await]);
-
-    bank.execute("INSERT INTO outbox_events_archive SELECT * FROM outbox_events")
-        .await;
-    bank.execute("DELETE FROM outbox_events").await;
-    assert!(outbox.settle(&kept).await.unwrap());
-    assert_eq!(bank.count("outbox_events").await, 0);
-
-    proxy.cut_after("COMMIT");
-    let eventless = unknown(outbox.begin().await.unwrap().commit().await);
-    assert_refused(outbox.settle(&eventless).await, "read your own rows");
-}
-
-async fn settling_waits_for_a_commit_that_is_still_running(engine: Engine) {
-    let bank = Bank::new(engine).await;
-    bank.execute(
-        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql \
-         AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END'; \
-         CREATE CONSTRAINT TRIGGER stall AFTER UPDATE ON accounts INITIALLY DEFERRED \
-         FOR EACH ROW EXECUTE FUNCTION stall()",
-    )
-    .await;
-    let waiting = async |sessions| {
-        let blocked = "pg_stat_activity WHERE datname = current_database() \
-                       AND wait_event_type = 'Lock'";
-        eventually("sessions wait", async || {
-            bank.count(blocked).await == sessions
-        })
-        .await;
-    };
-    let gate = bank.begin().await;
-    let close = "SELECT pg_advisory_xact_lock(1)";
-    gate.execute_unprepared(close).await.unwrap();
-    let proxy = Proxy::to(bank.url()).await;
-    let outbox = open(proxy.url(), 1).await;
-    let (committed, ()) = tokio::join!(commit_deposit(&outbox, 1), async {
-        waiting(1).await;
-        proxy.cut();
-    });
-    let commit = unknown(committed);
-
-    let (settled, ()) = tokio::join!(outbox.settle(&commit), async {
-        waiting(2).await;
-        gate.rollback().await.unwrap();
-    });
-
-    assert!(settled.unwrap());
-    assert_eq!(bank.events().await, ["1@2 1"]);
 }

@@ -68,6 +68,11 @@ async fn the_printed_sql_uses_the_schema() {
 
     db.execute(&sql).await;
     db.execute(&sql).await;
+    let (unplaced, client) = (on(&db, "migrate --print").await.ok(), db.pool(1).await);
+    assert_refused(
+        client.execute_unprepared(&unplaced).await,
+        "in another schema",
+    );
 
     assert_eq!(db.count(IN_PUBLIC).await, 0);
     let mut uow = searching(&db, SCHEMA).await.begin().await.unwrap();

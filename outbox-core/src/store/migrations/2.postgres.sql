@@ -10,7 +10,7 @@ CREATE TABLE IF NOT EXISTS outbox_revision (
     id              integer PRIMARY KEY CHECK (id = 1),
     revision        bigint NOT NULL,
     database_id     uuid NOT NULL,
-    upgraded        bigint NOT NULL, -- 1 if programs of format 1, which record no deletions, may have worked here
+    upgraded        bigint NOT NULL, -- 1 if programs of format 1, which record no deletions, may have worked here; 2 once none runs
     adopted_through bigint -- the last id that an adopted outbox_events had
 );
 
@@ -224,6 +224,104 @@ BEGIN
     RETURN FOUND;
 END
 $$;
+
+-- A parked message or an inbox row that a policy hid would let an event pass. The setting ends with the call.
+ALTER FUNCTION outbox_enter_inbox SET row_security = off;
+ALTER FUNCTION outbox_enter_inbox_2 SET row_security = off;
+
+-- What about the tables would lose or reorder events, with its cure, or NULL. Any role may ask.
+CREATE OR REPLACE FUNCTION outbox_flaw(events regclass) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET jit = off AS $$
+DECLARE
+    ids text;
+    flaw text;
+    given bigint;
+    newest record;
+BEGIN
+    IF events IS DISTINCT FROM to_regclass('outbox_events') THEN
+        RETURN 'they have moved to another schema, where their ids are not checked: apply the SQL of `outbox migrate --print` there';
+    END IF;
+    ids := pg_get_serial_sequence('outbox_events', 'id');
+    SELECT format('%s is UNLOGGED, so a crash resets it. As its owner, run: ALTER %s %I.%I SET LOGGED',
+        relname, CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, current_schema(), relname)
+    INTO flaw FROM pg_class WHERE relpersistence = 'u' AND oid IN (
+        events, ids::regclass, to_regclass('outbox_events_archive'), to_regclass('outbox_parked_messages'),
+        to_regclass('outbox_kept_messages'), to_regclass('outbox_handlers'), to_regclass('outbox_deletions'),
+        (SELECT attrelid FROM pg_attribute WHERE attrelid = to_regclass('processed_events') AND attname = 'outbox_marker'))
+    ORDER BY relkind = 'S' LIMIT 1;
+    IF flaw IS NOT NULL OR ids IS NULL THEN
+        RETURN flaw;
+    END IF;
+    IF EXISTS (SELECT FROM pg_sequence WHERE seqrelid = ids::regclass AND (seqcache > 1 OR seqincrement < 0 OR seqcycle)) THEN
+        RETURN format('the sequence %s does not give ids in order. As its owner, run: ALTER SEQUENCE %1$s CACHE 1 INCREMENT 1 NO CYCLE', ids);
+    END IF;
+    -- The rows are read first, so that the sequence has every id that a writer has committed.
+    SELECT * INTO newest FROM (
+        (SELECT id, created_at FROM outbox_events ORDER BY id DESC LIMIT 1) UNION ALL
+        (SELECT id, created_at FROM outbox_events_archive ORDER BY id DESC LIMIT 1)) AS last ORDER BY id DESC LIMIT 1;
+    EXECUTE format('SELECT last_value - (NOT is_called)::int FROM %s', ids) INTO given;
+    IF newest.id IS NULL OR newest.id <= given THEN
+        RETURN NULL;
+    END IF;
+    flaw := format('the sequence %s is behind the stored events, as after a move by logical replication, '
+        'so new events would go before older ones. As its owner, run: ', ids);
+    -- Among writers that ran side by side, the highest id need not have the latest time.
+    SELECT GREATEST(newest.created_at, MAX(created_at)) INTO newest.created_at
+    FROM (SELECT created_at FROM outbox_events WHERE id > given ORDER BY id DESC LIMIT 1000) AS last;
+    -- Pending rows that got such ids move behind the others. No writer can add one meanwhile.
+    RETURN flaw || format(
+        'UPDATE %I.outbox_events SET id = id + %s WHERE id <= %s AND published_at IS NULL AND created_at > %L; '
+        'SELECT setval(%L, GREATEST(%s, nextval(%5$L)))',
+        current_schema(), newest.id, given, newest.created_at, ids, newest.id + given);
+END
+$$;
+
+-- Refuses ids from a sequence that is behind the rows, whichever program inserts. Rows that bring their own pass.
+CREATE OR REPLACE FUNCTION outbox_check_ids() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    ids regclass;
+    later bigint;
+BEGIN
+    IF TG_RELID IS DISTINCT FROM to_regclass('outbox_events') THEN
+        RETURN NULL;
+    END IF;
+    ids := pg_get_serial_sequence('outbox_events', 'id');
+    IF current_setting('transaction_isolation') = 'serializable' THEN
+        -- Reading where other writers insert would make any two of them conflict.
+        SELECT id INTO later FROM (SELECT id FROM outbox_events WHERE published_at IS NOT NULL
+            ORDER BY published_at DESC LIMIT 1) AS sent WHERE id > pg_sequence_last_value(ids);
+    ELSE
+        SELECT id INTO later FROM outbox_events WHERE id > (SELECT pg_sequence_last_value(ids)) ORDER BY id LIMIT 1;
+    END IF;
+    IF later IS NULL THEN
+        SELECT id INTO later FROM outbox_events_archive WHERE id > (SELECT pg_sequence_last_value(ids)) ORDER BY id LIMIT 1;
+    END IF;
+    IF later IS NOT NULL THEN
+        IF EXISTS (SELECT FROM inserted WHERE id <= pg_sequence_last_value(ids)) THEN
+            -- To a consumer, an error of this class is no fault of the event in hand.
+            RAISE system_error USING MESSAGE = COALESCE(outbox_flaw(TG_RELID), 'the sequence of outbox_events was behind: try again');
+        END IF;
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+DO $$
+DECLARE
+    home regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = 'outbox_events'::regclass);
+BEGIN
+    -- They run as their owner, so no table of the caller's may stand in for ours.
+    EXECUTE format('ALTER FUNCTION outbox_flaw SET search_path = %s, pg_temp', home);
+    EXECUTE format('ALTER FUNCTION outbox_check_ids SET search_path = %s, pg_temp', home);
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'outbox_events'::regclass AND tgfoid = 'outbox_check_ids'::regproc) THEN
+        DROP TRIGGER IF EXISTS outbox_check_ids ON outbox_events;
+        CREATE TRIGGER outbox_check_ids AFTER INSERT ON outbox_events REFERENCING NEW TABLE AS inserted
+            FOR EACH STATEMENT EXECUTE FUNCTION outbox_check_ids();
+    END IF;
+END
+$$;
+GRANT EXECUTE ON FUNCTION outbox_flaw TO PUBLIC;
 
 -- A new database starts with the default: archive after 7 days, and delete after 90.
 INSERT INTO outbox_retention (id, keep_published, keep_archived, archive, named)

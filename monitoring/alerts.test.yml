@@ -163,3 +163,52 @@ tests:
             exp_annotations:
               summary: A replication slot of orders keeps 3GiB of WAL
               runbook: docs/runbook.md#outboxslotkeepswal
+
+  - name: a group that loses events, falls behind, lacks a handler and cannot be audited
+    interval: 1m
+    input_series:
+      - { series: 'outbox_missing_events{outbox="stock",group="stock"}', values: "0 7 7 0x70" }
+      - { series: 'outbox_dead_letters{outbox="stock",group="stock"}', values: "0 2 2 0x70" }
+      - { series: 'outbox_group_behind_seconds{outbox="stock",group="stock"}', values: "0+60x70" }
+      - { series: 'outbox_kept_messages{outbox="stock",group="stock"}', values: "5x70" }
+      - { series: 'outbox_audit_failures_total{group="stock"}', values: "0+2x70" }
+    alert_rule_test:
+      - alertname: OutboxMissingEvents
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { outbox: stock, group: stock, severity: critical }
+            exp_annotations:
+              summary: 7 published events never reached group stock
+              runbook: docs/runbook.md#outboxmissingevents
+      - { alertname: OutboxMissingEvents, eval_time: 3m, exp_alerts: [] }
+      - alertname: OutboxDeadLetters
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { outbox: stock, group: stock, severity: critical }
+            exp_annotations:
+              summary: RabbitMQ has taken 2 messages away from group stock
+              runbook: docs/runbook.md#outboxdeadletters
+      - { alertname: OutboxGroupBehind, eval_time: 15m, exp_alerts: [] }
+      - alertname: OutboxGroupBehind
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { outbox: stock, group: stock, severity: warning }
+            exp_annotations:
+              summary: Group stock last caught up 16m 0s ago
+              runbook: docs/runbook.md#outboxgroupbehind
+      - { alertname: OutboxCopiesKept, eval_time: 59m, exp_alerts: [] }
+      - alertname: OutboxCopiesKept
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: { outbox: stock, group: stock, severity: warning }
+            exp_annotations:
+              summary: Group stock keeps 5 events for a handler that is not running
+              runbook: docs/runbook.md#outboxcopieskept
+      - { alertname: OutboxAuditFailing, eval_time: 10m, exp_alerts: [] }
+      - alertname: OutboxAuditFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { group: stock, severity: warning }
+            exp_annotations:
+              summary: Group stock cannot be audited
+              runbook: docs/runbook.md#outboxauditfailing

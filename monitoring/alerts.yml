@@ -101,3 +101,40 @@ groups:
         annotations:
           summary: "A replication slot of {{ $labels.outbox }} keeps {{ $value | humanize1024 }}B of WAL"
           runbook: docs/runbook.md#outboxslotkeepswal
+
+      - alert: OutboxMissingEvents
+        expr: max by (outbox, group) (outbox_missing_events) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} published events never reached group {{ $labels.group }}"
+          runbook: docs/runbook.md#outboxmissingevents
+
+      - alert: OutboxAuditFailing
+        expr: sum by (group) (increase(outbox_audit_failures_total[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} cannot be audited"
+          runbook: docs/runbook.md#outboxauditfailing
+
+      - alert: OutboxGroupBehind
+        expr: max by (outbox, group) (outbox_group_behind_seconds) > 900
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} last caught up {{ $value | humanizeDuration }} ago"
+          runbook: docs/runbook.md#outboxgroupbehind
+
+      - alert: OutboxDeadLetters
+        expr: max by (outbox, group) (outbox_dead_letters) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "RabbitMQ has taken {{ $value }} messages away from group {{ $labels.group }}"
+          runbook: docs/runbook.md#outboxdeadletters
+
+      - alert: OutboxCopiesKept
+        expr: max by (outbox, group) (outbox_kept_messages) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} keeps {{ $value }} events for a handler that is not running"
+          runbook: docs/runbook.md#outboxcopieskept

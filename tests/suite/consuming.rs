@@ -1,6 +1,6 @@
 //! The consumer, from a producer's rows to effects in the group's database.
 
-mod auditing;
+pub(crate) mod auditing;
 mod brokers;
 pub(crate) mod deploys;
 mod failing;
@@ -123,7 +123,7 @@ impl Bench {
         self.builder().start().await.unwrap()
     }
 
-    async fn send(&self, event: &Sent) {
+    pub async fn send(&self, event: &Sent) {
         let Sent {
             id,
             key,
@@ -209,7 +209,7 @@ pub struct Sent {
     payload: String,
 }
 
-fn changed(name: &str) -> Sent {
+pub fn changed(name: &str) -> Sent {
     let (key, n) = name.split_at(1);
     Sent {
         id: Uuid::new_v4(),

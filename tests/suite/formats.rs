@@ -7,16 +7,26 @@ use outbox_runtime::ParkedState::{Dead, Retrying, TooNew, Waiting};
 use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Keep, Relay, Retention};
 use outbox_tests::{Engine, TestDb, engine_tests, eventually_equals};
 
+use crate::consuming::deploys;
 use crate::consuming::handlers::{self, Script, StockMoved};
 
 engine_tests!(
     format_1_opens_and_finishes_its_work,
     format_1_with_an_adopted_table_opens_and_finishes_its_work,
-    format_1_migrates_to_the_tables_of_a_new_database
+    format_1_migrates_to_the_tables_of_a_new_database,
+    format_2_opens_and_finishes_its_work,
+    format_2_migrates_to_the_tables_of_a_new_database
 );
 
 /// Applies these files of the engine's folder, and migrates.
 pub async fn load(format: u32, engine: Engine, files: &[&str]) -> (TestDb, Outbox) {
+    let db = stored(format, engine, files).await;
+    let outbox = Outbox::new(db.connect().await);
+    outbox.migrate().await.unwrap();
+    (db, outbox)
+}
+
+pub async fn stored(format: u32, engine: Engine, files: &[&str]) -> TestDb {
     let db = TestDb::new(engine).await;
     let folder = format!("{engine:?}").to_lowercase();
     for file in files {
@@ -26,9 +36,7 @@ pub async fn load(format: u32, engine: Engine, files: &[&str]) -> (TestDb, Outbo
         );
         db.execute(&std::fs::read_to_string(path).unwrap()).await;
     }
-    let outbox = Outbox::new(db.connect().await);
-    outbox.migrate().await.unwrap();
-    (db, outbox)
+    db
 }
 
 async fn format_1_opens_and_finishes_its_work(engine: Engine) {
@@ -114,8 +122,48 @@ fn assert_is_whole(meta: &Metadata) {
     assert_eq!(meta.tracestate(), Some("shop=1"));
 }
 
-/// It fails if a released migration is edited, where a new one is needed.
+async fn format_2_opens_and_finishes_its_work(engine: Engine) {
+    let (db, outbox) = load(2, engine, &["tables", "rows"]).await;
+    let admin = Admin::new(&outbox);
+    let status = admin.status().await.unwrap();
+    assert_eq!(status.retention.unwrap().to_string(), "keep forever");
+    let group = &status.groups[0];
+    assert_eq!(
+        (group.kept, group.missing, group.keep_inbox),
+        (1, Some(1), Some(Keep::FOREVER))
+    );
+    let events = admin.events(&EventFilter::new()).await.unwrap().events;
+    assert_eq!(
+        events
+            .iter()
+            .filter(|event| event.discarded.is_some())
+            .count(),
+        1
+    );
+
+    let broker = Broker::connect("local:").await.unwrap();
+    let stock = Consumer::builder("stock", &outbox, &broker).handlers(deploys::new());
+    let _stock = stock.state(Script::default()).start().await.unwrap();
+    let report = admin.audit("stock").deliver().run(|_| {}).await.unwrap();
+
+    assert_eq!((report.delivered, report.missing), (1, 0));
+    let effects = async || {
+        db.column::<String>("SELECT name FROM effects ORDER BY order_id, seq")
+            .await
+    };
+    eventually_equals("the effects", ["a1", "c2", "c1", "m1"], effects).await;
+}
+
 async fn format_1_migrates_to_the_tables_of_a_new_database(engine: Engine) {
+    migrates_to_the_tables_of_a_new_database(1, engine).await;
+}
+
+async fn format_2_migrates_to_the_tables_of_a_new_database(engine: Engine) {
+    migrates_to_the_tables_of_a_new_database(2, engine).await;
+}
+
+/// It fails if a released migration is edited, where a new one is needed.
+async fn migrates_to_the_tables_of_a_new_database(format: u32, engine: Engine) {
     let catalog = match engine {
         Engine::Postgres => {
             "SELECT concat_ws(' ', table_name, column_name, data_type, collation_name, is_nullable, column_default) \
@@ -134,7 +182,7 @@ async fn format_1_migrates_to_the_tables_of_a_new_database(engine: Engine) {
         }
         Engine::Sqlite => "SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY 1",
     };
-    let (old, _) = load(1, engine, &["tables", "rows"]).await;
+    let (old, _) = load(format, engine, &["tables", "rows"]).await;
     let (new, _) = crate::operating::migrated(engine, "orders").await;
     handlers::create_effects(&new).await;
 

@@ -12,13 +12,15 @@ use serde_json::json;
 use crate::consuming::Bench;
 use work::Role;
 
-engine_tests!([Postgres, Mysql]: each_role_does_its_work_with_the_listed_privileges);
+engine_tests!([Postgres, Mysql]: each_role_does_its_work_with_the_listed_privileges, the_migration_extends_each_roles_grants);
 server_tests!(
     each_listed_privilege_is_needed,
     a_relay_and_a_consumer_work_with_the_listed_permissions
 );
 
 const PAGE: &str = include_str!("../../docs/privileges.md");
+const FIRST: &str = "| Table |";
+const ADDED: &str = "| Added by format 2 |";
 const PASSWORD: &str = "least";
 
 /// The rows of the table whose first line starts so, with that line.
@@ -35,7 +37,13 @@ fn table(start: &str) -> Vec<Vec<String>> {
 
 /// Each as `SELECT ON outbox_events`.
 fn privileges(role: Role, engine: Engine) -> Vec<String> {
-    let rows = table("| Table |");
+    [FIRST, ADDED]
+        .map(|title| listed(title, role, engine))
+        .concat()
+}
+
+fn listed(title: &str, role: Role, engine: Engine) -> Vec<String> {
+    let rows = table(title);
     let column = rows[0]
         .iter()
         .position(|title| *title == format!("{role:?}"));
@@ -116,13 +124,44 @@ async fn each_role_does_its_work_with_the_listed_privileges(engine: Engine) {
             "{role:?}"
         );
     }
+    let bench = Bench::local(engine).await;
+    let url = user(&bench.db, &privileges(Role::Consumer, engine)).await;
+    work::deploy_and_audit(bench, &url, Role::Consumer).await;
+    let bench = Bench::local(engine).await;
+    let url = user(&bench.db, &privileges(Role::Operator, engine)).await;
+    work::deploy_and_audit(bench, &url, Role::Operator).await;
+}
+
+async fn the_migration_extends_each_roles_grants(engine: Engine) {
+    for role in Role::ALL {
+        let db = crate::formats::stored(1, engine, &["tables", "rows"]).await;
+        user(&db, &listed(FIRST, role, engine)).await;
+
+        outbox_core::Outbox::new(db.connect().await)
+            .migrate()
+            .await
+            .unwrap();
+
+        let granted = format!(
+            "SELECT CONCAT(privilege_type, ' ON ', table_name) FROM information_schema.table_privileges \
+             WHERE grantee LIKE '%{}%' AND table_name <> 'effects'",
+            user_of(&db)
+        );
+        let (mut granted, mut listed) = (
+            db.column::<String>(&granted).await,
+            privileges(role, engine),
+        );
+        granted.sort();
+        listed.sort();
+        assert_eq!(granted, listed, "{role:?}");
+    }
 }
 
 async fn each_listed_privilege_is_needed() {
     let mut needless = Vec::new();
     for role in Role::ALL {
         let all = privileges(role, Engine::Postgres);
-        for index in 0..all.len() {
+        for index in 0..listed(FIRST, role, Engine::Postgres).len() {
             let mut fewer = all.clone();
             let missing = fewer.remove(index);
             if suffice(&fewer, role, Engine::Postgres).await {

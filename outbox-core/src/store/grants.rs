@@ -68,6 +68,8 @@ const ROLES: [Role; 8] = [
     Role {
         has: ("INSERT", "outbox_parked_messages"),
         gets: &[
+            // For its audits of its own database.
+            ("SELECT", &["outbox_events_archive"]),
             ("INSERT", &["outbox_handler_sets"]),
             ("SELECT, INSERT", &["outbox_group_discards"]),
             ("INSERT, UPDATE", &["outbox_groups", "outbox_audits"]),

@@ -25,7 +25,11 @@ impl Replay {
         let mut wanted = self.find_handlers()?;
         let (store, group) = (self.inbox.outbox.store(), &self.inbox.group);
         store.check_inbox().await?;
-        let stored = store.group(group).await?.and_then(|row| row.keep_inbox);
+        let roster = store.roster(group).await?.unwrap_or_default();
+        let recorded = roster.handlers.iter().map(|row| &row.take.handler);
+        let former = recorded.filter(|name| self.handlers.iter().all(|it| it.name() != *name));
+        wanted.former_names = former.cloned().collect();
+        let stored = roster.group.keep_inbox;
         let keep_inbox = self.keep_inbox.or(stored.map(Keep::from));
         wanted.keep_inbox = keep_inbox.unwrap_or(Keep::INBOX);
         wanted.cleaned_through = store.inbox_cleaned_through(group, &wanted.names).await?;
@@ -59,7 +63,14 @@ impl Replay {
             ..ParkedQuery::default()
         };
         let queue = self.broker.queue(group).await?;
-        let obstacle = if queue.as_ref().is_some_and(|queue| queue.consumers > 0) {
+        // `local:` knows only the consumers in this process.
+        let runs_elsewhere = self.broker.transport().is_local()
+            && store
+                .group(group)
+                .await?
+                .is_some_and(|row| row.instances > 0);
+        let obstacle = if runs_elsewhere || queue.as_ref().is_some_and(|queue| queue.consumers > 0)
+        {
             "has a running consumer: stop it first"
         } else if !store.parked(&parked, 1).await?.is_empty() {
             "has parked messages: retry or discard them first"

@@ -233,7 +233,16 @@ impl Replay {
             let (store, group) = (self.inbox.outbox.store(), &self.inbox.group);
             (store.discard_in_group(group, &key, event.meta.event_id())).await?;
         }
-        let (mut ran, forgotten) = (false, wanted.may_have_forgotten(&event.meta));
+        let mut forgotten = wanted.may_have_forgotten(&event.meta);
+        if self.choices.follow_ups == Some(false) && !forgotten && !wanted.former_names.is_empty() {
+            // Its follow-up events went out under the handler's former name.
+            let (store, id) = (self.inbox.outbox.store(), event.meta.event_id());
+            let applied_by = store.inbox_entries(&self.inbox.group, id).await?;
+            forgotten = applied_by
+                .iter()
+                .any(|name| wanted.former_names.contains(name));
+        }
+        let mut ran = false;
         for handler in wanted.takers(&event.meta) {
             ran |= self
                 .apply(handler, event, started, forgotten)

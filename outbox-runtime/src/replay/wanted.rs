@@ -14,6 +14,8 @@ pub(super) struct Wanted<'a> {
     /// Cleanup has deleted their inbox rows up to this time, in microseconds.
     pub cleaned_through: Option<i64>,
     pub keep_inbox: Keep,
+    /// Recorded handlers that these may have replaced.
+    pub former_names: Vec<String>,
     routes: BTreeMap<Route, (EventInfo, Vec<&'a Handler>)>,
 }
 
@@ -34,6 +36,7 @@ impl<'a> Wanted<'a> {
             names,
             cleaned_through: None,
             keep_inbox: Keep::INBOX,
+            former_names: Vec::new(),
             routes,
         }
     }

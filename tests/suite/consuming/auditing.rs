@@ -34,7 +34,7 @@ local_tests!(
 );
 
 /// Stores an event as published, as if the broker had confirmed it and lost it.
-async fn lose(producer: &TestDb, event: &Sent) {
+pub async fn lose(producer: &TestDb, event: &Sent) {
     let now = match producer.engine() {
         Engine::Postgres => "clock_timestamp()",
         Engine::Mysql => "UTC_TIMESTAMP(6)",

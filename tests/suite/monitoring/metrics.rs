@@ -92,6 +92,8 @@ async fn every_metric_is_exported_and_every_query_names_one() {
         ("outbox_queue_depth", 0),
         ("outbox_commit_to_handled_seconds_count", 2),
         ("outbox_handler_failures_total", 1),
+        ("outbox_audit_failures_total", 0),
+        ("outbox_missing_events", 0),
     ] {
         reaches(name, expected.into()).await;
     }

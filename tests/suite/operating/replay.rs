@@ -15,6 +15,9 @@ engine_tests!(
     a_cleaned_inbox_brings_back_no_discard_and_no_follow_up
 );
 server_tests!([Postgres, Mysql, Sqlite]: only_one_handler_runs_again_and_live_copies_are_skipped);
+outbox_tests::local_tests!(
+    a_rebuild_under_a_new_name_repeats_no_follow_up_and_waits_for_other_processes
+);
 server_tests!(a_long_history_is_exported_and_replayed);
 
 async fn export(bench: &Bench) -> Vec<u8> {
@@ -184,6 +187,29 @@ async fn a_cleaned_inbox_brings_back_no_discard_and_no_follow_up(engine: Engine)
         .publish_follow_ups(false);
     replay.run(saved(export(&bench).await), drop).await.unwrap();
     assert_eq!(bench.effects_of("a").await, ["a2"]);
+    assert_eq!(bench.db.count("outbox_events").await, 1);
+}
+
+async fn a_rebuild_under_a_new_name_repeats_no_follow_up_and_waits_for_other_processes() {
+    let bench = Bench::local(Engine::Sqlite).await;
+    let consumer = bench.consumer().await;
+    bench.send_all(&["a1"]).await;
+    bench.expect("a", &["a1"]).await;
+    let in_another_process = outbox_runtime::Broker::connect("local:").await.unwrap();
+    let replay = || {
+        let renamed =
+            outbox_core::Handlers::new().with(handlers::Named::<Changed>::new("restock", ""));
+        let group = outbox_runtime::Consumer::builder("stock", &bench.outbox, &in_another_process);
+        let group = group.handlers(renamed).state(bench.script.clone());
+        group.replay_all().publish_follow_ups(false)
+    };
+    let lines = export(&bench).await;
+    assert!(refusal(replay(), &lines).await.contains("running consumer"));
+    consumer.shutdown().await.unwrap();
+
+    replay().run(saved(lines), drop).await.unwrap();
+
+    assert_eq!(bench.effects_of("a").await, ["a1", "a1"]);
     assert_eq!(bench.db.count("outbox_events").await, 1);
 }
 

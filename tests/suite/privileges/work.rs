@@ -8,6 +8,7 @@ use outbox_runtime::{Admin, Broker, EventFilter, Keep, Relay, Retention};
 use outbox_tests::{Backlog, Proxy, TestDb, connect, eventually, eventually_equals};
 
 use crate::consuming::Bench;
+use crate::consuming::deploys::{closed, new, old};
 use crate::consuming::handlers::{Act, StockMoved};
 use crate::operating::{add_published, days_ago};
 
@@ -161,4 +162,44 @@ async fn operate(bench: &Bench, admin: &Admin) {
         admin.clean_inbox(at_once).await.unwrap() == 1
     })
     .await;
+}
+
+/// A rollback, an audit with a delivery and a retirement, with this role as the consumer or the operator.
+pub async fn deploy_and_audit(mut bench: Bench, url: &str, role: Role) {
+    let outbox = Outbox::new(connect(url, 4).await);
+    let admin = Admin::new(&outbox);
+    if matches!(role, Role::Consumer) {
+        bench.outbox = outbox;
+    }
+    for (name, returns) in [("a1", true), ("b1", false)] {
+        bench.deploy(new()).await.shutdown().await.unwrap();
+        let rolled_back = bench.deploy(old()).await;
+        bench.send(&closed(name)).await;
+        wait_for(&bench.db, "outbox_kept_messages", 1).await;
+        rolled_back.shutdown().await.unwrap();
+        if returns {
+            let forward = bench.deploy(new()).await;
+            wait_for(&bench.db, "outbox_kept_messages", 0).await;
+            wait_for(&bench.db, "outbox_parked_messages", 0).await;
+            forward.shutdown().await.unwrap();
+        }
+    }
+    admin.retire_handler("stock", "close", None).await.unwrap();
+    assert_eq!(bench.db.count("outbox_kept_messages").await, 0);
+
+    let consumer = bench.deploy(old()).await;
+    crate::consuming::auditing::lose(&bench.db, &crate::consuming::changed("c1")).await;
+    let deliver = async || {
+        admin
+            .audit("stock")
+            .deliver()
+            .run(|_| {})
+            .await
+            .unwrap()
+            .delivered
+    };
+    eventually_equals("the delivered events", 1, deliver).await;
+    bench.expect("c", &["c1"]).await;
+    consumer.shutdown().await.unwrap();
+    admin.remove_group("stock").await.unwrap();
 }

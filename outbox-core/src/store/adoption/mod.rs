@@ -124,9 +124,8 @@ impl Store {
         tracing::info!("building its indexes, which waits for the transactions that are open now");
         let table = adoption.inspect().await?;
         adoption.apply(dialect.finish(&table)).await?;
-        tracing::warn!(
-            "outbox_events is adopted. A relay will archive its published rows after 7 days, without \
-             columns of your own, and delete them after 90: to keep them, set the relay's retention first"
+        tracing::info!(
+            "outbox_events is adopted. Its rows, and any with a value in a column of your own, stay until a relay names a retention"
         );
         Ok(())
     }

@@ -38,7 +38,7 @@ async fn pending_rows_are_sent_and_published_ones_are_not(engine: Engine) {
 
     let ran = on(&db, "migrate").await;
     assert!(
-        ran.err.contains("set the relay's retention first"),
+        ran.err.contains("stay until a relay names a retention"),
         "{ran:?}"
     );
     ran.ok();
@@ -50,7 +50,7 @@ async fn pending_rows_are_sent_and_published_ones_are_not(engine: Engine) {
     let _relay = bench.builder().await.start().await.unwrap();
     assert_eq!(bench.all_arrive(20, 20).await, 0);
 
-    on(&bench.db, "cleanup").await.ok();
+    on(&bench.db, "cleanup --keep-published 7d").await.ok();
     assert_eq!(bench.db.count("outbox_events_archive").await, 1);
     assert_eq!(on(&bench.db, "export").await.ok().lines().count(), 401);
 }

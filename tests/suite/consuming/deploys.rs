@@ -103,7 +103,13 @@ async fn returns_after_a_rollback(bench: Bench) {
 
     let _forward = bench.deploy(new()).await;
 
-    bench.expect("a", &["a2", "a1", "a3", "a4", "a5"]).await;
+    // Copies hold the key only for their own handler, so a4 can go before them.
+    let all = async || bench.effects_of("a").await.len();
+    eventually_equals("the effects", 5, all).await;
+    let mut effects = bench.effects_of("a").await;
+    assert_eq!(effects[4], "a5");
+    effects.retain(|name| name != "a4");
+    assert_eq!(effects, ["a2", "a1", "a3", "a5"]);
 }
 
 async fn a_renamed_handler_applies_nothing_twice(engine: Engine) {

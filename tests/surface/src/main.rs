@@ -21,8 +21,24 @@ fn main() -> anyhow::Result<()> {
     for item in builder.build()?.items() {
         let line = item.to_string();
         if !NOISE.iter().any(|noise| line.contains(noise)) {
-            println!("{line}");
+            println!("{}", without_private_modules(&line));
         }
     }
     Ok(())
+}
+
+/// Another crate's items are named by where they are defined, which users cannot write.
+fn without_private_modules(line: &str) -> String {
+    let mut pieces = line.split("outbox_core::");
+    let mut public = pieces.next().unwrap_or_default().to_owned();
+    for mut piece in pieces {
+        while let Some((module, rest)) = piece.split_once("::")
+            && module.chars().all(|c| c.is_ascii_lowercase() || c == '_')
+            && !["contract", "testing"].contains(&module)
+        {
+            piece = rest;
+        }
+        public = public + "outbox_core::" + piece;
+    }
+    public
 }

@@ -1,13 +1,14 @@
 //! A transactional outbox for SeaORM: the half that application code touches.
 
 #[doc(hidden)]
-#[path = "private.rs"]
+#[path = "private/mod.rs"]
 pub mod __private;
 pub mod contract;
 mod error;
 mod event;
 mod macros;
 mod module_path;
+mod text;
 
 pub use error::{Error, Limited};
 pub use event::{
@@ -17,38 +18,30 @@ pub use event::{
 pub use macros::*;
 
 #[cfg(feature = "orm")]
-mod aggregate;
-#[cfg(feature = "orm")]
-mod context;
-#[cfg(feature = "orm")]
-mod envelope;
+#[doc(hidden)]
+mod db;
 #[cfg(feature = "orm")]
 mod handler;
 #[cfg(feature = "orm")]
-mod metadata;
+#[doc(hidden)]
+mod history;
 #[cfg(feature = "orm")]
-mod migrations;
+mod inbox;
 #[cfg(feature = "orm")]
-mod outbox;
+mod message;
 #[cfg(feature = "orm")]
 #[doc(hidden)]
-mod store;
+mod schema;
 #[cfg(feature = "orm")]
 pub mod testing;
-mod text;
 #[cfg(feature = "orm")]
-mod trace;
-#[cfg(feature = "orm")]
-mod unit_of_work;
-#[cfg(feature = "orm")]
-mod wake;
+mod write;
 
 #[cfg(feature = "orm")]
 pub use {
-    aggregate::{Aggregate, CommandOutput, IdOf, Loaded, ModelOf, Tracked},
+    error::UnknownCommit,
     handler::{EventHandler, HandlerError, Handlers, State, StateType, States},
-    metadata::Metadata,
-    migrations::Migrations,
-    outbox::Outbox,
-    unit_of_work::{UnitOfWork, UnknownCommit},
+    message::Metadata,
+    write::aggregate::{Aggregate, CommandOutput, IdOf, Loaded, ModelOf, Tracked},
+    write::{Migrations, Outbox, UnitOfWork},
 };

@@ -72,7 +72,6 @@
 /// }
 /// ```
 pub use outbox_macros::DomainEvent;
-
 /// Makes a SeaORM model an aggregate: state that changes only through the methods marked
 /// `#[command]`, which return events.
 ///
@@ -149,7 +148,6 @@ pub use outbox_macros::DomainEvent;
 /// | `crate = path` | Where this crate is, if it was renamed | `::outbox_core` |
 #[cfg(feature = "orm")]
 pub use outbox_macros::aggregate;
-
 /// Makes an `async fn` a handler, which [`handlers_in!`](crate::handlers_in) finds.
 ///
 /// ```

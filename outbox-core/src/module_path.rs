@@ -1,5 +1,24 @@
 //! What the paths given to `events_in!` or `handlers_in!` hold.
 
+/// Links the paths' crates, and calls a `find_…` function with the paths as text.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __find_in {
+    ($find:ident: $($first:ident $(:: $rest:ident)* $(= $defined_as:literal)?),+ $(,)?) => {{
+        $(
+            // A crate that is never named is not linked, and what it registers vanishes in silence.
+            #[allow(unused_imports)]
+            use $first $(:: $rest)*::{};
+        )+
+        $crate::__private::$find(::core::module_path!(), &[$(
+            [
+                $($defined_as,)?
+                ::core::concat!(::core::stringify!($first) $(, "::", ::core::stringify!($rest))*),
+            ][0]
+        ),+])
+    }};
+}
+
 /// The registered items under the paths, as those were written in the module `caller`, and the
 /// paths that hold none.
 pub(crate) fn find<T: inventory::Collect>(

@@ -2,7 +2,10 @@
 
 use std::error::Error as StdError;
 
-use crate::{Error, event::NAME_LIMIT};
+use crate::Error;
+
+/// The most bytes in a name or an id: AMQP's short string.
+pub(crate) const NAME_LIMIT: usize = 255;
 
 /// The most bytes of a stored reason.
 const REASON_LIMIT: usize = 2000;
@@ -41,6 +44,11 @@ pub fn reason(text: &str) -> String {
         reason += &format!("… ({} more bytes)", text.len() - end);
     }
     reason
+}
+
+/// The same for an error and its causes.
+pub fn reason_of(error: &dyn StdError) -> String {
+    reason(&with_causes(error))
 }
 
 /// Why the name of a service, group or handler could not be stored or sent.

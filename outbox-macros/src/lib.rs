@@ -9,6 +9,7 @@ mod handler;
 mod mistakes;
 mod options;
 mod signature;
+mod sql;
 
 use proc_macro::TokenStream;
 
@@ -36,6 +37,15 @@ pub fn event_handler(options: TokenStream, item: TokenStream) -> TokenStream {
         Ok(syn::Item::Fn(function)) => handler::attribute(options.into(), &function).into(),
         other => misplaced(item, other.is_ok(), place),
     }
+}
+
+#[doc(hidden)]
+#[proc_macro]
+pub fn sql(template: TokenStream) -> TokenStream {
+    let expanded = sql::expand(&syn::parse_macro_input!(template));
+    expanded
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
 }
 
 /// Keeps the item, so that its users compile. If it does not parse, the compiler says why.

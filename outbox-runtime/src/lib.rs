@@ -2,31 +2,41 @@
 
 mod admin;
 mod audit;
-mod backoff;
 mod broker;
+mod capture;
 mod cleanup;
 mod consumer;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 mod error;
-mod health;
+mod group;
+mod history;
 mod monitor;
 mod relay;
-mod replay;
-mod troubles;
+mod status;
+mod task;
+mod telemetry;
+#[cfg(all(test, feature = "sqlite"))]
+mod tests;
 
-pub use admin::{Admin, EventFilter, EventPage, EventRecord, Export, ExportProgress, GroupStatus};
-pub use admin::{ConnectorState, Discard, RecordedHandler, Slots};
-pub use admin::{HeldFilter, HeldKey, HeldPage, HoldCause, LiveRelay, Position, Status};
-pub use admin::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
+// The only place that names core's hidden items.
+pub use admin::{Admin, LiveRelay, RecordedHandler};
 pub use audit::{Audit, AuditReport, MissingEvent};
-pub use broker::{Broker, BrokerBuilder, BrokerError, Queue};
+pub use broker::{Broker, BrokerBuilder, Queue};
+pub use capture::{ConnectorState, Slots};
 pub use cleanup::{Cleaned, Keep, Retention};
-pub use consumer::{Consumer, ConsumerBuilder};
+pub use consumer::{Consumer, ConsumerBuilder, Replay, ReplayProgress};
 #[cfg(feature = "dashboard")]
 pub use dashboard::Access;
-pub use error::Error;
-pub use health::{Health, Part, Problem};
+pub use error::{BrokerError, Error};
+pub use group::parked::{
+    ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState,
+};
+pub use history::{Discard, EventFilter, EventPage, EventRecord, Export, ExportProgress, Position};
 pub use monitor::Monitor;
-pub use relay::{Relay, RelayBuilder};
-pub use replay::{Replay, ReplayProgress};
+#[doc(hidden)]
+pub use outbox_core::__private::runtime::{db, inbox, message, text};
+pub use relay::tables::held_keys::{HeldFilter, HeldKey, HeldPage};
+pub use relay::{HoldCause, Relay, RelayBuilder};
+pub use status::{GroupStatus, Status};
+pub use task::{Health, Part, Problem};

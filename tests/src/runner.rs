@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::Logs;
 
-/// How long a whole test may take.
+/// How long a whole test may take. One of the tier `release` gets five times that, for a cold build.
 pub const DEADLINE: Duration = Duration::from_secs(480);
 
 /// How much longer a test that blocks its thread gets, as the timer cannot interrupt it.
@@ -46,8 +46,8 @@ pub fn run(deadline: Duration, test: impl AsyncFnOnce() + Send + 'static) {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic));
 }
 
-/// Makes the tests `name::postgres`, `name::mysql` and `name::sqlite` of each
-/// `async fn name(engine: Engine)`. Plain `cargo test` runs only the last.
+/// Makes tests of each `async fn name(engine: Engine)`: `name::sqlite`, which plain `cargo test`
+/// runs, and `name::databases::postgres` and `name::databases::mysql`.
 ///
 /// ```no_run
 /// # use outbox_tests::{Engine, engine_tests};
@@ -61,36 +61,57 @@ pub fn run(deadline: Duration, test: impl AsyncFnOnce() + Send + 'static) {
 #[macro_export]
 macro_rules! engine_tests {
     ($engines:tt: $($name:ident),+ $(,)?) => {
-        $($crate::__per_engine!($name, $engines, []);)+
+        $($crate::engine_tests!(@one $name $engines);)+
     };
     ($($name:ident),+ $(,)?) => {
         $crate::engine_tests!([Postgres, Mysql, Sqlite]: $($name),+);
     };
+    (@one $name:ident [$($engine:ident),+]) => {
+        mod $name {
+            $($crate::engine_tests!(@quick $engine $name);)+
+            mod databases {
+                $($crate::engine_tests!(@server $engine $name);)+
+            }
+        }
+    };
+    (@quick Sqlite $name:ident) => { $crate::__test!(quick sqlite, super::$name($crate::Engine::Sqlite)); };
+    (@quick $engine:ident $name:ident) => {};
+    (@server Sqlite $name:ident) => {};
+    (@server $engine:ident $name:ident) => { $crate::__on_engine!(databases $engine $name); };
 }
 
-/// Makes tests that need a server, and that plain `cargo test` therefore ignores.
+/// Makes tests that only `tests/run` runs, in the tier `databases`, `brokers`, `faults` or `release`.
 ///
-/// Each `async fn name()` becomes the test `name::servers`. After a list of engines, each
-/// `async fn name(engine: Engine)` becomes a test per engine, for which SQLite needs a server too.
+/// Each `async fn name()` becomes the test `name::TIER::run`. After a list of engines, each
+/// `async fn name(engine: Engine)` becomes a test for each, such as `name::TIER::postgres`.
 ///
 /// ```no_run
-/// # use outbox_tests::{Engine, server_tests};
-/// server_tests!(first, second);
-/// server_tests!([Postgres, Mysql, Sqlite]: with_rabbitmq);
+/// # use outbox_tests::{Engine, tier_tests};
+/// tier_tests!(faults: first, second);
+/// tier_tests!(brokers [Postgres, Mysql, Sqlite]: with_rabbitmq);
 /// # async fn first() {}
 /// # async fn second() {}
 /// # async fn with_rabbitmq(_: Engine) {}
 /// # fn main() {}
 /// ```
 #[macro_export]
-macro_rules! server_tests {
-    ($engines:tt: $($name:ident),+ $(,)?) => {
-        $($crate::__per_engine!($name, $engines, [server]);)+
-    };
-    ($($name:ident),+ $(,)?) => {
+macro_rules! tier_tests {
+    ($tier:ident: $($name:ident),+ $(,)?) => {
         $(mod $name {
-            $crate::__test!([server] servers, super::$name());
+            mod $tier {
+                $crate::__test!($tier run, super::super::$name());
+            }
         })+
+    };
+    ($tier:ident $engines:tt: $($name:ident),+ $(,)?) => {
+        $($crate::tier_tests!(@one $tier $name $engines);)+
+    };
+    (@one $tier:ident $name:ident [$($engine:ident),+]) => {
+        mod $name {
+            mod $tier {
+                $($crate::__on_engine!($tier $engine $name);)+
+            }
+        }
     };
 }
 
@@ -99,44 +120,32 @@ macro_rules! server_tests {
 macro_rules! local_tests {
     ($($name:ident),+ $(,)?) => {
         $(mod $name {
-            $crate::__test!([] local, super::$name());
+            $crate::__test!(quick local, super::$name());
         })+
     };
 }
 
 #[doc(hidden)]
 #[macro_export]
-macro_rules! __per_engine {
-    ($name:ident, [$($engine:ident),+ $(,)?], $sqlite_needs:tt) => {
-        mod $name {
-            $($crate::__per_engine!($engine $name $sqlite_needs);)+
-        }
-    };
-    (Postgres $name:ident $sqlite_needs:tt) => {
-        $crate::__test!([server] postgres, super::$name($crate::Engine::Postgres));
-    };
-    (Mysql $name:ident $sqlite_needs:tt) => {
-        $crate::__test!([server] mysql, super::$name($crate::Engine::Mysql));
-    };
-    (Sqlite $name:ident $sqlite_needs:tt) => {
-        $crate::__test!($sqlite_needs sqlite, super::$name($crate::Engine::Sqlite));
-    };
+macro_rules! __on_engine {
+    ($tier:ident Postgres $name:ident) => { $crate::__test!($tier postgres, super::super::$name($crate::Engine::Postgres)); };
+    ($tier:ident Mysql $name:ident) => { $crate::__test!($tier mysql, super::super::$name($crate::Engine::Mysql)); };
+    ($tier:ident Sqlite $name:ident) => { $crate::__test!($tier sqlite, super::super::$name($crate::Engine::Sqlite)); };
 }
 
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __test {
-    ([server] $test:ident, $call:expr) => {
+    (quick $($test:tt)+) => { $crate::__test!([] 1, $($test)+); };
+    (databases $($test:tt)+) => { $crate::__test!([ignore = "tests/run databases"] 1, $($test)+); };
+    (brokers $($test:tt)+) => { $crate::__test!([ignore = "tests/run brokers"] 1, $($test)+); };
+    (faults $($test:tt)+) => { $crate::__test!([ignore = "tests/run faults"] 1, $($test)+); };
+    (release $($test:tt)+) => { $crate::__test!([ignore = "tests/run release"] 5, $($test)+); };
+    ([$($ignore:meta)?] $deadlines:literal, $test:ident, $call:expr) => {
         #[test]
-        #[ignore = "needs a server: use tests/run"]
+        $(#[$ignore])?
         fn $test() {
-            $crate::run($crate::DEADLINE, async || $call.await);
-        }
-    };
-    ([] $test:ident, $call:expr) => {
-        #[test]
-        fn $test() {
-            $crate::run($crate::DEADLINE, async || $call.await);
+            $crate::run($crate::DEADLINE * $deadlines, async || $call.await);
         }
     };
 }

@@ -1,14 +1,12 @@
 //! The axum example, as its README uses it.
 
-use outbox_tests::{Engine, Process, TestDb, TestRabbit, eventually_equals, program};
-use outbox_tests::{local_tests, server_tests};
+use outbox_tests::{Engine, Process, TestDb, TestRabbit, eventually_equals, program, tier_tests};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::monitoring::http::{curl, get};
 
-local_tests!(it_runs_with_no_server);
-server_tests!(it_runs_on_postgres_and_rabbitmq);
+tier_tests!(release: it_runs_with_no_server, it_runs_on_postgres_and_rabbitmq);
 
 const WISH: &str = r#"{"show": "hamlet", "seats": 2}"#;
 

@@ -1,7 +1,7 @@
 //! The consumer, from a producer's rows to effects in the group's database.
 
 pub(crate) mod auditing;
-mod brokers;
+mod conformance;
 pub(crate) mod deploys;
 mod failing;
 pub(crate) mod handlers;
@@ -14,14 +14,13 @@ mod starting;
 
 use std::time::Duration;
 
+use handlers::Script;
 use outbox_core::{Migrations, Outbox};
 use outbox_runtime::{
     Admin, Broker, Consumer, ConsumerBuilder, ParkedFilter, ParkedMessage, ParkedState, Relay,
 };
 use outbox_tests::{Engine, TestDb, TestKafka, TestRabbit, eventually, eventually_equals};
 use uuid::Uuid;
-
-use handlers::Script;
 
 pub const GROUP: &str = "stock";
 

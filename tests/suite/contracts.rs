@@ -17,7 +17,8 @@ use std::fs;
 use outbox_core::DomainEvent;
 use outbox_core::contract::{Catalog, Report, check};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 

@@ -4,10 +4,10 @@
 mod checker;
 
 use checker::{Counts, Entry, check};
-use outbox_tests::{DEADLINE, server_tests};
+use outbox_tests::{DEADLINE, tier_tests};
 use tokio::process::Command;
 
-server_tests!(
+tier_tests!(faults:
     every_promise_holds_through_eleven_faults,
     every_promise_holds_through_eleven_faults_with_kafka_and_cdc
 );

@@ -8,8 +8,8 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable};
 use outbox_tests::{
     Certificates, ClientCertificate, Engine, Logs, Process, Proxy, Received, Server, ServerKind,
-    TestDb, TestRabbit, connect, engine_tests, eventually, eventually_equals, local_tests,
-    server_tests, soon, with_host, with_password,
+    TestDb, TestRabbit, connect, engine_tests, eventually, eventually_equals, local_tests, soon,
+    tier_tests, with_host, with_password,
 };
 use sea_orm::{ConnectionTrait, Database, TransactionTrait};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,10 +23,9 @@ engine_tests!(databases_are_separate_and_read_alike);
 engine_tests!([Postgres, Mysql]:
     a_database_needs_its_password_and_is_deleted_on_drop,
     a_commit_is_cut_before_or_after_the_server_sees_it,
-    a_killed_database_returns_with_its_data,
-    database_tls_checks_both_sides,
 );
-server_tests!(
+tier_tests!(faults [Postgres, Mysql]: a_killed_database_returns_with_its_data, database_tls_checks_both_sides);
+tier_tests!(faults:
     a_queue_gives_exactly_the_messages_asked_for,
     a_long_quorum_queue_is_read_in_order,
     a_private_broker_blocks_on_an_alarm_and_survives_a_kill,

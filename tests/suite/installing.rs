@@ -4,28 +4,22 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use outbox_tests::{Engine, Process, TestDb, TestRabbit, eventually};
 
 use crate::relaying::Bench;
 
+outbox_tests::tier_tests!(release: the_program_installs_and_the_readme_runs_from_git_and_from_packages);
+
 const README: &str = include_str!("../../README.md");
 const INSTALL: &str = include_str!("../../docs/install.md");
 
-/// With no build cache, the dependencies are built twice.
-const DEADLINE: Duration = Duration::from_secs(2400);
-
-#[test]
-#[ignore = "builds the dependencies again, and needs servers; tests/run runs it"]
-fn the_program_installs_and_the_readme_runs_from_git_and_from_packages() {
-    outbox_tests::run(DEADLINE, async || {
-        let place = Place::new();
-        for source in [place.git(), place.packages()] {
-            it_installs_and_relays(&place, &source).await;
-            the_readme_runs(&place, &source).await;
-        }
-    });
+async fn the_program_installs_and_the_readme_runs_from_git_and_from_packages() {
+    let place = Place::new();
+    for source in [place.git(), place.packages()] {
+        it_installs_and_relays(&place, &source).await;
+        the_readme_runs(&place, &source).await;
+    }
 }
 
 /// The first block of this language that holds this text.

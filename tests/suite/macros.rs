@@ -7,7 +7,7 @@ mod handlers;
 mod unstored;
 mod upgrades;
 
-use outbox_core::__private::Envelope;
+use outbox_core::__private::runtime::message::Envelope;
 use outbox_core::{DecodeError, HandlerError, Handlers, Metadata, Outbox, States};
 use outbox_tests::{Engine, TestDb};
 

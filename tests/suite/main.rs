@@ -10,6 +10,7 @@ mod formats;
 mod harness;
 mod installing;
 mod kafka;
+mod layout;
 mod macros;
 mod monitoring;
 mod operating;

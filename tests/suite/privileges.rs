@@ -6,14 +6,14 @@ use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 use outbox_runtime::{Broker, Relay};
-use outbox_tests::{Engine, Logs, TestDb, TestRabbit, engine_tests, eventually, server_tests};
+use outbox_tests::{Engine, Logs, TestDb, TestRabbit, engine_tests, eventually, tier_tests};
 use serde_json::json;
-
-use crate::consuming::Bench;
 use work::Role;
 
+use crate::consuming::Bench;
+
 engine_tests!([Postgres, Mysql]: each_role_does_its_work_with_the_listed_privileges, the_migration_extends_each_roles_grants);
-server_tests!(
+tier_tests!(brokers:
     each_listed_privilege_is_needed,
     a_relay_and_a_consumer_work_with_the_listed_permissions
 );

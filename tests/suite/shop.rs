@@ -5,14 +5,13 @@ use std::process::Command;
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Relay};
 use outbox_tests::{
-    Engine, Process, Server, TestKafka, TestRabbit, connect, eventually_equals, program,
-    server_tests,
+    Engine, Process, Server, TestKafka, TestRabbit, connect, eventually_equals, program, tier_tests,
 };
 use sea_orm::{ConnectionTrait, Statement};
 
 use crate::monitoring::http::get;
 
-server_tests!(
+tier_tests!(release:
     it_runs_with_no_server,
     it_runs_on_postgres_and_rabbitmq,
     it_runs_on_kafka,

@@ -18,11 +18,10 @@ mod settling;
 use std::fmt::Display;
 use std::ops::Deref;
 
+use models::{Account, AccountNoted, accounts};
 use outbox_core::{Outbox, UnitOfWork};
 use outbox_tests::{Engine, PATIENCE, TestDb};
 use sea_orm::{ConnectOptions, ConnectionTrait, Database, EntityTrait, Schema};
-
-use models::{Account, AccountNoted, accounts};
 
 /// A migrated database in which account 1 is at version 1 and holds nothing.
 struct Bank {

@@ -1,9 +1,10 @@
 //! A read model: the seats that are taken for each show.
 
 use outbox_core::{DomainEvent, HandlerError, UnitOfWork, event_handler};
+use sea_orm::IntoActiveModel;
 use sea_orm::entity::prelude::*;
+use sea_orm::prelude::Expr;
 use sea_orm::sea_query::{ExprTrait, OnConflict};
-use sea_orm::{IntoActiveModel, prelude::Expr};
 
 use crate::booking::{BookingCancelled, BookingMade};
 

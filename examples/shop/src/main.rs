@@ -10,9 +10,8 @@ mod trade;
 use std::io::IsTerminal;
 
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
-
 use servers::{ServerFlags, Servers};
+use tracing_subscriber::EnvFilter;
 
 /// An example shop: services with a database each, joined by a transactional outbox.
 ///

@@ -10,9 +10,10 @@ use schemars::transform::{RecursiveTransform, Transform};
 use serde_json::{Value, json};
 
 use super::folder::SchemaId;
-use super::schema::{self, ALWAYS_WRITTEN, EVENT, WHEN_READ};
+use super::keywords::{self, ALWAYS_WRITTEN, EVENT, WHEN_READ};
 use super::{Catalog, ContractError};
-use crate::{Error, EventInfo, text::check_name};
+use crate::text::check_name;
+use crate::{Error, EventInfo};
 
 /// Describes a service in AsyncAPI 3.0, with RabbitMQ's bindings.
 ///
@@ -44,7 +45,7 @@ impl AsyncApi {
         Self {
             title: title.into(),
             version: version.into(),
-            exchange: crate::__private::DEFAULT_EXCHANGE.to_owned(),
+            exchange: crate::event::topic::DEFAULT_EXCHANGE.to_owned(),
             sent: None,
             groups: BTreeMap::new(),
         }
@@ -202,7 +203,7 @@ fn add_message(
 /// The payload's schema and those of its named types, in the draft 7 that AsyncAPI's schemas extend.
 fn payload_schemas(name: &str, event: &EventInfo) -> BTreeMap<String, Value> {
     let key_of = |definition: &str| format!("{name}-{}", key(definition));
-    let mut root = schema::of(event);
+    let mut root = super::schema::of(event);
     let definitions = root.as_object_mut().and_then(|root| root.remove("$defs"));
     let definitions = definitions.iter().filter_map(Value::as_object).flatten();
     let mut schemas: BTreeMap<_, _> = definitions
@@ -227,7 +228,7 @@ fn payload_schemas(name: &str, event: &EventInfo) -> BTreeMap<String, Value> {
         let target = schema
             .get("$ref")
             .and_then(Value::as_str)
-            .and_then(schema::definition_name);
+            .and_then(keywords::definition_name);
         if let Some(target) = target {
             // Draft 7 ignores whatever stands beside a `$ref`.
             let to = reference(format!("components/schemas/{}", key_of(&target)));

@@ -9,7 +9,8 @@ use heck::ToSnakeCase;
 use super::folder::{self, SchemaId};
 use super::registry::RegisteredEvent;
 use super::{ContractError, schema};
-use crate::{DomainEvent, Error, EventInfo, event::check_names};
+use crate::event::check_names;
+use crate::{DomainEvent, Error, EventInfo};
 
 /// Some event types. Usually made by [`events_in!`](crate::events_in).
 #[derive(Clone, Debug, Default)]
@@ -66,7 +67,7 @@ impl Catalog {
         Ok(())
     }
 
-    pub(super) fn found(events: Vec<&RegisteredEvent>, empty_paths: &[&str]) -> Self {
+    fn found(events: Vec<&RegisteredEvent>, empty_paths: &[&str]) -> Self {
         let described = |event: &RegisteredEvent| {
             let origin = format!("{} in `{}`", event.info.event_type(), event.module);
             (event.info, origin)
@@ -161,4 +162,11 @@ fn check_file_name(id: &SchemaId, origin: &str) -> Result<(), Error> {
 fn is_build_output(dir: &Path) -> bool {
     let out_dir = env::var_os("OUT_DIR").and_then(|out_dir| fs::canonicalize(out_dir).ok());
     out_dir.is_some_and(|out_dir| fs::canonicalize(dir).is_ok_and(|dir| dir.starts_with(out_dir)))
+}
+
+/// The events under the paths, as they were written in the module `caller`.
+pub fn find_events(caller: &str, paths: &[&'static str]) -> Catalog {
+    let (found, empty_paths) =
+        crate::module_path::find::<RegisteredEvent>(caller, paths, |it| it.module);
+    Catalog::found(found, &empty_paths)
 }

@@ -4,10 +4,11 @@
 //! a checked-in folder. [`check`] compares two folders. [`AsyncApi`] describes a whole service.
 
 mod asyncapi;
-mod catalog;
+pub(crate) mod catalog;
 mod check;
 mod error;
 mod folder;
+mod keywords;
 pub(crate) mod registry;
 mod schema;
 mod snapshot;

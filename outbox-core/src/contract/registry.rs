@@ -1,8 +1,6 @@
 //! The list of every derived event in the program, which the linker puts together.
 
-use super::Catalog;
 use crate::EventInfo;
-use crate::module_path;
 
 /// A derived event, and the module that it is defined in.
 #[derive(Debug)]
@@ -29,7 +27,7 @@ macro_rules! __register_event {
     };
 }
 
-/// The [`Catalog`] of every derived event in some crates or modules, and in those below them.
+/// The [`Catalog`](crate::contract::Catalog) of every derived event in some crates or modules, and in those below them.
 ///
 /// ```no_run
 /// # mod shop_events {}
@@ -50,23 +48,5 @@ macro_rules! __register_event {
 /// A path that holds no event is an error when the catalog is used.
 #[macro_export]
 macro_rules! events_in {
-    ($($first:ident $(:: $rest:ident)* $(= $defined_as:literal)?),+ $(,)?) => {{
-        $(
-            // A crate that is never named is not linked, and its events vanish in silence.
-            #[allow(unused_imports)]
-            use $first $(:: $rest)*::{};
-        )+
-        $crate::__private::find_events(::core::module_path!(), &[$(
-            [
-                $($defined_as,)?
-                ::core::concat!(::core::stringify!($first) $(, "::", ::core::stringify!($rest))*),
-            ][0]
-        ),+])
-    }};
-}
-
-/// The events under the paths, as they were written in the module `caller`.
-pub fn find_events(caller: &str, paths: &[&'static str]) -> Catalog {
-    let (found, empty_paths) = module_path::find::<RegisteredEvent>(caller, paths, |it| it.module);
-    Catalog::found(found, &empty_paths)
+    ($($paths:tt)+) => { $crate::__private::find_in!(find_events: $($paths)+) };
 }

@@ -3,25 +3,14 @@
 //! schemars describes writing or reading, and the check needs both. The two are laid over each other
 //! so that a validator sees what is written, and either can be recovered.
 
-use percent_encoding::percent_decode_str;
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::{RecursiveTransform, Transform};
 use serde_json::{Map, Value, json};
 
 use super::check::add_demands;
+use super::keywords::{ALWAYS_WRITTEN, ANY_KEY, EVENT, KEYS, WHEN_READ};
 use crate::EventInfo;
-
-/// At the root: the names by which a consumer knows the event.
-pub(super) const EVENT: &str = "x-event";
-/// Beside `required`: fields that a reader can do without, but that are never left out.
-pub(super) const ALWAYS_WRITTEN: &str = "x-always-written";
-/// Keywords that have another value for a reader. `null` means that it has no such keyword.
-pub(super) const WHEN_READ: &str = "x-when-read";
-/// In a map: the format of its keys, such as `uint32`.
-pub(super) const KEYS: &str = "x-keys";
-/// The format of keys that can be any text.
-pub(super) const ANY_KEY: &str = "string";
 
 pub(super) fn of(event: &EventInfo) -> Value {
     let settings = SchemaSettings::draft2020_12();
@@ -40,12 +29,6 @@ pub(super) fn of(event: &EventInfo) -> Value {
     // Any crate in the build can turn on serde_json's `preserve_order`.
     schema.sort_all_objects();
     schema
-}
-
-/// The name in `$defs` that a `$ref` points to.
-pub(super) fn definition_name(reference: &str) -> Option<String> {
-    let name = percent_decode_str(reference.strip_prefix("#/$defs/")?).decode_utf8_lossy();
-    Some(name.replace("~1", "/").replace("~0", "~"))
 }
 
 fn generate(event: &EventInfo, settings: SchemaSettings) -> Value {

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use schemars::JsonSchema;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{
     AggregateId, DecodeError, DomainEvent, EventInfo, Events, Incoming, Owner, RawEvent, Recorder,

@@ -6,11 +6,9 @@ use std::io;
 use heck::ToSnakeCase;
 
 use super::nulls::{self, Cause, FalseNull};
-use super::{AggregateId, DomainEvent, EventInfo, Events};
+use super::{AggregateId, DomainEvent, EventInfo};
+use crate::text::NAME_LIMIT;
 use crate::{Error, Limited};
-
-/// The most bytes in a name or an id: AMQP's short string.
-pub(crate) const NAME_LIMIT: usize = 255;
 
 /// An event as JSON.
 #[derive(Clone, Debug)]
@@ -21,30 +19,7 @@ pub(crate) struct Encoded {
     pub payload: String,
 }
 
-/// Takes the events out of some [`Events`].
-#[derive(Debug)]
-pub struct Recorder(Result<Vec<Encoded>, Error>);
-
-impl Recorder {
-    /// Records one event.
-    pub fn push<E: DomainEvent>(&mut self, event: &E) {
-        if let Ok(events) = &mut self.0 {
-            match Encoded::one(event) {
-                Ok(encoded) => events.push(encoded),
-                Err(error) => self.0 = Err(error),
-            }
-        }
-    }
-}
-
 impl Encoded {
-    /// Encodes all of the events, or none.
-    pub(crate) fn all(events: &impl Events) -> Result<Vec<Self>, Error> {
-        let mut recorder = Recorder(Ok(Vec::new()));
-        events.record(&mut recorder);
-        recorder.0
-    }
-
     pub(crate) fn one<E: DomainEvent>(event: &E) -> Result<Self, Error> {
         let info = EventInfo::of::<E>();
         check_names(&info)?;

@@ -2,7 +2,7 @@
 
 use schemars::{Schema, SchemaGenerator};
 
-use super::{DecodeError, DomainEvent, RawEvent, topic_for};
+use super::{DecodeError, DomainEvent, RawEvent, same_name, topic_for};
 
 /// The names and the version of an event type.
 #[derive(Clone, Copy, Debug)]
@@ -78,5 +78,37 @@ impl EventInfo {
 
     pub(crate) fn json_schema(&self, generator: &mut SchemaGenerator) -> Schema {
         (self.json_schema)(generator)
+    }
+}
+
+impl RawEvent<'_> {
+    /// Whether this is some version of that event.
+    pub(crate) fn is(&self, info: &EventInfo) -> bool {
+        same_name(self.event_type, info.event_type())
+            && same_name(self.aggregate_type, info.aggregate_type())
+    }
+}
+
+/// What a handler can take: an event or a set.
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot take `{Self}` as its event",
+    note = "the first argument is an event or a set of events, by value: derive `DomainEvent` for it"
+)]
+pub trait Incoming: Sized + Send + 'static {
+    /// The events that it stands for.
+    fn accepts() -> Vec<EventInfo>;
+
+    /// Reads the event, or gives `None` if it is not one of [`accepts`](Self::accepts).
+    fn decode(raw: &RawEvent<'_>) -> Option<Result<Self, DecodeError>>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: DomainEvent> Incoming for E {
+    fn accepts() -> Vec<EventInfo> {
+        vec![EventInfo::of::<E>()]
+    }
+
+    fn decode(raw: &RawEvent<'_>) -> Option<Result<Self, DecodeError>> {
+        raw.is(&EventInfo::of::<E>()).then(|| raw.read())
     }
 }

@@ -1,6 +1,8 @@
 //! Any number of events: what a command returns.
 
-use super::{DomainEvent, Recorder};
+use super::DomainEvent;
+use super::encode::Encoded;
+use crate::Error;
 
 /// An event, a set, or an `Option`, `Vec` or tuple of them.
 #[diagnostic::on_unimplemented(
@@ -13,6 +15,32 @@ pub trait Events {
 
     /// Hands each event to the recorder, in order.
     fn record(&self, recorder: &mut Recorder);
+}
+
+/// Takes the events out of some [`Events`].
+#[derive(Debug)]
+pub struct Recorder(Result<Vec<Encoded>, Error>);
+
+impl Recorder {
+    /// Records one event.
+    pub fn push<E: DomainEvent>(&mut self, event: &E) {
+        if let Ok(events) = &mut self.0 {
+            match Encoded::one(event) {
+                Ok(encoded) => events.push(encoded),
+                Err(error) => self.0 = Err(error),
+            }
+        }
+    }
+}
+
+impl Encoded {
+    #[cfg_attr(not(feature = "orm"), expect(dead_code))]
+    /// Encodes all of the events, or none.
+    pub(crate) fn all(events: &impl Events) -> Result<Vec<Self>, Error> {
+        let mut recorder = Recorder(Ok(Vec::new()));
+        events.record(&mut recorder);
+        recorder.0
+    }
 }
 
 /// The aggregate that some [`Events`] belong to, as the compiler can know it.

@@ -11,19 +11,18 @@ mod id;
 mod info;
 mod many;
 mod nulls;
-mod topic;
+pub(crate) mod topic;
 
-use schemars::JsonSchema;
-use serde::{Serialize, de::DeserializeOwned};
-
-pub use decode::{DecodeError, Incoming, RawEvent};
+pub use decode::{DecodeError, RawEvent};
 #[cfg(feature = "orm")]
 pub(crate) use encode::Encoded;
-pub use encode::Recorder;
-pub(crate) use encode::{NAME_LIMIT, check_names};
+pub(crate) use encode::check_names;
 pub use id::AggregateId;
-pub use info::EventInfo;
-pub use many::{Events, Owner};
+pub use info::{EventInfo, Incoming};
+pub use many::{Events, Owner, Recorder};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 pub(crate) use topic::same_name;
 pub use topic::topic_for;
 

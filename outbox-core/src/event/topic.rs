@@ -2,6 +2,9 @@
 
 use heck::ToSnakeCase;
 
+/// RabbitMQ's exchange, unless another is named.
+pub const DEFAULT_EXCHANGE: &str = "outbox.events";
+
 /// The topic of an event: `<aggregate>.<rest of the name>` in snake case.
 ///
 /// The rule is the same for derived events and for rows that other programs insert.

@@ -2,15 +2,13 @@
 
 pub(crate) mod derived;
 mod error;
-pub(crate) mod inbox;
 pub(crate) mod registry;
-pub(crate) mod routes;
 mod set;
 mod state;
 
 pub use error::HandlerError;
-use set::Prepared;
-pub use set::{Handler, Handlers};
+pub(crate) use set::Prepared;
+pub use set::{EVERY_HANDLER, Handler, Handlers};
 pub use state::{State, StateType, States};
 
 use crate::{Incoming, Metadata, UnitOfWork};

@@ -45,19 +45,7 @@ inventory::collect!(RegisteredHandler);
 /// A path that holds no handler stops the consumer from starting.
 #[macro_export]
 macro_rules! handlers_in {
-    ($($first:ident $(:: $rest:ident)* $(= $defined_as:literal)?),+ $(,)?) => {{
-        $(
-            // A crate that is never named is not linked, and its handlers vanish in silence.
-            #[allow(unused_imports)]
-            use $first $(:: $rest)*::{};
-        )+
-        $crate::__private::find_handlers(::core::module_path!(), &[$(
-            [
-                $($defined_as,)?
-                ::core::concat!(::core::stringify!($first) $(, "::", ::core::stringify!($rest))*),
-            ][0]
-        ),+])
-    }};
+    ($($paths:tt)+) => { $crate::__private::find_in!(find_handlers: $($paths)+) };
 }
 
 /// The handlers under the paths, as they were written in the module `caller`.

@@ -1,13 +1,15 @@
 //! A group's handlers, with their event types erased, and the checks made at start-up.
 
-use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::routes::Route;
 use super::{EventHandler, HandlerError, StateType, States};
+use crate::message::Route;
 use crate::{DecodeError, Error, EventInfo, Incoming, Metadata, UnitOfWork};
+
+/// In the inbox, the name that stands for every handler. A discard leaves it.
+pub const EVERY_HANDLER: &str = "*";
 
 /// The handlers of one group. Usually made by `handlers_in!`.
 ///
@@ -75,7 +77,7 @@ impl Handlers {
             let name = handler.name();
             crate::text::check_name("the handler name", name)?;
             let refuse = |reason: String| Err(Error::invalid(format!("handler {name}"), reason));
-            if name == crate::store::EVERY_HANDLER {
+            if name == EVERY_HANDLER {
                 return refuse("in the inbox, this name marks a discarded event".into());
             }
             if self.sorted.get(index + 1).map(Handler::name) == Some(name) {
@@ -91,7 +93,8 @@ impl Handlers {
 }
 
 /// One handler, whatever it takes.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{:?}", self.name())]
 pub struct Handler(Arc<dyn Erased>);
 
 /// A handler with its event decoded, ready to run.
@@ -129,12 +132,6 @@ impl Handler {
         payload: &[u8],
     ) -> Option<Result<Prepared, DecodeError>> {
         self.0.clone().prepare(meta, payload)
-    }
-}
-
-impl fmt::Debug for Handler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name().fmt(f)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::any::{Any, TypeId, type_name};
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -38,7 +37,8 @@ impl StateType {
 }
 
 /// The states of a consumer: at most one value of each type.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("States {{ .. }}")]
 pub struct States(HashMap<TypeId, Arc<dyn Any + Send + Sync>>);
 
 impl States {
@@ -61,11 +61,5 @@ impl States {
 
     pub(super) fn has(&self, wanted: &StateType) -> bool {
         self.0.contains_key(&wanted.id)
-    }
-}
-
-impl fmt::Debug for States {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("States").finish_non_exhaustive()
     }
 }

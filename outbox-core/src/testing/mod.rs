@@ -9,11 +9,10 @@ mod outbox;
 pub use commands::{Given, Outcome, created, given};
 #[cfg(feature = "sqlite")]
 pub use outbox::TestOutbox;
-
 use serde_json::Value;
 
-use crate::context::Context;
 use crate::event::Encoded;
+use crate::message::context::Context;
 use crate::{DomainEvent, Events, Metadata};
 
 /// Metadata with a new event id, for calling a handler directly.

@@ -5,13 +5,11 @@ use std::time::Duration;
 use sea_orm::{ConnectOptions, ConnectionTrait, Database, DbBackend, EntityTrait, Schema};
 
 use super::{Seen, assert_same, metadata, or_panic};
+use crate::db::{Raw, Row, RowId, sql};
 use crate::event::Encoded;
-use crate::handler::Handler;
-use crate::handler::inbox::Inbox;
-use crate::handler::inbox::Source;
-use crate::handler::routes::Route;
-use crate::store::Standing;
-use crate::store::{History, HistoryQuery, HistoryRow, RowId};
+use crate::history::{self, StoredEvent};
+use crate::inbox::{Handler, HandlerRules, Inbox, Source};
+use crate::message::Route;
 use crate::{DomainEvent, Events, Handlers, Incoming, KeyedEvent, Metadata, Outbox, States, text};
 
 /// Handlers that record more events than this in one run are taken to feed each other.
@@ -172,13 +170,13 @@ impl TestOutbox {
     /// Gives whether any handler takes the event.
     async fn handle(&self, meta: &Metadata, payload: &[u8]) -> bool {
         or_panic(self.handlers.check(&self.inbox.states));
-        let route = Route::of(meta.aggregate_type(), meta.event_type());
+        let route = Route::of_event(meta);
         let takes = |handler: &&Handler| handler.routes().any(|(taken, _)| taken == route);
         let takers = Vec::from_iter(self.handlers.iter().filter(takes));
-        let standing = &Standing::default();
+        let rules = &HandlerRules::default();
         let source = Source::Group {
             parked: None,
-            standing,
+            rules,
         };
         for handler in &takers {
             if self.twice {
@@ -189,11 +187,7 @@ impl TestOutbox {
                     .await;
             }
             for _ in 0..=u8::from(self.twice) {
-                if let Err(error) = self
-                    .inbox
-                    .apply(handler, meta, payload, None, standing)
-                    .await
-                {
+                if let Err(error) = self.inbox.apply(handler, meta, payload, None, rules).await {
                     let (name, payload) = (handler.name(), String::from_utf8_lossy(payload));
                     panic!(
                         "handler {name} failed on {} {payload}: {}",
@@ -206,21 +200,31 @@ impl TestOutbox {
         !takers.is_empty()
     }
 
-    async fn rows_after(&self, after: Option<RowId>) -> Vec<HistoryRow> {
-        let query = HistoryQuery {
-            after,
-            ..HistoryQuery::default()
+    async fn rows_after(&self, after: Option<RowId>) -> Vec<Recorded> {
+        let events = ["outbox_events_archive", "outbox_events"].map(|table| {
+            sql!("SELECT {history::columns()}, @payload(e) FROM {Raw(table)} e WHERE e.id > {after.unwrap_or_default()}")
+        });
+        let db = self.outbox().database();
+        let source = or_panic(crate::schema::Schema::of(db).service().await);
+        let read = |row: &mut Row| {
+            Ok(Recorded {
+                event: history::read(row, &source)?,
+                payload: row.opt_text_bytes()?.unwrap_or_default(),
+            })
         };
-        let mut history = or_panic(History::open(self.outbox().store(), query).await);
-        let mut rows = or_panic(history.read(1000).await);
-        while history.has_more() {
-            rows.extend(or_panic(history.read(1000).await));
-        }
-        rows
+        or_panic(
+            db.query(sql!("{events[0]} UNION ALL {events[1]} ORDER BY 1"), read)
+                .await,
+        )
     }
 }
 
-fn seen(row: &HistoryRow) -> Seen {
+struct Recorded {
+    event: StoredEvent,
+    payload: Vec<u8>,
+}
+
+fn seen(row: &Recorded) -> Seen {
     let meta = &row.event.meta;
     Seen::new(
         meta.aggregate_type(),

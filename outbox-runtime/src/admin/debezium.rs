@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use super::Admin;
-use crate::Error;
-use crate::backoff::check_duration;
+use crate::broker::kafka_names;
+use crate::capture::Replication;
+use crate::capture::debezium::{Debezium, connector};
+use crate::db::Schema;
+use crate::task::check_duration;
+use crate::{Broker, ConnectorState, Error};
 
 impl Admin {
     /// Makes Debezium the table's owner, after which other relays stop sending. It makes the
@@ -12,9 +16,8 @@ impl Admin {
     /// published every event from before the slot. If Debezium owns the table, it does nothing.
     pub async fn hand_to_debezium(&self, patience: Duration) -> Result<(), Error> {
         check_duration("the wait", patience)?;
-        let store = self.outbox.store();
-        if store.debezium().await?.is_none() {
-            store.hand_to_debezium(patience).await?;
+        if Debezium(self.db()).ownership().await?.is_none() {
+            Debezium(self.db()).hand_over(patience).await?;
         }
         Ok(())
     }
@@ -22,10 +25,42 @@ impl Admin {
     /// Drops the connector's slot and gives the table back to the relays, which send again what
     /// was not yet marked. It is refused while the connector reads the slot.
     pub async fn take_back_from_debezium(&self) -> Result<(), Error> {
-        let store = self.outbox.store();
-        if store.is_postgres() {
-            store.take_back_from_debezium().await?;
+        Ok(Debezium(self.db()).take_back().await?)
+    }
+
+    /// The JSON to post to Kafka Connect's `/connectors`, for the Kafka that the consumers read. Its
+    /// new topics get up to three replicas. The worker reads the database's password from its
+    /// variable `OUTBOX_DATABASE_PASSWORD`.
+    pub async fn debezium_connector_for(&self, broker: &Broker) -> Result<String, Error> {
+        let kafka = broker.for_debezium()?;
+        self.connector(kafka.prefix(), kafka.replicas().await?)
+            .await
+    }
+
+    /// As [`debezium_connector_for`](Self::debezium_connector_for), where Kafka is out of reach. New
+    /// topics then get the cluster's default number of replicas, which is 1 unless it was changed.
+    /// `namespace` is the path of the consumers' broker URL, and may be empty.
+    pub async fn debezium_connector(&self, namespace: &str) -> Result<String, Error> {
+        self.connector(&kafka_names::prefix(namespace)?, -1).await
+    }
+
+    async fn connector(&self, prefix: &str, replicas: i32) -> Result<String, Error> {
+        let db = self.db();
+        let owner = Debezium(db)
+            .ownership()
+            .await?
+            .ok_or(Error::NotHandedOver)?;
+        if let lost @ ConnectorState::SlotLost =
+            ConnectorState::of(&owner, &Replication(db).slots().await?)
+        {
+            return Err(outbox_core::Error::change_capture(lost.to_string()).into());
         }
-        Ok(())
+        Ok(connector::settings(
+            db,
+            &owner,
+            &Schema::of(db).service().await?,
+            prefix,
+            replicas,
+        ))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use outbox_core::__private::store::{HandlerRow, Roster};
 use serde::Serialize;
 
 use super::Admin;
-use crate::broker::transport::Subscription;
+use crate::broker::seam::Subscription;
+use crate::group::{GroupRecord, HandlerRow, KeptMessages, ParkedMessages, Roster};
 use crate::{Broker, Error};
 
 /// A handler, with one type of event that it takes.
@@ -22,7 +22,7 @@ pub struct RecordedHandler {
     /// Whether a running instance has it. If none does, the group keeps copies for it.
     pub running: bool,
     /// How long the group has run without it.
-    #[serde(rename = "absent_seconds", serialize_with = "super::status::seconds")]
+    #[serde(rename = "absent_seconds", serialize_with = "crate::status::seconds")]
     pub absent_for: Duration,
     /// The copies that are kept for it.
     pub kept: u64,
@@ -31,15 +31,15 @@ pub struct RecordedHandler {
 impl Admin {
     /// The handlers that a group has recorded and not retired, by name.
     pub async fn handlers(&self, group: &str) -> Result<Vec<RecordedHandler>, Error> {
-        let roster = self.roster(group).await?;
-        let copies = self.store().count_copies(group).await?;
+        let roster = GroupRecord(self.db(), group).known_roster().await?;
+        let copies = KeptMessages(self.db(), group).count().await?;
         let describe = |row: &HandlerRow| RecordedHandler {
-            handler: row.take.handler.clone(),
+            handler: row.entry.handler.clone(),
             aggregate_type: row.aggregate_type.clone(),
             event_type: row.event_type.clone(),
-            running: roster.is_live(&row.take),
+            running: roster.is_live(&row.entry),
             absent_for: row.absent_for,
-            kept: copies.get(&row.take).copied().unwrap_or(0),
+            kept: copies.get(&row.entry).copied().unwrap_or(0),
         };
         Ok(roster.current().map(describe).collect())
     }
@@ -61,21 +61,23 @@ impl Admin {
     ) -> Result<(), Error> {
         let refusal = |roster: &Roster| {
             let known = std::collections::BTreeSet::from_iter(
-                roster.current().map(|row| row.take.handler.as_str()),
+                roster.current().map(|row| row.entry.handler.as_str()),
             );
             if !known.contains(handler) {
                 return Some(format!("has no handler {handler:?}, only {known:?}"));
             }
-            let is_running = roster.absent().all(|row| row.take.handler != handler);
+            let is_running = roster.absent().all(|row| row.entry.handler != handler);
             is_running.then(|| {
                 format!(
                     "has a running instance with the handler {handler:?}: deploy without it first"
                 )
             })
         };
-        self.retire(group, |row| row.take.handler == handler, refusal)
+        self.retire(group, |row| row.entry.handler == handler, refusal)
             .await?;
-        if let (Some(broker), Some(roster)) = (broker, self.store().roster(group).await?) {
+        if let (Some(broker), Some(roster)) =
+            (broker, GroupRecord(self.db(), group).roster().await?)
+        {
             (broker
                 .transport()
                 .unbind(&Subscription::recorded(group, &roster)))
@@ -91,8 +93,7 @@ impl Admin {
             (roster.group.instances > 0).then(|| "still has a consumer: stop it first".into())
         };
         self.retire(group, |_| true, refusal).await?;
-        while self.store().drop_parked(group).await? {}
-        Ok(())
+        Ok(ParkedMessages(self.db(), group).delete_all().await?)
     }
 
     async fn retire(
@@ -101,25 +102,18 @@ impl Admin {
         chosen: impl Fn(&HandlerRow) -> bool,
         refusal: impl Fn(&Roster) -> Option<String>,
     ) -> Result<(), Error> {
+        let record = GroupRecord(self.db(), group);
         // An instance that starts or stops meanwhile changes the roster.
         for _ in 0..10 {
-            let roster = self.roster(group).await?;
+            let roster = record.known_roster().await?;
             if let Some(reason) = refusal(&roster) {
                 return Err(Error::group(group, reason));
             }
-            let takes = Vec::from_iter(
-                roster
-                    .absent()
-                    .filter(|row| chosen(row))
-                    .map(|row| &row.take),
-            );
-            if self
-                .store()
-                .retire(group, &takes, roster.group.roster)
-                .await?
-            {
-                for take in takes {
-                    while self.store().drop_copies(group, take).await? {}
+            let rows = roster.absent().filter(|row| chosen(row));
+            let entries = Vec::from_iter(rows.map(|row| &row.entry));
+            if record.retire(&entries, roster.group.roster).await? {
+                for entry in entries {
+                    KeptMessages(self.db(), group).delete(entry).await?;
                 }
                 return Ok(());
             }
@@ -128,28 +122,5 @@ impl Admin {
             group,
             "keeps changing: try again after its deploy",
         ))
-    }
-
-    /// Fails for a group that has no handler on record.
-    pub(crate) async fn roster(&self, group: &str) -> Result<Roster, Error> {
-        let store = self.store();
-        store.format().await?;
-        if let Some(roster) = store
-            .roster(group)
-            .await?
-            .filter(|it| it.current().next().is_some())
-        {
-            return Ok(roster);
-        }
-        let known = store
-            .groups()
-            .await?
-            .into_iter()
-            .filter(|(row, _)| row.recorded_at.is_some());
-        let known = Vec::from_iter(known.map(|(row, _)| row.name));
-        let reason = format!(
-            "is not recorded in this database, which has the groups {known:?}. A consumer records its group when it starts"
-        );
-        Err(Error::group(group, reason))
     }
 }

@@ -1,31 +1,20 @@
 //! What an operator can look up and repair.
 
-#[cfg(feature = "postgres")]
-mod connector;
+mod cleanup;
 #[cfg(feature = "postgres")]
 mod debezium;
-mod events;
-mod export;
 mod groups;
-mod held;
-pub(crate) mod mark;
-mod parked;
-mod record;
-mod slots;
-mod status;
+mod repair;
 
-use outbox_core::__private::text;
-use outbox_core::Outbox;
-
-use crate::Error;
-pub use events::{EventFilter, EventPage};
-pub use export::{Export, ExportProgress};
+use chrono::{DateTime, Utc};
 pub use groups::RecordedHandler;
-pub use held::{HeldFilter, HeldKey, HeldPage, HoldCause};
-pub use parked::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
-pub use record::{Discard, EventRecord, Position};
-pub use slots::{ConnectorState, Slots};
-pub use status::{GroupStatus, LiveRelay, Status};
+use outbox_core::Outbox;
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::db::Db;
+use crate::relay::tables::LeaseTable;
+use crate::{Audit, Error, EventFilter, EventPage, Export, Status};
 
 /// An operator's view of one service's database. It needs no broker, and works beside running
 /// relays and consumers.
@@ -54,31 +43,78 @@ impl Admin {
         }
     }
 
-    pub(crate) fn store(&self) -> &outbox_core::__private::store::Store {
-        self.outbox.store()
+    /// Counts what waits. It reads about 60,000 pending events at most, however many there are.
+    pub async fn status(&self) -> Result<Status, Error> {
+        Status::read(self.db()).await
+    }
+
+    /// The live relays, oldest first.
+    pub async fn relays(&self) -> Result<Vec<LiveRelay>, Error> {
+        let leases = LeaseTable(self.db()).read().await?;
+        let live = leases.relays.iter().filter(|relay| relay.live);
+        let mut live: Vec<_> = live
+            .map(|relay| LiveRelay {
+                id: relay.id.0,
+                mode: relay.route.mode.clone(),
+                destination: relay.route.destination.clone(),
+                ready: relay.ready,
+                started_at: relay.started_at,
+                partitions: leases.owned_by(Some(relay.id)).iter().count(),
+            })
+            .collect();
+        live.sort_by_key(|relay| (relay.started_at, relay.id));
+        Ok(live)
+    }
+
+    /// One page of events with their payloads, from the outbox and its archive. Discarded events
+    /// keep their place.
+    ///
+    /// The archive has an index of keys. Any other filter, and the outbox itself, is searched row by
+    /// row, in short statements.
+    ///
+    /// ```no_run
+    /// # async fn show(admin: outbox_runtime::Admin) -> Result<(), outbox_runtime::Error> {
+    /// let order = outbox_runtime::EventFilter::new().aggregate_type("Order").aggregate_id("42");
+    /// for event in admin.events(&order).await?.events {
+    ///     println!("{} {}", event.created_at, event.event_type);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn events(&self, filter: &EventFilter) -> Result<EventPage, Error> {
+        EventPage::read(self.db(), filter).await
+    }
+
+    /// Begins an export of the outbox and its archive, pending and discarded events included.
+    ///
+    /// With a filter by type or time, it first searches the history for what that leaves out.
+    pub async fn export(&self, filter: &EventFilter) -> Result<Export, Error> {
+        Export::begin(self.db(), filter).await
+    }
+
+    /// Starts on an audit of a group whose inbox is in this database.
+    pub fn audit(&self, group: impl Into<String>) -> Audit {
+        Audit::new(&self.outbox, group.into())
+    }
+
+    fn db(&self) -> &Db {
+        self.outbox.database()
     }
 }
 
-fn page_size(wanted: Option<u32>) -> Result<u32, Error> {
-    match wanted.unwrap_or(100) {
-        size @ 1..=1000 => Ok(size),
-        size => Err(Error::setting(
-            "the size of a page",
-            format!("{size} is not between 1 and 1000"),
-        )),
-    }
-}
-
-/// Cuts what was read to the size of its page, and gives the page's last item if more follow.
-fn cut_page<T>(items: &mut Vec<T>, size: u32) -> Option<&T> {
-    let more = items.len() > size as usize;
-    items.truncate(size as usize);
-    items.last().filter(|_| more)
-}
-
-fn discard_reason(reason: &str) -> Result<String, Error> {
-    match reason.trim() {
-        "" => Err(Error::setting("the reason for a discard", "it is empty")),
-        reason => Ok(text::reason(reason)),
-    }
+/// A relay whose lease has not expired.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct LiveRelay {
+    /// New at each start.
+    pub id: Uuid,
+    /// How it finds events, such as `poll`.
+    pub mode: String,
+    /// Where it sends them, in words.
+    pub destination: String,
+    /// Whether it can reach the broker.
+    pub ready: bool,
+    /// When it started.
+    pub started_at: DateTime<Utc>,
+    /// Its share of the 32 partitions that keys hash into.
+    pub partitions: usize,
 }

@@ -3,27 +3,30 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use outbox_core::__private::store::{
-    AuditRow, Audited, EventHead, Micros, RowId, Store, Whereabouts,
-};
-use outbox_core::__private::{Route, text};
 use tokio::time::{Instant, sleep};
 
+use super::lease::Lease;
+use super::missing::MissingEvents;
+use super::producer::{EventHead, ProducerEvents};
+use super::progress::{Audited, Checkpoint, InboxMarks, Location};
 use super::rules::{Offset, Rules, Verdict};
-use super::turn::Turn;
 use super::{Audit, AuditReport, MissingEvent};
-use crate::{Error, Position};
+use crate::cleanup::PublishedEvents;
+use crate::db::{Db, Micros, RowId, Schema};
+use crate::group::GroupRecord;
+use crate::message::Route;
+use crate::{Error, Position, text};
 
 /// The events in one statement.
 pub(super) const PAGE: usize = 2000;
 
 /// How long it waits for a running group to take what is on its way.
-const PATIENCE: Duration = Duration::from_secs(15);
+const CATCH_UP: Duration = Duration::from_secs(15);
 
 pub(super) struct Check<'a> {
     pub audit: &'a Audit,
-    pub inbox: &'a Store,
-    pub producer: &'a Store,
+    pub inbox: &'a Db,
+    pub producer: ProducerEvents<'a>,
     pub audited: Audited,
     pub service: String,
     /// Whether the producer's tables record what cleanup deletes.
@@ -35,36 +38,46 @@ pub(super) struct Check<'a> {
 }
 
 /// An event that some handler takes, and where it is in the group's tables.
-pub(super) struct Sighting {
+pub(super) struct Located {
     pub event: EventHead,
     pub route: Route,
-    pub found: Whereabouts,
+    pub found: Location,
 }
 
 /// Says whose database it was, since an audit has two.
 pub(super) fn unreadable(error: outbox_core::Error) -> Error {
-    let reason = text::reason(&text::with_causes(&error));
+    let reason = text::reason_of(&error);
     Error::audit(format!("the producer's database cannot be read: {reason}"))
 }
 
 impl<'a> Check<'a> {
     /// With `is_named`, a producer that has no event for the group is an error.
     pub async fn open(audit: &'a Audit, is_named: bool) -> Result<Self, Error> {
-        let inbox = audit.admin.store();
-        inbox.check_inbox().await?;
-        let roster = audit.admin.roster(&audit.group).await?;
+        let inbox = audit.outbox.database();
+        Schema::of(inbox).check_inbox().await?;
+        let roster = GroupRecord(inbox, &audit.group).known_roster().await?;
         let (producer, began) = (
-            audit.producer.as_ref().map_or(inbox, |it| it.store()),
+            audit.producer.as_ref().map_or(inbox, |it| it.database()),
             roster.group.now,
         );
-        let (service, id) = match producer.format().await {
+        let (service, id) = match Schema::of(producer).format().await {
             Ok(format) => (format.service, Some(format.database_id.to_string())),
-            Err(outbox_core::Error::SchemaVersion { found, needed, .. }) if found < needed => {
-                (producer.service().await.map_err(unreadable)?, None)
-            }
+            Err(outbox_core::Error::SchemaVersion { found, needed, .. }) if found < needed => (
+                Schema::of(producer).service().await.map_err(unreadable)?,
+                None,
+            ),
             Err(error) if audit.producer.is_none() => return Err(error.into()),
             Err(error) => return Err(unreadable(error)),
         };
+        if audit
+            .since
+            .is_some_and(|since| Micros::at(since) > began + Micros(60_000_000))
+        {
+            return Err(Error::setting(
+                "the time to audit from",
+                "it is in the future",
+            ));
+        }
         let mut offset = Offset::default();
         if audit.producer.is_some() {
             let before = inbox.clock().await?;
@@ -75,12 +88,15 @@ impl<'a> Check<'a> {
             group: audit.group.clone(),
             producer: id.clone().unwrap_or(service.clone()),
         };
-        let last = inbox.audit_row(&audited).await?;
+        let last = Checkpoint::read(inbox, &audited).await?;
         let aggregates =
-            BTreeSet::from_iter(roster.current().map(|row| row.take.route.aggregate()));
+            BTreeSet::from_iter(roster.current().map(|row| row.entry.route.aggregate()));
         if is_named
             && last.is_none_or(|last| last.checked == 0)
-            && !(producer.has_events_of(&Vec::from_iter(aggregates)).await).map_err(unreadable)?
+            && !(ProducerEvents(producer)
+                .has_events_of(&Vec::from_iter(aggregates))
+                .await)
+                .map_err(unreadable)?
         {
             let types = BTreeSet::from_iter(roster.current().map(|row| &row.aggregate_type));
             return Err(Error::audit(format!(
@@ -92,7 +108,7 @@ impl<'a> Check<'a> {
         Ok(Self {
             audit,
             inbox,
-            producer,
+            producer: ProducerEvents(producer),
             audited,
             service,
             has_deletions: id.is_some(),
@@ -107,24 +123,22 @@ impl<'a> Check<'a> {
         age.is_some_and(|age| (Micros(0)..time).contains(&age))
     }
 
-    /// A `patient` run waits for what is on its way.
+    /// With `waits`, it waits for what is on its way.
     pub async fn run(
         &self,
-        turn: &Turn,
-        patient: bool,
+        lease: &Lease,
+        waits: bool,
         mut missing: impl FnMut(&MissingEvent),
     ) -> Result<AuditReport, Error> {
         let since = self.audit.since.map(Micros::at);
         let (mut report, mut rules) = self.check(since).await?;
-        if patient && report.unchecked > report.too_old && self.await_progress().await? {
-            let deleted_through = report.deleted_through;
+        if waits && report.unchecked > report.too_old && self.await_progress().await? {
             (report, rules) = self.check(since).await?;
-            report.deleted_through = report.deleted_through.or(deleted_through);
         }
         if let Some(order) = self.audit.delivery {
-            turn.hold_keys(true).await?;
+            lease.hold_keys(true).await?;
             report.delivered = self.deliver(&mut rules, order).await?;
-            turn.hold_keys(false).await?;
+            lease.hold_keys(false).await?;
         }
         let mut after = RowId(i64::MIN);
         while let page @ [.., last] = &self.missing_after(after).await?[..] {
@@ -140,11 +154,10 @@ impl<'a> Check<'a> {
 
     /// Whether a running group has caught up with the start of this audit.
     async fn await_progress(&self) -> Result<bool, Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + CATCH_UP;
         loop {
-            let group = self
-                .inbox
-                .group(&self.audited.group)
+            let group = GroupRecord(self.inbox, &self.audited.group)
+                .row()
                 .await?
                 .unwrap_or_default();
             let has_caught_up = group.caught_up_at > Some(self.began + Micros(100_000));
@@ -157,9 +170,11 @@ impl<'a> Check<'a> {
 
     /// Brings the list of missing events up to date. The report lacks their count.
     async fn check(&self, since: Option<Micros>) -> Result<(AuditReport, Rules), Error> {
-        let roster = self.audit.admin.roster(&self.audited.group).await?;
+        let roster = GroupRecord(self.inbox, &self.audited.group)
+            .known_roster()
+            .await?;
         let mut rules = Rules::new(&roster, self.offset, since);
-        rules.marks = self.inbox.inbox_marks(&self.audited.group).await?;
+        rules.marks = InboxMarks::read(self.inbox, &self.audited.group).await?;
         if let Some(limit) = rules.since_must_follow() {
             return Err(Error::audit(format!(
                 "the inbox of group {:?} has been cleaned, and vouches only for events after {:?}: \
@@ -168,16 +183,14 @@ impl<'a> Check<'a> {
                 limit.time()
             )));
         }
-        let before = self
-            .inbox
-            .audit_row(&self.audited)
+        let before = Checkpoint::read(self.inbox, &self.audited)
             .await?
             .unwrap_or_default();
         let start = before.checked_through.max(rules.first_owed());
         // A mark that commits late has an earlier time than this, so its event must be read again.
         let marking = self.producer.oldest_unheld().await.map_err(unreadable)?;
         let through = marking.map_or(Micros::MAX, |created| created - Micros(2000));
-        let mut after = AuditRow {
+        let mut after = Checkpoint {
             checked_through: through
                 .min(rules.arrived_through)
                 .max(before.checked_through),
@@ -229,17 +242,20 @@ impl<'a> Check<'a> {
                 .iter()
                 .filter(|(_, verdict)| *verdict == Verdict::Missing);
             let missing = Vec::from_iter(missing.map(|(event, _)| event));
-            self.inbox.note_missing(&self.audited, &missing).await?;
+            self.missing().add(&missing).await?;
         }
         report.unchecked += report.too_old;
-        report.deleted_through = self
+        let deleted = self
             .deleted_through(&rules)
             .await?
-            .filter(|time| *time > start)
-            .map(Micros::time);
+            .filter(|time| *time > start);
+        after.deleted_through = deleted.max(before.deleted_through);
+        report.deleted_through = after.deleted_through.map(Micros::time);
+        let from = rules.first_owed().min(since.unwrap_or(Micros::MAX));
+        report.from = (from < Micros::MAX).then(|| from.time());
         if since.is_none() {
-            self.inbox
-                .store_audit(&self.audited, &self.service, &after)
+            after
+                .write(self.inbox, &self.audited, &self.service)
                 .await?;
         }
         Ok((report, rules))
@@ -261,17 +277,16 @@ impl<'a> Check<'a> {
                     resolved.remove(&event.at.row);
                 }
             }
-            self.inbox
-                .forget_missing(&self.audited, &Vec::from_iter(resolved))
-                .await?;
+            self.missing().remove(Vec::from_iter(resolved)).await?;
         }
     }
 
+    pub fn missing(&self) -> MissingEvents<'_> {
+        MissingEvents(self.inbox, &self.audited)
+    }
+
     pub async fn missing_after(&self, after: RowId) -> Result<Vec<EventHead>, Error> {
-        Ok(self
-            .inbox
-            .missing_after(&self.audited, None, after, PAGE)
-            .await?)
+        Ok(self.missing().after(None, after, PAGE).await?)
     }
 
     /// Leaves out the events that no handler takes.
@@ -280,16 +295,16 @@ impl<'a> Check<'a> {
         rules: &mut Rules,
         events: Vec<EventHead>,
     ) -> Result<Vec<(EventHead, Verdict)>, Error> {
-        let sightings = self.sight(rules, events).await?;
-        let judge = |rules: &Rules, it: &Sighting| rules.judge(&it.event, &it.route, &it.found);
-        if sightings
+        let located = self.locate(rules, events).await?;
+        let judge = |rules: &Rules, it: &Located| rules.judge(&it.event, &it.route, &it.found);
+        if located
             .iter()
             .any(|it| judge(rules, it) == Verdict::Missing)
         {
-            rules.marks = self.inbox.inbox_marks(&self.audited.group).await?;
+            rules.marks = InboxMarks::read(self.inbox, &self.audited.group).await?;
         }
-        let verdicts = Vec::from_iter(sightings.iter().map(|it| judge(rules, it)));
-        Ok(sightings
+        let verdicts = Vec::from_iter(located.iter().map(|it| judge(rules, it)));
+        Ok(located
             .into_iter()
             .map(|it| it.event)
             .zip(verdicts)
@@ -297,11 +312,11 @@ impl<'a> Check<'a> {
     }
 
     /// Leaves out the events that no handler takes.
-    pub async fn sight(
+    pub async fn locate(
         &self,
         rules: &Rules,
         events: Vec<EventHead>,
-    ) -> Result<Vec<Sighting>, Error> {
+    ) -> Result<Vec<Located>, Error> {
         let mut routes = HashMap::new();
         let mut taken = Vec::with_capacity(events.len());
         for event in events {
@@ -309,29 +324,32 @@ impl<'a> Check<'a> {
             let route = routes
                 .entry(types)
                 .or_insert_with_key(|(of, name)| Route::of(of, name));
-            if rules.takes(route) {
+            if rules.wants(route) {
                 taken.push((event, route.clone()));
             }
         }
         let ids = Vec::from_iter(taken.iter().map(|(event, _)| event.at.event_id));
-        let found = self.inbox.whereabouts(&self.audited.group, &ids).await?;
-        let sighting = |(event, route): (EventHead, _)| Sighting {
+        let found = Location::of(self.inbox, &self.audited.group, ids).await?;
+        let place = |(event, route): (EventHead, _)| Located {
             found: found.get(&event.at.event_id).cloned().unwrap_or_default(),
             event,
             route,
         };
-        Ok(taken.into_iter().map(sighting).collect())
+        Ok(taken.into_iter().map(place).collect())
     }
 
     async fn deleted_through(&self, rules: &Rules) -> Result<Option<Micros>, Error> {
         let deletions = match self.has_deletions {
-            true => self.producer.deletions().await.map_err(unreadable)?,
+            true => PublishedEvents(self.producer.0)
+                .deletions()
+                .await
+                .map_err(unreadable)?,
             false => Vec::new(),
         };
-        let taken = deletions
-            .iter()
-            .filter(|it| rules.takes(&Route::of(&it.aggregate_type, &it.event_type)));
-        Ok(taken.map(|it| it.last_published_at).max())
+        let wanted = deletions
+            .into_iter()
+            .filter(|(route, _)| rules.wants(route));
+        Ok(wanted.map(|(_, time)| time).max())
     }
 }
 

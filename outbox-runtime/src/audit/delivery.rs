@@ -7,15 +7,18 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use backon::{ConstantBuilder, Retryable};
-use outbox_core::__private::store::{EventHead, Key, Micros, NewParked, RowId, Trouble};
-use outbox_core::__private::{Envelope, Route};
+use backon::ConstantBuilder;
 use uuid::Uuid;
 
 use super::Order;
 use super::check::{Check, PAGE, unreadable};
+use super::producer::EventHead;
+use super::progress::InboxMarks;
 use super::rules::Rules;
 use crate::Error;
+use crate::db::{Micros, RowId};
+use crate::group::{NewParked, ParkedMessages};
+use crate::message::{Envelope, Key, Route};
 
 /// The most events, and about the most bytes of payloads, that are parked at once.
 const CHUNK: usize = 32;
@@ -108,7 +111,7 @@ impl Check<'_> {
                     && firsts.get(&key).is_none_or(|first| event.at.row > *first)
             };
             for it in self
-                .sight(rules, page.into_iter().filter(is_later).collect())
+                .locate(rules, page.into_iter().filter(is_later).collect())
                 .await?
             {
                 let later = keys.entry(hash(&it.event.key)).or_default();
@@ -132,11 +135,13 @@ impl Check<'_> {
         if later.is_overtaken || later.open.is_empty() {
             return Ok(later.is_overtaken);
         }
-        self.patiently(|| self.inbox.outlast_handler(&self.audited.group, key))
-            .await?;
+        self.between_handlers(|| {
+            ParkedMessages(self.inbox, &self.audited.group).change_between_handlers(key, Vec::new())
+        })
+        .await?;
         let oldest = later.open.iter().take(PAGE).cloned().collect();
-        let sightings = self.sight(rules, oldest).await?;
-        Ok(sightings
+        let located = self.locate(rules, oldest).await?;
+        Ok(located
             .iter()
             .any(|it| rules.has_had(&it.route, &it.found, later.not_before)))
     }
@@ -155,10 +160,7 @@ impl Check<'_> {
         let (mut after, mut last_earlier, mut delivered) = (RowId(i64::MIN), RowId(0), 0);
         let mut just_placed = HashSet::new();
         loop {
-            let mut chunk = self
-                .inbox
-                .missing_after(&self.audited, Some(key), after, CHUNK)
-                .await?;
+            let mut chunk = self.missing().after(Some(key), after, CHUNK).await?;
             let Some(first) = chunk.first().map(|event| event.at.row) else {
                 return Ok(delivered);
             };
@@ -167,14 +169,14 @@ impl Check<'_> {
                 .open
                 .get(later.open.partition_point(|it| it.at.row < first));
             chunk.retain(|event| next_open.is_none_or(|open| event.at.row <= open.at.row));
-            let sightings = self.sight(rules, chunk).await?;
-            let wanted = Vec::from_iter(sightings.iter().map(|it| it.event.at));
+            let located = self.locate(rules, chunk).await?;
+            let wanted = Vec::from_iter(located.iter().map(|it| it.event.at));
             if wanted.is_empty() {
                 return Ok(delivered);
             }
             let loaded = self
                 .producer
-                .load_events(&wanted, &self.service)
+                .load(&wanted, &self.service)
                 .await
                 .map_err(unreadable)?;
             let loaded = HashMap::<_, _>::from_iter(
@@ -182,10 +184,10 @@ impl Check<'_> {
                     .into_iter()
                     .map(|(event, payload)| (event.at, (Envelope::from(&event.meta), payload))),
             );
-            rules.marks = self.inbox.inbox_marks(&self.audited.group).await?;
+            rules.marks = InboxMarks::read(self.inbox, &self.audited.group).await?;
 
             let (mut messages, mut bytes, mut is_cut) = (Vec::new(), 0, false);
-            for it in &sightings {
+            for it in &located {
                 if bytes >= CHUNK_BYTES {
                     break;
                 }
@@ -204,15 +206,14 @@ impl Check<'_> {
                     event_type: &it.event.event_type,
                     envelope,
                     payload,
-                    handlers: rules.excused(&it.event, &it.route, &it.found),
-                    setback: None,
+                    handlers: rules.to_skip(&it.event, &it.route, &it.found),
+                    disposition: None,
                 };
                 messages.push((it.event.at.row, message));
             }
             if !messages.is_empty() {
-                let places = self
-                    .inbox
-                    .places(&self.audited.group, key, last_earlier)
+                let places = ParkedMessages(self.inbox, &self.audited.group)
+                    .places(key, last_earlier)
                     .await?;
                 let earlier = places
                     .iter()
@@ -221,11 +222,8 @@ impl Check<'_> {
                         None => just_placed.contains(&place.event_id) || place.parked_at < held_at,
                     });
                 last_earlier = earlier.map_or(last_earlier, |place| place.row);
-                self.patiently(|| {
-                    self.inbox
-                        .place_missing(&self.audited, key, last_earlier, &messages)
-                })
-                .await?;
+                self.between_handlers(|| self.missing().park(key, last_earlier, &messages))
+                    .await?;
                 just_placed = messages
                     .iter()
                     .map(|(_, message)| message.event_id)
@@ -239,15 +237,13 @@ impl Check<'_> {
     }
 
     /// Waits up to two minutes for a handler that has the key.
-    async fn patiently<F: Future<Output = Result<(), outbox_core::Error>>>(
+    async fn between_handlers<F: Future<Output = Result<(), outbox_core::Error>>>(
         &self,
         work: impl FnMut() -> F,
     ) -> Result<(), Error> {
         let pauses = ConstantBuilder::new()
             .with_delay(Duration::from_millis(100))
             .with_max_times(1200);
-        let is_busy =
-            |error: &outbox_core::Error| self.inbox.trouble_in(error) == Trouble::Contention;
-        Ok(work.retry(pauses).when(is_busy).await?)
+        Ok(self.inbox.retry_contention(pauses, work).await?)
     }
 }

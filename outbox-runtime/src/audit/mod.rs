@@ -1,29 +1,32 @@
 //! The audit: which events a group should have applied, and has not.
 //!
 //! [`rules`] judges one event, with no I/O. [`check`] walks the producer's table, and [`delivery`]
-//! parks what is missing. A group has one audit at a time, whose [`turn`] is in its database.
+//! parks what is missing. A group has one audit at a time, whose [`lease`] is in its database.
 
 mod check;
 mod delivery;
+mod lease;
+mod missing;
+mod producer;
+mod progress;
 mod rules;
-mod turn;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
+use check::Check;
 use chrono::{DateTime, Utc};
-use outbox_core::__private::store::{Micros, Trouble};
-use outbox_core::__private::text;
+use lease::Lease;
 use outbox_core::Outbox;
+pub(crate) use progress::Checkpoint;
 use serde::Serialize;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::backoff::check_duration;
-use crate::monitor::metrics;
-use crate::{Admin, Error, Position};
-use check::Check;
-use turn::Turn;
+use crate::db::{ErrorClass, Micros};
+use crate::task::check_duration;
+use crate::telemetry::metrics;
+use crate::{Error, Position, text};
 
 /// A comparison of a producer's published events with a group's inbox. It needs no broker, and
 /// works beside running relays and consumers. Each run reads only what is new since the last.
@@ -38,7 +41,7 @@ use turn::Turn;
 #[derive(Clone, Debug)]
 #[must_use = "nothing happens until `.run(..)`"]
 pub struct Audit {
-    admin: Admin,
+    outbox: Outbox,
     group: String,
     producer: Option<Outbox>,
     since: Option<DateTime<Utc>>,
@@ -66,8 +69,11 @@ pub struct AuditReport {
     pub too_old: u64,
     /// The missing events that it has handed to the group.
     pub delivered: u64,
-    /// Set if cleanup deleted events of the group before this run could read them: when the last was published.
+    /// Set if cleanup deleted events of the group before any audit could judge them: when the last was published.
     pub deleted_through: Option<DateTime<Utc>>,
+    /// The counts are of events that were published after this: when the group's first handler
+    /// was recorded, or [`since`](Audit::since).
+    pub from: Option<DateTime<Utc>>,
 }
 
 impl AuditReport {
@@ -95,20 +101,17 @@ pub struct MissingEvent {
     pub published_at: DateTime<Utc>,
 }
 
-impl Admin {
-    /// Starts on an audit of a group whose inbox is in this database.
-    pub fn audit(&self, group: impl Into<String>) -> Audit {
-        Audit {
-            admin: self.clone(),
-            group: group.into(),
+impl Audit {
+    pub(crate) fn new(outbox: &Outbox, group: String) -> Self {
+        Self {
+            outbox: outbox.clone(),
+            group,
             producer: None,
             since: None,
             delivery: None,
         }
     }
-}
 
-impl Audit {
     /// Sets the producer's database, which is only read. The default is the group's own.
     pub fn producer(mut self, producer: &Outbox) -> Self {
         self.producer = Some(producer.clone());
@@ -141,8 +144,8 @@ impl Audit {
     /// take what is on its way.
     pub async fn run(&self, missing: impl FnMut(&MissingEvent)) -> Result<AuditReport, Error> {
         let check = Check::open(self, true).await?;
-        let turn = Turn::wait(self.admin.store(), &self.group).await?;
-        turn.around(check.run(&turn, true, missing)).await
+        let lease = Lease::wait(self.outbox.database(), &self.group).await?;
+        lease.around(check.run(&lease, true, missing)).await
     }
 
     /// Audits at this interval, and ends only if the first run fails. Later failures go to the log
@@ -171,8 +174,11 @@ impl Audit {
             if check.ran_within(Micros::of(every)) {
                 return Ok(None);
             }
-            match Turn::take(self.admin.store(), &self.group).await? {
-                Some(turn) => turn.around(check.run(&turn, false, |_| {})).await.map(Some),
+            match Lease::take(self.outbox.database(), &self.group).await? {
+                Some(lease) => lease
+                    .around(check.run(&lease, false, |_| {}))
+                    .await
+                    .map(Some),
                 None => Ok(None),
             }
         };
@@ -181,7 +187,7 @@ impl Audit {
             match run().await.transpose() {
                 // The consumer reports an outage of its own database.
                 Some(Err(Error::Outbox(error)))
-                    if self.admin.store().trouble_in(&error) == Trouble::Outage => {}
+                    if self.outbox.database().classify(&error) == ErrorClass::Outage => {}
                 Some(ended) => {
                     notes.note(&self.group, &ended);
                     sleep(every - every / 6).await;
@@ -196,29 +202,39 @@ impl Audit {
 #[derive(Default)]
 struct Notes {
     missing: u64,
+    deleted_through: Option<DateTime<Utc>>,
     failure: Option<String>,
 }
 
 impl Notes {
     fn note(&mut self, group: &str, ended: &Result<AuditReport, Error>) {
         metrics::audit_failed(group, ended.is_err());
-        let failure = ended
-            .as_ref()
-            .err()
-            .map(|error| text::reason(&text::with_causes(error)));
+        let failure = ended.as_ref().err().map(|error| text::reason_of(error));
         match (&failure, &self.failure) {
             (Some(reason), None) => tracing::warn!("group {group} cannot be audited: {reason}"),
             (None, Some(_)) => tracing::info!("group {group} is audited again"),
             _ => {}
         }
         self.failure = failure;
-        if let Ok(AuditReport { missing, .. }) = *ended {
+        if let Ok(AuditReport {
+            missing,
+            deleted_through,
+            ..
+        }) = *ended
+        {
             if missing > self.missing {
                 tracing::error!(
                     "{missing} published events never reached group {group}: see `outbox audit`"
                 );
             }
-            self.missing = missing;
+            if self.deleted_through.is_none()
+                && let Some(time) = deleted_through
+            {
+                tracing::warn!(
+                    "events of group {group} from before {time} were deleted before they could be audited"
+                );
+            }
+            (self.missing, self.deleted_through) = (missing, deleted_through);
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use outbox_core::__private::Route;
-use outbox_core::__private::store::{
-    EVERY_HANDLER, EventHead, HandlerRow, InboxMarks, Micros, Roster, Whereabouts,
-};
-
+use super::producer::EventHead;
+use super::progress::{InboxMarks, Location};
 use crate::Keep;
+use crate::db::Micros;
+use crate::group::{HandlerRow, Roster};
+use crate::inbox::EVERY_HANDLER;
+use crate::message::Route;
 
 /// A relay marks an event this soon after the broker's confirm.
 const MARKING: Duration = Duration::from_millis(250);
@@ -35,16 +36,16 @@ pub(super) enum Verdict {
 }
 
 /// One handler of one type of event.
-struct Taker {
+struct Recipient {
     row: HandlerRow,
-    /// Each stands for it in what it did before the time beside it.
-    alternatives: Vec<(String, Micros)>,
+    /// Each stands for it.
+    alternatives: Vec<String>,
     /// It may have run, and lost inbox rows, before it was recorded.
     is_inherited: bool,
 }
 
 pub(super) struct Rules {
-    takers: HashMap<Route, Vec<Taker>>,
+    recipients: HashMap<Route, Vec<Recipient>>,
     offset: Offset,
     /// By the producer's clock, as `since` is: what was published until then has arrived or is lost.
     pub arrived_through: Micros,
@@ -60,23 +61,22 @@ pub(super) struct Rules {
 impl Rules {
     pub fn new(roster: &Roster, offset: Offset, since: Option<Micros>) -> Self {
         let first = roster.sets.iter().min_by_key(|set| set.recorded_at);
-        let was_first =
-            |name: &str| first.is_some_and(|set| set.takes.iter().any(|take| take.handler == name));
-        let mut takers = HashMap::<_, Vec<_>>::new();
+        let was_first = |name: &str| {
+            first.is_some_and(|set| set.entries.iter().any(|entry| entry.handler == name))
+        };
+        let mut recipients = HashMap::<_, Vec<_>>::new();
         for row in roster.current() {
-            let alternatives = roster
-                .alternatives(row)
-                .map(|(name, until)| (name.to_owned(), until));
-            let mut taker = Taker {
+            let alternatives = roster.alternatives(row).map(str::to_owned);
+            let mut recipient = Recipient {
                 row: row.clone(),
                 alternatives: alternatives.collect(),
                 is_inherited: false,
             };
-            taker.is_inherited = roster.group.inherited && taker.names().any(was_first);
-            takers
-                .entry(row.take.route.clone())
+            recipient.is_inherited = roster.group.inherited && recipient.names().any(was_first);
+            recipients
+                .entry(row.entry.route.clone())
                 .or_default()
-                .push(taker);
+                .push(recipient);
         }
         // A group that has never run has had nothing from before its handlers were declared.
         let declared = roster
@@ -89,7 +89,7 @@ impl Rules {
         let keep = Micros::of(Keep::INBOX.into())
             .min(roster.group.keep_inbox.map_or(Micros::MAX, Micros::of));
         Self {
-            takers,
+            recipients,
             offset,
             arrived_through: caught_up.map_or(Micros::MIN, |at| at + offset.least - TICK),
             since,
@@ -101,45 +101,51 @@ impl Rules {
 
     /// By the producer's clock: nothing that was published earlier is owed, but for `since`.
     pub fn first_owed(&self) -> Micros {
-        let bound = self.all().filter_map(|taker| taker.row.bound_at).min();
+        let bound = self
+            .all()
+            .filter_map(|recipient| recipient.row.bound_at)
+            .min();
         bound.map_or(Micros::MAX, |at| at + self.offset.least - TICK)
     }
 
-    pub fn takes(&self, route: &Route) -> bool {
-        self.takers.contains_key(route)
+    pub fn wants(&self, route: &Route) -> bool {
+        self.recipients.contains_key(route)
     }
 
     /// The time, by the producer's clock, after which `since` must be, if it is not. A handler that
     /// was added later can reach back by itself, and the others' events are then too old to judge.
     pub fn since_must_follow(&self) -> Option<Micros> {
         let since = self.since?;
-        let is_late = |taker: &&Taker| taker.row.recorded_at > self.recorded_at;
+        let is_late = |recipient: &&Recipient| recipient.row.recorded_at > self.recorded_at;
         let late_reaches = self
             .all()
             .filter(is_late)
-            .any(|taker| self.vouches_after(taker) < since);
-        let limit = self.all().map(|taker| self.vouches_after(taker)).max()?;
+            .any(|recipient| self.vouches_after(recipient) < since);
+        let limit = self
+            .all()
+            .map(|recipient| self.vouches_after(recipient))
+            .max()?;
         (limit >= since && !late_reaches).then_some(limit)
     }
 
-    pub fn judge(&self, event: &EventHead, route: &Route, found: &Whereabouts) -> Verdict {
+    pub fn judge(&self, event: &EventHead, route: &Route, found: &Location) -> Verdict {
         let Some(published) = event.published_at else {
             return Verdict::Unwanted;
         };
         let mut owed = self
             .of(route)
-            .filter(|taker| self.is_owed(taker, event, published, found))
+            .filter(|recipient| self.is_owed(recipient, event, published, found))
             .peekable();
         if owed.peek().is_none() {
             return Verdict::Unwanted;
         }
         let is_stored = found.parked || found.applied.iter().any(|(name, _)| name == EVERY_HANDLER);
-        let mut lacking = owed.filter(|taker| !taker.has(found)).peekable();
+        let mut lacking = owed.filter(|recipient| !recipient.has(found)).peekable();
         if is_stored || lacking.peek().is_none() {
             Verdict::Settled
         } else if published > self.arrived_through {
             Verdict::OnItsWay
-        } else if lacking.any(|taker| event.created_at > self.vouches_after(taker)) {
+        } else if lacking.any(|recipient| event.created_at > self.vouches_after(recipient)) {
             Verdict::Missing
         } else {
             Verdict::TooOld
@@ -147,19 +153,19 @@ impl Rules {
     }
 
     /// The handlers that must not run a missing event when it is delivered: they have, or may have.
-    pub fn excused(&self, event: &EventHead, route: &Route, found: &Whereabouts) -> Vec<&str> {
-        let is_among = |entries: &[(String, Micros)], taker: &Taker| {
+    pub fn to_skip(&self, event: &EventHead, route: &Route, found: &Location) -> Vec<&str> {
+        let is_among = |entries: &[(String, Micros)], recipient: &Recipient| {
             entries
                 .iter()
-                .any(|(name, _)| *name == taker.row.take.handler)
+                .any(|(name, _)| *name == recipient.row.entry.handler)
         };
-        let excused = self.of(route).filter(|taker| {
-            let may_have =
-                event.created_at <= self.vouches_after(taker) && !is_among(&found.kept, taker);
-            may_have || is_among(&found.applied, taker)
+        let to_skip = self.of(route).filter(|recipient| {
+            let may_have = event.created_at <= self.vouches_after(recipient)
+                && !is_among(&found.kept, recipient);
+            may_have || is_among(&found.applied, recipient)
         });
-        excused
-            .map(|taker| taker.row.take.handler.as_str())
+        to_skip
+            .map(|recipient| recipient.row.entry.handler.as_str())
             .collect()
     }
 
@@ -167,37 +173,41 @@ impl Rules {
     /// older handlers have done since is no matter of order for it.
     pub fn newcomer(&self, event: &EventHead, route: &Route) -> Option<Micros> {
         let published = event.published_at?;
-        let newcomers = self.of(route).map(|taker| taker.row.recorded_at);
+        let newcomers = self.of(route).map(|recipient| recipient.row.recorded_at);
         newcomers
             .filter(|at| *at + self.offset.least > published)
             .min()
     }
 
     /// Whether a handler that was recorded at `not_before` or later has had the event.
-    pub fn has_had(&self, route: &Route, found: &Whereabouts, not_before: Option<Micros>) -> bool {
-        let counts = |taker: &&Taker| not_before.is_none_or(|time| taker.row.recorded_at >= time);
-        self.of(route).filter(counts).any(|taker| taker.has(found))
+    pub fn has_had(&self, route: &Route, found: &Location, not_before: Option<Micros>) -> bool {
+        let counts = |recipient: &&Recipient| {
+            not_before.is_none_or(|time| recipient.row.recorded_at >= time)
+        };
+        self.of(route)
+            .filter(counts)
+            .any(|recipient| recipient.has(found))
     }
 
-    fn all(&self) -> impl Iterator<Item = &Taker> {
-        self.takers.values().flatten()
+    fn all(&self) -> impl Iterator<Item = &Recipient> {
+        self.recipients.values().flatten()
     }
 
-    fn of(&self, route: &Route) -> impl Iterator<Item = &Taker> {
-        self.takers.get(route).into_iter().flatten()
+    fn of(&self, route: &Route) -> impl Iterator<Item = &Recipient> {
+        self.recipients.get(route).into_iter().flatten()
     }
 
     fn is_owed(
         &self,
-        taker: &Taker,
+        recipient: &Recipient,
         event: &EventHead,
         published: Micros,
-        found: &Whereabouts,
+        found: &Location,
     ) -> bool {
         if self.since.is_some_and(|since| published >= since) {
             return true;
         }
-        let Some(bound_at) = taker.row.bound_at else {
+        let Some(bound_at) = recipient.row.bound_at else {
             return false;
         };
         // An older event may have been sent, and even applied, before the handler was there.
@@ -207,29 +217,29 @@ impl Rules {
     }
 
     /// By the producer's clock: the inbox has every row of this handler for events stored after it.
-    fn vouches_after(&self, taker: &Taker) -> Micros {
-        let marked = taker
+    fn vouches_after(&self, recipient: &Recipient) -> Micros {
+        let marked = recipient
             .names()
             .filter_map(|name| self.marks.cleaned_through.get(name).copied());
         let oldest = self.marks.oldest_row.unwrap_or(Micros::MAX);
-        let unmarked = taker.is_inherited.then(|| oldest.min(self.unmarked_reach));
+        let unmarked = recipient
+            .is_inherited
+            .then(|| oldest.min(self.unmarked_reach));
         let latest = marked.chain(unmarked).max();
         latest.map_or(Micros::MIN, |time| time + self.offset.most + TICK)
     }
 }
 
-impl Taker {
+impl Recipient {
     fn names(&self) -> impl Iterator<Item = &str> {
         let others = self.alternatives.iter();
         others
-            .map(|(name, _)| name.as_str())
-            .chain([self.row.take.handler.as_str()])
+            .map(String::as_str)
+            .chain([self.row.entry.handler.as_str()])
     }
 
-    fn has(&self, found: &Whereabouts) -> bool {
-        found.applied.iter().chain(&found.kept).any(|(name, at)| {
-            let stands_in = |(other, until): &(String, Micros)| other == name && at < until;
-            *name == self.row.take.handler || self.alternatives.iter().any(stands_in)
-        })
+    fn has(&self, found: &Location) -> bool {
+        let mut rows = found.applied.iter().chain(&found.kept);
+        rows.any(|(name, _)| self.names().any(|own| own == name))
     }
 }

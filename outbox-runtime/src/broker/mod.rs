@@ -1,7 +1,5 @@
-//! The brokers: one handle for users, and one module for each behind [`Transport`].
+//! The brokers: one handle for users, and one folder for each behind the [`seam`].
 
-pub(crate) mod debezium;
-mod error;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
@@ -9,19 +7,19 @@ pub(crate) mod kafka_names;
 mod local;
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
-pub(crate) mod transport;
+#[cfg(all(test, feature = "sqlite"))]
+pub(crate) mod scripted;
+pub(crate) mod seam;
 
-use std::fmt;
 use std::sync::Arc;
 
-use outbox_core::__private::DEFAULT_EXCHANGE;
 use outbox_core::topic_for;
-use serde::Serialize;
+pub use seam::Queue;
 
-use crate::Error;
+use crate::broker::seam::{DebeziumBroker, Subscription, Transport};
 use crate::error::check_name;
-pub use error::BrokerError;
-use transport::{Subscription, Transport};
+use crate::message::DEFAULT_EXCHANGE;
+use crate::{BrokerError, Error};
 
 /// Where relays send events and consumers get them. Clones are cheap.
 ///
@@ -38,7 +36,8 @@ use transport::{Subscription, Transport};
 /// let broker = outbox_runtime::Broker::connect("local:").await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Broker({:?})", _0.destination())]
 pub struct Broker(Arc<dyn Transport>);
 
 impl Broker {
@@ -108,33 +107,20 @@ impl Broker {
         Ok(queue)
     }
 
+    pub(crate) fn for_debezium(&self) -> Result<&dyn DebeziumBroker, Error> {
+        let reason = "Debezium sends to Kafka, so it must start with kafka:// or kafkas://";
+        self.0.for_debezium().ok_or_else(|| bad_url(reason))
+    }
+
     pub(crate) fn transport(&self) -> &Arc<dyn Transport> {
         &self.0
     }
 }
 
-impl fmt::Debug for Broker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Broker")
-            .field(&self.0.destination())
-            .finish()
-    }
-}
-
-/// A group's queue, as the broker reports it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Queue {
-    /// The messages that wait for delivery. Those that a consumer has prefetched count only on Kafka.
-    pub depth: u64,
-    /// The connected consumers, active or standing by.
-    pub consumers: u64,
-    /// The messages that RabbitMQ has moved to `GROUP.dead-letters`, which no consumer reads.
-    pub dead_letters: u64,
-}
-
 /// The settings of a [`Broker`].
-#[derive(Clone)]
+// The URL holds a password.
+#[derive(Clone, derive_more::Debug)]
+#[debug("BrokerBuilder {{ exchange: {exchange:?}, .. }}")]
 #[must_use]
 pub struct BrokerBuilder {
     url: String,
@@ -177,15 +163,6 @@ impl BrokerBuilder {
             Err(error) if !error.is_outage() => Err(error.into()),
             _ => Ok(Broker(transport)),
         }
-    }
-}
-
-impl fmt::Debug for BrokerBuilder {
-    // The URL holds a password.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BrokerBuilder")
-            .field("exchange", &self.exchange)
-            .finish_non_exhaustive()
     }
 }
 

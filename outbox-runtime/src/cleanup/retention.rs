@@ -4,7 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use outbox_core::__private::store::StoredRetention;
 use serde::{Serialize, Serializer};
 
 use crate::Error;
@@ -155,23 +154,6 @@ impl Retention {
 
     pub(crate) fn deletes_on_publish(&self) -> bool {
         *self == self.delete_on_publish()
-    }
-
-    pub(crate) fn of(stored: StoredRetention) -> Self {
-        Self {
-            published: stored.published.into(),
-            archived: stored.archived.into(),
-            archive: stored.archive,
-        }
-    }
-
-    pub(super) fn to_store(self, named: bool) -> StoredRetention {
-        StoredRetention {
-            published: self.published.into(),
-            archived: self.archived.into(),
-            archive: self.archive,
-            named,
-        }
     }
 }
 

@@ -3,23 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::__private::store::Trouble;
-use outbox_core::__private::{Inbox, text};
 use outbox_core::{Handlers, Outbox, States};
 use tokio_util::sync::CancellationToken;
 
-use super::group::{Group, STARTING};
+use super::instance::{Instance, STARTING};
 use super::intake::{Intake, SUBSCRIBING};
 use super::lanes::Limits;
+use super::membership::Membership;
 use super::policy::Policy;
-use super::record::Record;
+use super::replay::Replays;
 use super::{Consumer, driver, upkeep};
-use crate::backoff::{Backoff, check_duration};
-use crate::broker::transport::PREFETCH;
+use crate::broker::seam::PREFETCH;
+use crate::db::Schema;
 use crate::error::check_name;
-use crate::monitor::{gauges::Gauges, metrics};
-use crate::troubles::Troubles;
-use crate::{Broker, Error, Keep, Part, Replay};
+use crate::inbox::Inbox;
+use crate::status::Gauges;
+use crate::task::{Backoff, HealthLog, check_duration};
+use crate::telemetry::metrics;
+use crate::{Broker, Error, Keep, Part, Replay, text};
 
 /// The settings of a [`Consumer`]. Only [`handlers`](Self::handlers) is required.
 #[derive(Clone, Debug)]
@@ -172,7 +173,7 @@ impl ConsumerBuilder {
     /// handlers too, so that instances which lack them keep their events.
     pub async fn declare(&self) -> Result<(), Error> {
         let record = self.record()?;
-        let recorded = record.enrol(false).await;
+        let recorded = record.register(false).await;
         (self
             .broker
             .transport()
@@ -202,17 +203,14 @@ impl ConsumerBuilder {
         }
 
         let name = self.inbox.group.clone();
-        let (troubles, stop) = (
-            Troubles::new(format!("group {name}")),
+        let (health, stop) = (
+            HealthLog::new(format!("group {name}")),
             CancellationToken::new(),
         );
         let transport = self.broker.transport().clone();
-        let passes = |error: &outbox_core::Error| {
-            let trouble = self.inbox.outbox.store().trouble_in(error);
-            matches!(trouble, Trouble::Outage | Trouble::Contention)
-        };
-        let outage = match self.enrol(&record).await {
-            Err(Error::Outbox(error)) if passes(&error) => Some(error),
+        let db = self.inbox.outbox.database();
+        let outage = match self.register(&record).await {
+            Err(Error::Outbox(error)) if db.classify(&error).is_transient() => Some(error),
             recorded => recorded.map(|()| None)?,
         };
         let subscription = record.routes().subscription.clone();
@@ -224,22 +222,17 @@ impl ConsumerBuilder {
                     Some(deliveries)
                 }
                 Err(error) if error.is_outage() => {
-                    troubles.begin(Part::Broker, SUBSCRIBING, &error);
+                    health.begin(Part::Broker, SUBSCRIBING, &error);
                     None
                 }
                 Err(refusal) => {
-                    let _ = self
-                        .inbox
-                        .outbox
-                        .store()
-                        .leave_group(&name, record.instance)
-                        .await;
+                    let _ = record.table().leave(record.instance).await;
                     return Err(refusal.into());
                 }
             },
             // Nothing is bound before it is recorded, but a relay in this process must wait for the group.
             Some(error) => {
-                troubles.begin(Part::Database, STARTING, &error);
+                health.begin(Part::Database, STARTING, &error);
                 if transport.is_local() {
                     transport.declare(&subscription).await?;
                 }
@@ -247,12 +240,12 @@ impl ConsumerBuilder {
             }
         };
 
-        let group = Arc::new(Group {
+        let group = Arc::new(Instance {
             record,
-            news: Default::default(),
+            notes: Default::default(),
             inbox: self.inbox,
             policy: self.policy,
-            troubles: troubles.clone(),
+            health: health.clone(),
             stop: stop.clone(),
         });
         let intake = Intake::new(group.clone(), transport, subscription, deliveries);
@@ -260,7 +253,7 @@ impl ConsumerBuilder {
             metrics::handler(&name, handler.name(), None);
         }
         metrics::unwanted(&name, 0);
-        let (gauges, alive) = (Gauges::new(&group.inbox.outbox), troubles.alive());
+        let (gauges, alive) = (Gauges::new(group.db()), health.alive());
         let kept = gauges.clone();
         let task = tokio::spawn(async move {
             let _alive = alive;
@@ -268,36 +261,33 @@ impl ConsumerBuilder {
                 () = driver::run(group.clone(), intake, limits, self.shutdown_grace) => {}
                 never = upkeep::run(&group, &self.broker, &kept, &self.producers) => match never {},
             }
-            metrics::queue(group.name(), None);
+            metrics::queue(group.name(), 0, None);
             // Otherwise the others take it for stopped when its heartbeat is overdue.
-            let leaving = group
-                .store()
-                .leave_group(group.name(), group.record.instance);
+            let leaving = group.record.table().leave(group.record.instance);
             let _ = tokio::time::timeout(Duration::from_secs(3), leaving).await;
         });
         Ok(Consumer {
-            group: name,
-            troubles,
+            health,
             gauges,
             stop: stop.drop_guard(),
             task,
         })
     }
 
-    async fn enrol(&self, record: &Record) -> Result<(), Error> {
-        let (store, group) = (self.inbox.outbox.store(), self.inbox.group.clone());
-        store.check_inbox().await?;
-        if let Some(handler) = store.unfinished_replays(&group).await?.pop() {
+    async fn register(&self, record: &Membership) -> Result<(), Error> {
+        let (db, group) = (self.inbox.outbox.database(), self.inbox.group.clone());
+        Schema::of(db).check_inbox().await?;
+        if let Some((handler, _)) = Replays(db, &group).unfinished().await?.pop_last() {
             return Err(Error::UnfinishedReplay { group, handler });
         }
-        record.enrol(true).await?;
+        record.register(true).await?;
         Ok(record.retire_absent().await?)
     }
 
-    fn record(&self) -> Result<Record, Error> {
+    fn record(&self) -> Result<Membership, Error> {
         check_name("the group name", &self.inbox.group)?;
-        let servers = (self.inbox.outbox.store(), &self.broker);
-        let record = Record::new(
+        let servers = (self.inbox.outbox.database(), &self.broker);
+        let record = Membership::new(
             servers,
             &self.inbox.group,
             &self.handlers,
@@ -315,11 +305,7 @@ impl ConsumerBuilder {
         if self.concurrency == Some(0) {
             return Err(Error::setting("the concurrency", "it must be at least 1"));
         }
-        let store = self.inbox.outbox.store();
-        let pool = match store.has_one_writer() {
-            true => 1,
-            false => store.pool_size() as usize,
-        };
+        let pool = self.inbox.outbox.database().writers();
         let most = pool.saturating_sub(1).clamp(1, PREFETCH.into());
         let running = self.concurrency.unwrap_or(pool / 2).clamp(1, most);
         if let Some(wanted) = self.concurrency.filter(|wanted| *wanted > running) {

@@ -4,19 +4,21 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::__private::Route;
-use outbox_core::__private::store::Due;
 use tokio::sync::mpsc;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::group::{Group, READING, STARTING, Stopping};
+use super::instance::{Instance, READING, STARTING, Stopping};
 use super::intake::{Arrival, Intake};
 use super::jobs::{Kind, Report};
 use super::lanes::{Lanes, Limits};
 use super::message::Message;
-use crate::broker::transport::PREFETCH;
+use super::replay::Replays;
+use crate::broker::seam::PREFETCH;
+use crate::db::Schema;
+use crate::group::parked::Due;
+use crate::message::Route;
 use crate::{Error, Part};
 
 /// The longest time between two looks for due messages, which bounds how late an operator's retry
@@ -36,7 +38,7 @@ const TICK: Duration = Duration::from_millis(250);
 const CLOSING: Duration = Duration::from_secs(5);
 
 struct Driver {
-    group: Arc<Group>,
+    group: Arc<Instance>,
     limits: Limits,
     lanes: Lanes<Arc<Message>>,
     jobs: JoinSet<Result<Report, Stopping>>,
@@ -47,7 +49,7 @@ struct Driver {
 }
 
 /// Runs until the group's shutdown has begun and ended.
-pub(super) async fn run(group: Arc<Group>, intake: Intake, limits: Limits, grace: Duration) {
+pub(super) async fn run(group: Arc<Instance>, intake: Intake, limits: Limits, grace: Duration) {
     let (arriving, arrivals) = mpsc::channel(PREFETCH.into());
     // The broker keeps what is not acknowledged meanwhile.
     group.stop.run_until_cancelled(prepare(&group)).await;
@@ -68,25 +70,25 @@ pub(super) async fn run(group: Arc<Group>, intake: Intake, limits: Limits, grace
     }
 }
 
-async fn prepare(group: &Group) -> Result<(), Stopping> {
-    let (store, name) = (group.store(), group.name());
+async fn prepare(group: &Instance) -> Result<(), Stopping> {
+    let (db, name) = (group.db(), group.name());
     let check = || async {
-        store.check_inbox().await?;
+        Schema::of(db).check_inbox().await?;
         if group.record.routes().roster.is_none() {
-            group.record.enrol(true).await?;
+            group.record.register(true).await?;
         }
-        store.wake_too_new(name).await?;
-        store.unfinished_replays(name).await
+        group.parked().wake_too_new().await?;
+        Replays(db, name).unfinished().await
     };
-    while let Some(handler) = group.persist(STARTING, check).await?.pop() {
+    while let Some((handler, _)) = group.persist(STARTING, check).await?.pop_last() {
         let unfinished = Error::UnfinishedReplay {
             group: name.into(),
             handler,
         };
-        group.troubles.begin(Part::Replay, STARTING, &unfinished);
+        group.health.begin(Part::Replay, STARTING, &unfinished);
         tokio::time::sleep(POLL).await;
     }
-    group.troubles.end(Part::Replay, STARTING);
+    group.health.end(Part::Replay, STARTING);
     Ok(())
 }
 
@@ -167,7 +169,7 @@ impl Driver {
         self.next_poll = now + POLL;
         let (group, page) = (self.group.clone(), self.page());
         self.polls.spawn(async move {
-            let look = || group.store().due(group.name(), POLL, page);
+            let look = || group.parked().due(POLL, page);
             group.persist(READING, look).await
         });
     }
@@ -181,13 +183,8 @@ impl Driver {
 
     fn found(&mut self, due: Due) {
         let route = Route::of(&due.key.aggregate_type, &due.event_type);
-        if self
-            .group
-            .record
-            .routes()
-            .takers(&route)
-            .is_better_elsewhere
-        {
+        let recipients = self.group.record.routes().recipients(&route);
+        if recipients.is_better_elsewhere {
             return;
         }
         match due.wait {

@@ -1,88 +1,58 @@
 //! Telling the group's record that this instance runs, and how far the group has come.
 
 use std::convert::Infallible;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use outbox_core::__private::store::{CaughtUp, Heartbeat, Micros, Trouble};
 use outbox_core::Error;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::group::{Group, RECORDING};
-use crate::Part;
-use crate::broker::transport::{Progress, Subscription};
+use super::instance::{Instance, RECORDING};
+use crate::broker::seam::Progress;
+use crate::db::Micros;
+use crate::group::{CaughtUp, Heartbeat};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// How long an idle instance waits for the others to say that they were idle too.
 const CORROBORATION: Duration = Duration::from_secs(7);
 
-/// What the consumer's other tasks have for the next heartbeat.
-#[derive(Default)]
-pub(super) struct News(Mutex<Notes>);
-
-#[derive(Default)]
-pub(super) struct Notes {
-    /// While the instance is subscribed: to what, and how far it has come.
-    pub member: Option<(Subscription, watch::Receiver<Progress>)>,
-    pub unwanted: u64,
-    pub dead_letters: Option<u64>,
-}
-
-impl News {
-    pub fn lock(&self) -> MutexGuard<'_, Notes> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-struct Heart<'a> {
-    group: &'a Group,
+struct Sender<'a> {
+    group: &'a Instance,
     /// The database's clock showed at least this at that instant.
     clock: Option<(Micros, Instant)>,
-    /// When this idle instance found the queue empty, and with how many members.
-    found_empty: Option<(Instant, u64)>,
+    /// When this idle instance found the queue empty, until the others have said that they were idle too.
+    found_empty: Option<Instant>,
 }
 
-pub(super) async fn run(group: &Group) -> Infallible {
-    let mut heart = Heart {
+pub(super) async fn run(group: &Instance) -> Infallible {
+    let mut sender = Sender {
         group,
         clock: None,
         found_empty: None,
     };
     loop {
-        let is_first = heart.clock.is_none();
-        match heart.beat().await {
-            // The consumer's other work reports these.
-            Err(error)
-                if matches!(
-                    group.store().trouble_in(&error),
-                    Trouble::Outage | Trouble::Contention
-                ) => {}
-            ended => group.troubles.note(Part::Database, RECORDING, &ended),
-        }
+        let is_first = sender.clock.is_none();
+        group
+            .health
+            .note_lasting(group.db(), RECORDING, &sender.beat().await);
         sleep(if is_first { INTERVAL / 4 } else { INTERVAL }).await;
     }
 }
 
-impl Heart<'_> {
+impl Sender<'_> {
     async fn beat(&mut self) -> Result<(), Error> {
         let (group, record) = (self.group, &self.group.record);
-        let (beat, is_member) = self.news();
-        let Some((now, number)) = group
-            .store()
-            .beat(group.name(), record.instance, &beat)
-            .await?
-        else {
-            return record.enrol(true).await;
+        let (beat, is_member) = self.next_beat();
+        let Some((now, number)) = record.table().beat(record.instance, &beat).await? else {
+            return record.register(true).await;
         };
         self.clock = Some((now, Instant::now()));
-        group.news.lock().unwanted -= beat.unwanted;
+        group.notes.lock().unwanted -= beat.unwanted;
 
         let (mut routes, own) = (record.routes(), record.own());
         // An instance that dies changes no number, so those with other handlers are looked at each time.
         let mut recorded = routes.roster.iter().flat_map(|roster| roster.current());
-        if recorded.any(|row| !own.contains(&&row.take)) || routes.number() != Some(number) {
+        if recorded.any(|row| !own.contains(&&row.entry)) || routes.number() != Some(number) {
             drop(recorded);
             routes = record.read().await?;
         }
@@ -91,7 +61,7 @@ impl Heart<'_> {
             .as_ref()
             .is_none_or(|roster| record.is_unrecorded(roster))
         {
-            return record.enrol(true).await;
+            return record.register(true).await;
         }
         if is_member {
             record.note_bound().await?;
@@ -100,8 +70,8 @@ impl Heart<'_> {
     }
 
     /// Also says whether the instance is subscribed to all that is recorded.
-    fn news(&mut self) -> (Heartbeat, bool) {
-        let (notes, routes) = (self.group.news.lock(), self.group.record.routes());
+    fn next_beat(&mut self) -> (Heartbeat, bool) {
+        let (notes, routes) = (self.group.notes.lock(), self.group.record.routes());
         let mut beat = Heartbeat {
             unwanted: notes.unwanted,
             dead_letters: notes.dead_letters,
@@ -118,29 +88,34 @@ impl Heart<'_> {
         let time = |moment: Instant| {
             then + Micros::of(moment.duration_since(at)) - Micros::of(at.duration_since(moment))
         };
-        let claim = |moment, idle_instances| CaughtUp {
+        let claim = |moment, if_others_idle| CaughtUp {
             at: time(moment),
-            idle_instances,
+            if_others_idle,
             roster,
         };
         let found_empty = self
             .found_empty
             .take()
-            .filter(|(at, _)| at.elapsed() < CORROBORATION);
+            .filter(|at| at.elapsed() < CORROBORATION);
         beat.caught_up = match *progress.borrow() {
             Progress::Unknown => None,
-            Progress::Always => Some(claim(Instant::now(), 0)),
-            Progress::CaughtUp(moment) => Some(claim(moment, 0)),
+            Progress::Always => Some(claim(Instant::now(), false)),
+            Progress::CaughtUp(moment) => Some(claim(moment, false)),
             Progress::Idle {
                 since,
                 at,
-                members_of_empty_queue,
+                is_caught_up,
             } => {
                 // The clock is known only from below, and the start must not be too early.
                 beat.idle = Some((time(since + INTERVAL / 4), time(at)));
-                let usable = members_of_empty_queue.filter(|_| at > since + INTERVAL);
-                self.found_empty = found_empty.or(usable.map(|members| (at, members)));
-                self.found_empty.map(|(at, members)| claim(at, members))
+                let has_others = routes
+                    .roster
+                    .as_ref()
+                    .is_some_and(|it| it.group.instances > 1);
+                self.found_empty = found_empty
+                    .filter(|_| has_others)
+                    .or(is_caught_up.then_some(at));
+                self.found_empty.map(|at| claim(at, true))
             }
         };
         (beat, true)

@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 
-use super::group::{Group, READING, STARTING, Stopping};
+use super::instance::{Instance, READING, STARTING, Stopping};
 use super::message::Message;
+use super::runs::Runs;
 use crate::Part;
-use crate::backoff::Backoff;
-use crate::broker::transport::{
-    Deliveries, Delivery, PREFETCH, Redeliveries, Subscription, Transport,
-};
-use crate::monitor::metrics;
+use crate::broker::seam::{Deliveries, Delivery, PREFETCH, Redeliveries, Subscription, Transport};
+use crate::task::Backoff;
+use crate::telemetry::metrics;
 
 pub(super) const SUBSCRIBING: &str = "subscribing";
 
@@ -33,7 +32,7 @@ pub(super) enum Arrival {
 }
 
 pub(super) struct Intake {
-    group: Arc<Group>,
+    group: Arc<Instance>,
     transport: Arc<dyn Transport>,
     subscription: Subscription,
     deliveries: Option<Box<dyn Deliveries>>,
@@ -53,7 +52,7 @@ enum Run {
 
 impl Intake {
     pub fn new(
-        group: Arc<Group>,
+        group: Arc<Instance>,
         transport: Arc<dyn Transport>,
         subscription: Subscription,
         deliveries: Option<Box<dyn Deliveries>>,
@@ -69,10 +68,13 @@ impl Intake {
 
     /// Passes deliveries on until the shutdown begins. It stays in the group, so that running
     /// handlers can still acknowledge.
-    pub async fn take(mut self, arrivals: mpsc::Sender<Arrival>) -> Self {
+    pub async fn take(self, arrivals: mpsc::Sender<Arrival>) -> Self {
         let stop = self.group.stop.clone();
-        stop.run_until_cancelled(self.pass_on(&arrivals)).await;
-        self
+        let this = Mutex::new(self);
+        let pass_on = |_| async { this.lock().await.pass_on(&arrivals).await };
+        stop.run_until_cancelled(Backoff::RECONNECT.repeat(pass_on))
+            .await;
+        this.into_inner()
     }
 
     /// Hands the group over to its next member.
@@ -82,67 +84,64 @@ impl Intake {
         }
         if !matches!(self.run, Run::Uncounted) {
             // If this is lost, a later run is needlessly cautious.
-            let _ = self
-                .group
-                .store()
-                .set_unfinished_runs(self.group.name(), 0)
+            let _ = Runs(self.group.db(), self.group.name())
+                .set_unfinished(0)
                 .await;
         }
     }
 
-    async fn pass_on(&mut self, arrivals: &mpsc::Sender<Arrival>) -> Result<(), Stopping> {
-        let (mut failures, mut joined) = (0u32, Instant::now());
-        let mut routes = self.group.record.watch();
+    /// Subscribes if need be, and passes deliveries on until that subscription ends. Gives the pause
+    /// before the next, unless it ended so soon that the back-off applies.
+    async fn pass_on(&mut self, arrivals: &mpsc::Sender<Arrival>) -> Result<Duration, Interrupted> {
+        let (group, mut routes) = (&*self.group, self.group.record.watch());
         routes.mark_changed();
-        loop {
-            self.group.news.lock().member = (self.deliveries.as_ref())
-                .map(|deliveries| (self.subscription.clone(), deliveries.progress()));
-            let Some(deliveries) = &mut self.deliveries else {
-                failures = failures.saturating_add(1);
-                tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
+        let deliveries = match &mut self.deliveries {
+            Some(deliveries) => deliveries,
+            none => {
                 self.subscription = routes.borrow_and_update().subscription.clone();
                 let subscribed = self.transport.subscribe(&self.subscription).await;
-                self.group
-                    .troubles
-                    .note(Part::Broker, SUBSCRIBING, &subscribed);
-                (self.deliveries, joined) = (subscribed.ok(), Instant::now());
-                continue;
-            };
-            let ended = loop {
-                tokio::select! {
-                    taken = take_ready(&mut **deliveries) => match taken {
-                        Ok(taken) => sort(&self.group, &mut self.run, taken, arrivals).await?,
-                        Err(error) => break Some(error),
-                    },
-                    Ok(()) = routes.changed() => {
-                        if routes.borrow().subscription != self.subscription {
-                            break None;
-                        }
+                group.health.note(Part::Broker, SUBSCRIBING, &subscribed);
+                none.insert(subscribed.map_err(|_| Interrupted)?)
+            }
+        };
+        let joined = Instant::now();
+        group.notes.lock().member = Some((self.subscription.clone(), deliveries.progress()));
+        loop {
+            tokio::select! {
+                taken = take_ready(&mut **deliveries) => match taken {
+                    Ok(taken) => sort(group, &mut self.run, taken, arrivals).await.map_err(|_| Interrupted)?,
+                    Err(error) => {
+                        group.health.begin(Part::Broker, SUBSCRIBING, &error);
+                        self.deliveries = None;
+                        break;
                     }
+                },
+                Ok(()) = routes.changed() => {
+                    let wanted = routes.borrow().subscription.clone();
+                    if wanted != self.subscription && !deliveries.follow(&wanted) {
+                        break;
+                    }
+                    group.notes.lock().member = Some((wanted.clone(), deliveries.progress()));
+                    self.subscription = wanted;
                 }
-            };
-            if let Some(error) = ended {
-                self.group.troubles.begin(Part::Broker, SUBSCRIBING, &error);
-                self.deliveries = None;
-            } else {
-                self.subscription = routes.borrow().subscription.clone();
-                if deliveries.follow(&self.subscription) {
-                    continue;
-                }
-            }
-            if joined.elapsed() >= STABLE {
-                failures = 0;
-            }
-            arrivals
-                .send(Arrival::LinkLost)
-                .await
-                .map_err(|_| Stopping)?;
-            if let Some(outdated) = self.deliveries.take() {
-                outdated.close().await;
             }
         }
+        group.notes.lock().member = None;
+        arrivals
+            .send(Arrival::LinkLost)
+            .await
+            .map_err(|_| Interrupted)?;
+        if let Some(outdated) = self.deliveries.take() {
+            outdated.close().await;
+        }
+        (joined.elapsed() >= STABLE)
+            .then_some(Backoff::RECONNECT.first)
+            .ok_or(Interrupted)
     }
 }
+
+/// A subscription could not be made, or did not last.
+struct Interrupted;
 
 /// Waits for a delivery, and takes those that are ready behind it. It is safe to cancel.
 async fn take_ready(deliveries: &mut dyn Deliveries) -> Result<Vec<Delivery>, crate::BrokerError> {
@@ -157,7 +156,7 @@ async fn take_ready(deliveries: &mut dyn Deliveries) -> Result<Vec<Delivery>, cr
 
 /// Passes on the deliveries that some handler of the group wants.
 async fn sort(
-    group: &Group,
+    group: &Instance,
     run: &mut Run,
     deliveries: Vec<Delivery>,
     arrivals: &mpsc::Sender<Arrival>,
@@ -169,7 +168,7 @@ async fn sort(
         let suspect = run.is_suspect(group, delivery.redeliveries).await?;
         let message = Message::new(group, &routes, delivery, suspect);
         if message.is_unwanted() {
-            group.news.lock().unwanted += 1;
+            group.notes.lock().unwanted += 1;
             metrics::unwanted(group.name(), 1);
             message.ack().await;
         } else {
@@ -183,17 +182,15 @@ async fn sort(
 impl Run {
     async fn is_suspect(
         &mut self,
-        group: &Group,
+        group: &Instance,
         redeliveries: Redeliveries,
     ) -> Result<bool, Stopping> {
         if let Redeliveries::Counted(count) = redeliveries {
             return Ok(count >= SUSPICIOUS);
         }
-        let store = group.store();
+        let runs = Runs(group.db(), group.name());
         if matches!(self, Run::Uncounted) {
-            let unfinished = group
-                .persist(STARTING, || store.begin_run(group.name()))
-                .await?;
+            let unfinished = group.persist(STARTING, || runs.begin()).await?;
             *self = match unfinished > SUSPICIOUS.into() {
                 true => Run::Cautious {
                     left: PREFETCH,
@@ -208,9 +205,7 @@ impl Run {
                 *left -= 1;
                 return Ok(true);
             }
-            group
-                .persist(STARTING, || store.set_unfinished_runs(group.name(), 1))
-                .await?;
+            group.persist(STARTING, || runs.set_unfinished(1)).await?;
             *self = Run::Counted;
         }
         Ok(false)

@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use outbox_core::__private::store::{Due, Key};
+use crate::group::parked::Due;
+use crate::message::Key;
 
 /// A lane of this length whose front has waited for [`SLOW`] is parked, to free the prefetch.
 pub(super) const OVERFLOW: usize = 32;

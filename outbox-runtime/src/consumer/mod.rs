@@ -2,33 +2,34 @@
 //!
 //! `intake` takes deliveries from the broker, `lanes` decides what happens next, `driver` starts
 //! that as jobs, and `jobs` does it. `policy` says what becomes of a message that failed.
-//! `record` and `heartbeat` keep the group's record, from which `routes` tells who takes an event.
+//! `membership` and `heartbeat` keep the group's record, from which `routes` tells who takes an event.
 
 mod builder;
 mod copies;
 mod driver;
-mod group;
 mod heartbeat;
+mod instance;
 mod intake;
 mod jobs;
 mod lanes;
+mod membership;
 mod message;
 mod policy;
-mod record;
+mod replay;
 mod routes;
+mod runs;
 mod topics;
 mod upkeep;
 
-use std::fmt;
-
+pub use builder::ConsumerBuilder;
 use outbox_core::Outbox;
+pub use replay::{Replay, ReplayProgress};
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
-use crate::monitor::gauges::Gauges;
-use crate::troubles::Troubles;
+use crate::status::Gauges;
+use crate::task::HealthLog;
 use crate::{Broker, Error, Health};
-pub use builder::ConsumerBuilder;
 
 /// A running member of a group: it applies the group's events to this service's database.
 ///
@@ -50,10 +51,10 @@ pub use builder::ConsumerBuilder;
 /// consumer.shutdown().await
 /// # }
 /// ```
+#[derive(Debug)]
 #[must_use = "dropping a consumer stops it"]
 pub struct Consumer {
-    group: String,
-    pub(crate) troubles: Troubles,
+    pub(crate) health: HealthLog,
     pub(crate) gauges: Gauges,
     stop: DropGuard,
     task: JoinHandle<()>,
@@ -68,7 +69,7 @@ impl Consumer {
 
     /// The outages that it is waiting out.
     pub fn health(&self) -> Health {
-        self.troubles.health()
+        self.health.current()
     }
 
     /// Starts nothing more, lets running handlers finish within the
@@ -77,13 +78,5 @@ impl Consumer {
         drop(self.stop);
         let ended = self.task.await;
         ended.map_err(Error::stopped)
-    }
-}
-
-impl fmt::Debug for Consumer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer")
-            .field("group", &self.group)
-            .finish_non_exhaustive()
     }
 }

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use outbox_core::__private::NotApplied;
-use outbox_core::__private::store::{Setback, Stage};
-use outbox_core::__private::text;
 use outbox_core::DecodeError;
 
-use crate::Error;
-use crate::backoff::Backoff;
+use crate::group::{Disposition, State};
+use crate::inbox::NotApplied;
+use crate::task::Backoff;
+use crate::{Error, text};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Policy {
@@ -19,27 +18,27 @@ pub(super) struct Policy {
 
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
-    pub blame: Blame,
+    pub kind: FailureKind,
     pub handler: Option<String>,
     pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Blame {
+pub(super) enum FailureKind {
     /// It uses up an attempt.
     Attempt,
     /// It uses up an attempt, and no other can succeed.
     Permanent,
     /// It is dead with no attempt made.
-    Hopeless,
+    Unprocessable,
     /// Another transaction or the database was in the way.
-    Circumstance,
+    Transient,
     /// This program cannot handle it, and another may.
-    Program,
+    Unsupported,
     /// Another running instance has a handler that must apply it.
     Elsewhere,
     /// It was in a process that died.
-    Suspicion,
+    SuspectedCrash,
 }
 
 impl Default for Policy {
@@ -67,24 +66,26 @@ impl Policy {
     }
 
     /// `earlier` counts the attempts before this one, and `age` is the time since it was parked.
-    pub fn judge(&self, failure: Failure, earlier: u32, age: Duration) -> Setback {
-        let used = matches!(failure.blame, Blame::Attempt | Blame::Permanent);
+    pub fn decide(&self, failure: Failure, earlier: u32, age: Duration) -> Disposition {
+        let used = matches!(failure.kind, FailureKind::Attempt | FailureKind::Permanent);
         let attempts = earlier.saturating_add(used.into());
         // With no attempt to count, waiting as long as it has waited so far doubles the wait too.
         let by_age = age.clamp(self.backoff.first, self.backoff.longest);
-        let (stage, wait) = match failure.blame {
-            Blame::Attempt if attempts < self.max_attempts => {
-                (Stage::Retrying, self.backoff.after(attempts))
+        let (state, wait) = match failure.kind {
+            FailureKind::Attempt if attempts < self.max_attempts => {
+                (State::Retrying, self.backoff.after(attempts))
             }
-            Blame::Attempt | Blame::Permanent | Blame::Hopeless => (Stage::Dead, Duration::ZERO),
-            Blame::Circumstance => (Stage::Retrying, by_age.min(Backoff::RECONNECT.longest)),
-            Blame::Program => (Stage::TooNew, by_age),
-            Blame::Elsewhere => (Stage::Waiting, Duration::from_millis(500)),
-            Blame::Suspicion => (Stage::Suspect, Duration::ZERO),
+            FailureKind::Attempt | FailureKind::Permanent | FailureKind::Unprocessable => {
+                (State::Dead, Duration::ZERO)
+            }
+            FailureKind::Transient => (State::Retrying, by_age.min(Backoff::RECONNECT.longest)),
+            FailureKind::Unsupported => (State::TooNew, by_age),
+            FailureKind::Elsewhere => (State::Waiting, Duration::from_millis(500)),
+            FailureKind::SuspectedCrash => (State::Suspect, Duration::ZERO),
         };
-        Setback {
-            stage,
-            set_aside: stage == Stage::Dead && self.continue_past_dead,
+        Disposition {
+            state,
+            set_aside: state == State::Dead && self.continue_past_dead,
             attempts,
             handler: failure.handler,
             reason: failure.reason,
@@ -101,29 +102,29 @@ impl Policy {
 }
 
 impl Failure {
-    pub fn new(blame: Blame, reason: &str) -> Self {
+    pub fn new(kind: FailureKind, reason: &str) -> Self {
         Self {
-            blame,
+            kind,
             handler: None,
             reason: text::reason(reason),
         }
     }
 
     pub fn of(handler: &str, error: &NotApplied) -> Self {
-        let blame = match error {
-            NotApplied::Undecodable(DecodeError::TooNew { .. }) => Blame::Program,
-            NotApplied::Undecodable(_) => Blame::Hopeless,
-            NotApplied::Failed(error) if error.is_permanent() => Blame::Permanent,
+        let kind = match error {
+            NotApplied::Undecodable(DecodeError::TooNew { .. }) => FailureKind::Unsupported,
+            NotApplied::Undecodable(_) => FailureKind::Unprocessable,
+            NotApplied::Failed(error) if error.is_permanent() => FailureKind::Permanent,
             NotApplied::Failed(_) | NotApplied::Panicked(_) | NotApplied::TimedOut(_) => {
-                Blame::Attempt
+                FailureKind::Attempt
             }
             NotApplied::KeyBusy | NotApplied::Contention(_) | NotApplied::Outage(_) => {
-                Blame::Circumstance
+                FailureKind::Transient
             }
         };
         Self {
             handler: Some(handler.to_owned()),
-            ..Self::new(blame, &text::with_causes(error))
+            ..Self::new(kind, &text::with_causes(error))
         }
     }
 }

@@ -3,17 +3,18 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use outbox_core::__private::store::{Roster, Standing, Take};
-use outbox_core::__private::{Handler, Route};
 use outbox_core::Handlers;
 
-use crate::broker::transport::Subscription;
+use crate::broker::seam::Subscription;
+use crate::group::{HandlerRoute, Roster};
+use crate::inbox::{Handler, HandlerRules};
+use crate::message::Route;
 
 /// The handlers of one type of event. None of the others is an alternative to one that runs.
 #[derive(Debug, Default)]
-pub(super) struct Takers {
+pub(super) struct Recipients {
     /// In the order in which they run.
-    pub here: Vec<(Handler, Standing)>,
+    pub here: Vec<(Handler, HandlerRules)>,
     /// In other running instances. Each is its name, and then those of its alternatives.
     pub elsewhere: Vec<Vec<String>>,
     /// In no running instance.
@@ -24,7 +25,7 @@ pub(super) struct Takers {
     pub recorded: BTreeSet<String>,
 }
 
-impl Takers {
+impl Recipients {
     /// The handlers that must apply it, now or later.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let here = self.here.iter().map(|(handler, _)| handler.name());
@@ -39,7 +40,7 @@ pub(super) struct Routes {
     /// Missing until the instance is recorded.
     pub roster: Option<Roster>,
     pub subscription: Subscription,
-    takers: HashMap<Route, Arc<Takers>>,
+    recipients: HashMap<Route, Arc<Recipients>>,
 }
 
 impl Routes {
@@ -51,26 +52,26 @@ impl Routes {
             for (route, event) in handler.routes() {
                 subscription.add(event.aggregate_type());
                 let handler = handler.name().to_owned();
-                own.insert(Take { handler, route });
+                own.insert(HandlerRoute { handler, route });
             }
         }
-        let recorded = record.handlers.iter().map(|row| &row.take);
-        let routes = BTreeSet::from_iter(recorded.chain(&own).map(|take| &take.route));
-        let takers = |route: &Route| {
+        let recorded = record.handlers.iter().map(|row| &row.entry);
+        let routes = BTreeSet::from_iter(recorded.chain(&own).map(|entry| &entry.route));
+        let recipients = |route: &Route| {
             (
                 route.clone(),
-                Arc::new(takers(route, handlers, &own, record)),
+                Arc::new(recipients(route, handlers, &own, record)),
             )
         };
         Self {
-            takers: routes.into_iter().map(takers).collect(),
+            recipients: routes.into_iter().map(recipients).collect(),
             subscription,
             roster,
         }
     }
 
-    pub fn takers(&self, route: &Route) -> Arc<Takers> {
-        self.takers.get(route).cloned().unwrap_or_default()
+    pub fn recipients(&self, route: &Route) -> Arc<Recipients> {
+        self.recipients.get(route).cloned().unwrap_or_default()
     }
 
     pub fn number(&self) -> Option<i64> {
@@ -78,56 +79,62 @@ impl Routes {
     }
 }
 
-fn takers(route: &Route, handlers: &Handlers, own: &BTreeSet<Take>, roster: &Roster) -> Takers {
+fn recipients(
+    route: &Route,
+    handlers: &Handlers,
+    own: &BTreeSet<HandlerRoute>,
+    roster: &Roster,
+) -> Recipients {
     let of_route = || {
         roster
             .handlers
             .iter()
-            .filter(|row| row.take.route == *route)
+            .filter(|row| row.entry.route == *route)
     };
     let alternatives = |name: &str| {
-        let row = of_route().filter(|row| row.take.handler == name);
-        let never_met = row.flat_map(|row| roster.alternatives(row));
-        let never_met =
-            never_met.filter(|(_, until)| *until == outbox_core::__private::store::Micros::MAX);
-        Vec::from_iter(never_met.map(|(other, _)| other.to_owned()))
+        let row = of_route().filter(|row| row.entry.handler == name);
+        Vec::from_iter(
+            row.flat_map(|row| roster.alternatives(row))
+                .map(str::to_owned),
+        )
     };
-    let mut takers = Takers {
-        recorded: of_route().map(|row| row.take.handler.clone()).collect(),
-        ..Takers::default()
+    let mut recipients = Recipients {
+        recorded: of_route().map(|row| row.entry.handler.clone()).collect(),
+        ..Recipients::default()
     };
-    let own_here = Vec::from_iter(own.iter().filter(|take| take.route == *route));
-    let is_here = |handler: &&Handler| own_here.iter().any(|take| take.handler == handler.name());
+    let own_here = Vec::from_iter(own.iter().filter(|entry| entry.route == *route));
+    let is_here = |handler: &&Handler| own_here.iter().any(|entry| entry.handler == handler.name());
     // What the handlers that will run stand for.
     let mut covered = BTreeSet::new();
     for handler in handlers.iter().filter(is_here) {
-        let recorded = roster.handlers.iter().map(|row| &row.take);
-        let lacking = recorded.filter(|take| take.handler == handler.name() && !own.contains(take));
-        let standing = Standing {
+        let recorded = roster.handlers.iter().map(|row| &row.entry);
+        let lacking =
+            recorded.filter(|entry| entry.handler == handler.name() && !own.contains(entry));
+        let rules = HandlerRules {
             alternatives: alternatives(handler.name()),
-            lacking: lacking.map(|take| take.route.clone()).collect(),
+            lacking: lacking.map(|entry| entry.route.clone()).collect(),
         };
-        covered.extend(standing.alternatives.iter().cloned());
-        takers.here.push((handler.clone(), standing));
+        covered.extend(rules.alternatives.iter().cloned());
+        recipients.here.push((handler.clone(), rules));
     }
-    let others = of_route().filter(|row| row.retired_at.is_none() && !own.contains(&row.take));
+    let others = of_route().filter(|row| row.retired_at.is_none() && !own.contains(&row.entry));
     let (live, absent): (Vec<_>, Vec<_>) = others
-        .map(|row| &row.take)
-        .partition(|take| roster.is_live(take));
+        .map(|row| &row.entry)
+        .partition(|entry| roster.is_live(entry));
     let live = Vec::from_iter(
         live.into_iter()
-            .filter(|take| !covered.contains(&take.handler)),
+            .filter(|entry| !covered.contains(&entry.handler)),
     );
-    for take in &live {
-        let names = [vec![take.handler.clone()], alternatives(&take.handler)].concat();
+    for entry in &live {
+        let names = [vec![entry.handler.clone()], alternatives(&entry.handler)].concat();
         covered.extend(names.iter().cloned());
-        takers.elsewhere.push(names);
+        recipients.elsewhere.push(names);
     }
-    let absent = absent.iter().map(|take| take.handler.clone());
-    takers.absent = absent.filter(|name| !covered.contains(name)).collect();
-    takers.is_better_elsewhere = roster.sets.iter().filter(|set| set.is_live).any(|set| {
-        own_here.iter().all(|take| set.takes.contains(take))
-            && live.iter().any(|take| set.takes.contains(take))
+    let absent = absent.iter().map(|entry| entry.handler.clone());
+    recipients.absent = absent.filter(|name| !covered.contains(name)).collect();
+    recipients.is_better_elsewhere = roster.sets.iter().filter(|set| set.is_live).any(|set| {
+        own_here.iter().all(|entry| set.entries.contains(entry))
+            && live.iter().any(|entry| set.entries.contains(entry))
     });
-    takers
+    recipients
 }

@@ -10,9 +10,10 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::group::Group;
-use crate::broker::transport::TopicNews;
-use crate::monitor::metrics;
+use super::instance::Instance;
+use crate::broker::seam::TopicProblem;
+use crate::group::InboxRows;
+use crate::telemetry::metrics;
 use crate::{Broker, Part};
 
 /// An inbox row that is this much older than the consumer is from an earlier run of its group.
@@ -32,37 +33,37 @@ impl Known {
         self.last_gap = Some(reason);
     }
 
-    fn show(&self, group: &Group) {
+    fn show(&self, group: &Instance) {
         let hazards = self.hazards.iter().map(|(topic, reason)| (topic, reason));
         let unsafe_topics = BTreeMap::from_iter(self.repartitioned.iter().chain(hazards));
         metrics::topics(group.name(), self.gaps, unsafe_topics.len());
         let reasons = self.last_gap.iter().chain(unsafe_topics.into_values());
         let reasons = Vec::from_iter(reasons.map(String::as_str));
         let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
-        group.troubles.show(Part::Topics, reason);
+        group.health.show(Part::Topics, reason);
     }
 }
 
-pub(super) async fn watch(group: &Group, broker: &Broker) -> Infallible {
+pub(super) async fn watch(group: &Instance, broker: &Broker) -> Infallible {
     let (began, (sender, mut heard)) = (Instant::now(), mpsc::channel(16));
     let keep = async {
         let mut known = Known::default();
         known.show(group);
-        while let Some(news) = heard.recv().await {
-            match news {
-                TopicNews::Gap(reason) => known.add_gap(reason),
-                TopicNews::StartsLate(reason) => {
+        while let Some(problem) = heard.recv().await {
+            match problem {
+                TopicProblem::Gap(reason) => known.add_gap(reason),
+                TopicProblem::StartsLate(reason) => {
                     let age = || began.elapsed() + EARLIER;
-                    let ran_before = || group.store().has_run_before(group.name(), age());
+                    let ran_before = || InboxRows(group.db(), group.name()).any_older_than(age());
                     if let Ok(true) = group.persist("looking back", ran_before).await {
                         tracing::error!("group {}: {reason}", group.name());
                         known.add_gap(reason);
                     }
                 }
-                TopicNews::Repartitioned { topic, reason } => {
+                TopicProblem::Repartitioned { topic, reason } => {
                     known.repartitioned.insert(topic, reason);
                 }
-                TopicNews::Hazards(hazards) => {
+                TopicProblem::Hazards(hazards) => {
                     for (_, reason) in hazards.difference(&known.hazards) {
                         tracing::error!("group {}: {reason}", group.name());
                     }

@@ -7,12 +7,12 @@ use futures_util::future::select_all;
 use outbox_core::Outbox;
 use tokio::time::sleep;
 
-use super::group::Group;
+use super::instance::Instance;
 use super::{copies, heartbeat, topics};
 use crate::cleanup::keep_inbox_clean;
-use crate::monitor::gauges::{Gauges, INTERVAL};
-use crate::monitor::metrics;
-use crate::{Broker, Part, Queue};
+use crate::status::{Gauges, INTERVAL};
+use crate::telemetry::metrics;
+use crate::{Audit, Broker, Part, Queue};
 
 /// The time between a group's audits of one producer, whichever instance runs them.
 const AUDITS: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ struct DeadLetters<'a> {
 }
 
 pub(super) async fn run(
-    group: &Group,
+    group: &Instance,
     broker: &Broker,
     gauges: &Gauges,
     producers: &[Outbox],
@@ -40,7 +40,7 @@ pub(super) async fn run(
             .watch()
             .wait_for(|routes| routes.roster.is_some())
             .await;
-        let audit = || gauges.admin.audit(name);
+        let audit = || Audit::new(&group.inbox.outbox, name.into());
         let own = Box::pin(audit().keep_beside_group(AUDITS, false));
         let others = producers
             .iter()
@@ -48,7 +48,7 @@ pub(super) async fn run(
         tokio::select! {
             never = heartbeat::run(group) => never,
             never = copies::run(group) => never,
-            never = keep_inbox_clean(group.store(), name) => never,
+            never = keep_inbox_clean(group.db(), name) => never,
             (never, ..) = select_all(others.chain([own])) => never,
         }
     };
@@ -60,10 +60,10 @@ pub(super) async fn run(
     }
 }
 
-async fn watch_queue(group: &Group, broker: &Broker) -> Infallible {
+async fn watch_queue(group: &Instance, broker: &Broker) -> Infallible {
     let report = |queue: Option<Queue>| {
         if let Some(count) = queue.as_ref().map(|queue| queue.dead_letters) {
-            group.news.lock().dead_letters = Some(count);
+            group.notes.lock().dead_letters = Some(count);
             let dead_letters = DeadLetters {
                 group: group.name(),
                 count,
@@ -73,9 +73,10 @@ async fn watch_queue(group: &Group, broker: &Broker) -> Infallible {
             } else {
                 Err(dead_letters)
             };
-            group.troubles.note(Part::Queue, "watching", &state);
+            group.health.note(Part::Queue, "watching", &state);
         }
-        metrics::queue(group.name(), queue);
+        let consumers = queue.as_ref().map_or(0, |queue| queue.consumers);
+        metrics::queue(group.name(), consumers, queue.map(|queue| queue.depth));
     };
     loop {
         // The intake reports the outage.

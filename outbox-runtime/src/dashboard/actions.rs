@@ -4,11 +4,11 @@ use askama::Template;
 use axum::Form;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
-use outbox_core::__private::text::printable;
 use serde::Deserialize;
 use uuid::Uuid;
 
 use super::page::{self, Failure};
+use crate::text::printable;
 use crate::{Admin, Error, EventFilter, HeldFilter, Monitor, ParkedFilter, ParkedId};
 
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ pub(super) async fn act(
     State(monitor): State<Monitor>,
     Form(request): Form<Request>,
 ) -> Result<Response, Failure> {
-    let (admin, reason) = (&monitor.gauges.admin, &request.reason);
+    let (admin, reason) = (&monitor.admin, &request.reason);
     let target = Target::of(request.held, request.parked);
     let target = target
         .ok_or_else(|| Error::setting("the request", "it names nothing `held` or `parked`"))?;

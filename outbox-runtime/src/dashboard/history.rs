@@ -2,9 +2,9 @@
 
 use askama::Template;
 use axum::response::Response;
-use outbox_core::__private::text::printable;
 
 use super::page::{self, Failure};
+use crate::text::printable;
 use crate::{Admin, EventFilter, EventPage, Position};
 
 #[derive(Template)]

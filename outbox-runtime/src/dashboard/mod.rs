@@ -9,6 +9,8 @@ mod history;
 mod overview;
 mod page;
 
+pub use access::Access;
+use actions::{Done, Target};
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -18,8 +20,6 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::{Monitor, ParkedId, Position};
-pub use access::Access;
-use actions::{Done, Target};
 
 impl Monitor {
     /// The dashboard, at the router's root. Nest it anywhere.
@@ -85,7 +85,7 @@ enum Asset {
 }
 
 async fn show(State(monitor): State<Monitor>, Query(wanted): Query<Wanted>) -> Response {
-    let admin = &monitor.gauges.admin;
+    let admin = &monitor.admin;
     if let Some(asset) = wanted.asset {
         let (kind, body) = match asset {
             Asset::Style => ("text/css", include_str!("assets/style.css")),

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::response::Response;
-use outbox_core::__private::text::{self, printable};
 
 use super::chart::Chart;
 use super::{Done, Wanted, page};
+use crate::text::printable;
 use crate::{
     Error, HeldFilter, HeldKey, LiveRelay, Monitor, ParkedFilter, ParkedMessage, ParkedState, Part,
-    Status,
+    Status, text,
 };
 
 const PAGE: u32 = 25;
@@ -62,7 +62,7 @@ pub(super) async fn show(monitor: &Monitor, wanted: &Wanted) -> Response {
         .as_ref()
         .ok()
         .and_then(|tables| tables.status.slots.as_ref());
-    let connector = slots.and_then(|slots| Some((slots.trouble()?, slots.wal_bytes)));
+    let connector = slots.and_then(|slots| Some((slots.problem()?, slots.wal_bytes)));
     if let Some((state, wal_bytes)) = connector {
         let headline = format!(
             "Debezium sends nothing, and {} MB of WAL are kept.",
@@ -85,49 +85,32 @@ pub(super) async fn show(monitor: &Monitor, wanted: &Wanted) -> Response {
         find(true, headline, &problem.reason);
     }
     match &tables {
-        Err(error) => find(
-            true,
-            "The database cannot be read.".into(),
-            &text::reason(&text::with_causes(error)),
-        ),
+        Err(error) => {
+            let headline = "The database cannot be read.";
+            find(true, headline.into(), &text::reason_of(error));
+        }
         Ok(Tables { status, .. }) => {
             if status.relays == 0 && status.pending > 0 {
-                find(
-                    true,
-                    "No relay is live.".into(),
-                    "Pending events wait until one starts.",
-                );
+                let detail = "Pending events wait until one starts.";
+                find(true, "No relay is live.".into(), detail);
             }
             if status.max_lag > HIGH_LAG {
-                find(
-                    true,
-                    format!(
-                        "The oldest pending event has waited {}.",
-                        page::span(status.max_lag)
-                    ),
-                    "",
-                );
+                let lag = page::span(status.max_lag);
+                let headline = format!("The oldest pending event has waited {lag}.");
+                find(true, headline, "");
             }
             if status.dead > 0 {
-                find(
-                    true,
-                    format!("Dead messages: {}.", status.dead),
-                    "Each waits for you to retry or discard it.",
-                );
+                let detail = "Each waits for you to retry or discard it.";
+                find(true, format!("Dead messages: {}.", status.dead), detail);
             }
-            if status.relay_held_keys > 0 {
-                find(
-                    false,
-                    format!("Held keys: {}.", status.relay_held_keys),
-                    "The broker does not take their next event.",
-                );
+            if let held @ 1.. = status.relay_held_keys {
+                let detail = "The broker does not take their next event.";
+                find(false, format!("Held keys: {held}."), detail);
             }
             if status.parked > status.dead {
-                find(
-                    false,
-                    format!("Parked messages: {}.", status.parked),
-                    "Those that are not dead are tried in their turn.",
-                );
+                let headline = format!("Parked messages: {}.", status.parked);
+                let detail = "Those that are not dead are tried in their turn.";
+                find(false, headline, detail);
             }
         }
     }
@@ -140,7 +123,7 @@ pub(super) async fn show(monitor: &Monitor, wanted: &Wanted) -> Response {
 }
 
 async fn read(monitor: &Monitor, wanted: &Wanted) -> Result<Tables, Error> {
-    let admin = &monitor.gauges.admin;
+    let admin = &monitor.admin;
     let held = wanted
         .held_after
         .into_iter()
@@ -158,7 +141,7 @@ async fn read(monitor: &Monitor, wanted: &Wanted) -> Result<Tables, Error> {
 }
 
 fn figures(monitor: &Monitor) -> Vec<Figure> {
-    let readings = monitor.gauges.readings();
+    let readings = monitor.gauges.readings.lock();
     let Some((_, latest)) = readings.back() else {
         return Vec::new();
     };

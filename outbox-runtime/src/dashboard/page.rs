@@ -6,9 +6,8 @@ use askama::Template;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use chrono::{DateTime, Utc};
-use outbox_core::__private::text;
 
-use crate::Error;
+use crate::{Error, text};
 
 /// The most bytes of a payload that a page shows.
 const PAYLOAD_SHOWN: usize = 64 << 10;
@@ -36,7 +35,7 @@ impl From<Error> for Failure {
         };
         Self {
             status,
-            reason: text::reason(&text::with_causes(&error)),
+            reason: text::reason_of(&error),
         }
     }
 }

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use outbox_core::Outbox;
 
-use super::topics::Pattern;
-use super::{Mode, Relay, starting};
-use crate::backoff::{Backoff, check_duration};
-use crate::{Broker, Error, Retention};
+use super::Mode;
+use super::plan::Pattern;
+use crate::cleanup::NamedRetention;
+use crate::task::{Backoff, check_duration};
+use crate::{Broker, Error, Keep, Retention};
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
-/// The settings of a [`Relay`].
+/// The settings of a [`Relay`](super::Relay).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RelayBuilder {
@@ -24,7 +25,7 @@ pub struct RelayBuilder {
     pub(super) backoff: Backoff,
     pub(super) lease: Duration,
     pub(super) shutdown_grace: Duration,
-    pub(super) retention: Option<Retention>,
+    pub(super) retention: Option<NamedRetention>,
 }
 
 impl RelayBuilder {
@@ -93,21 +94,27 @@ impl RelayBuilder {
     /// Sets what becomes of published events, and stores that in the database for every relay.
     /// Without it the relay follows what is stored: at first, archive after 7 days and delete after 90.
     pub fn retention(mut self, retention: Retention) -> Self {
-        self.retention = Some(retention);
+        self.retention = Some(NamedRetention::whole(retention));
         self
     }
 
-    /// Starts the relay in the background.
-    ///
-    /// It fails on what waiting cannot mend: a wrong setting or password, missing or newer tables,
-    /// or a live relay that sends elsewhere. If the database or the broker is only out of reach, the
-    /// relay starts and waits for it.
-    pub async fn start(self) -> Result<Relay, Error> {
-        let allowed = self.check()?;
-        starting::start(self, allowed).await
+    /// For the program's flags: a time that is missing stays as the database has it.
+    #[doc(hidden)]
+    pub fn retention_flags(
+        mut self,
+        published: Option<Keep>,
+        archived: Option<Keep>,
+        archive: bool,
+    ) -> Self {
+        self.retention = Some(NamedRetention {
+            published,
+            archived,
+            archive,
+        });
+        self
     }
 
-    fn check(&self) -> Result<Vec<Pattern>, Error> {
+    pub(super) fn check(&self) -> Result<Vec<Pattern>, Error> {
         if self.mode == Mode::Cdc && self.beside_debezium {
             return Err(Error::setting(
                 "the mode",

@@ -1,33 +1,56 @@
 //! The relay's database work, tried again until it succeeds.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use outbox_core::__private::store::{DEADLINE, EventRef, Store};
 use outbox_core::Error;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::Part;
-use crate::backoff::Backoff;
-use crate::cleanup::EventCleaner;
-use crate::troubles::Troubles;
+use super::plan::{Outcomes, Partitions};
+use super::tables::{HeldKeys, PendingEvents};
+use crate::cleanup::{EventCleaner, PublishedEvents};
+use crate::db::{DEADLINE, Db, EventRef, Schema};
+use crate::task::{Backoff, HealthLog};
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub(super) struct Database {
-    pub store: Store,
-    pub troubles: Troubles,
+    pub db: Db,
+    pub health: HealthLog,
     pub backoff: Backoff,
     pub cleaner: Arc<EventCleaner>,
 }
 
 impl Database {
     pub async fn mark(&self, events: &[EventRef]) -> Result<(), Error> {
-        match self.cleaner.deletes_on_publish() {
-            true => self.store.delete_published(events).await,
-            false => self.store.mark_published(events).await,
+        // Fewer are deleted if the stored policy has changed.
+        let is_done = events.is_empty()
+            || self.cleaner.deletes_on_publish()
+                && PublishedEvents(&self.db).delete_on_publish(events).await?
+                    >= events.len() as u64;
+        match is_done {
+            true => Ok(()),
+            false => PendingEvents(&self.db).mark_published(events).await,
         }
+    }
+
+    /// Safe to repeat. Marks go first, so a stored hold always names its key's oldest pending event.
+    pub async fn save(&self, outcomes: &Outcomes, partitions: Partitions) -> Result<(), Error> {
+        let refs =
+            |events: &[(_, EventRef)]| Vec::from_iter(events.iter().map(|(_, event)| *event));
+        let held = HeldKeys(&self.db);
+        self.mark(&refs(&outcomes.confirmed)).await?;
+        held.release(&outcomes.released).await?;
+        for (hold, events) in &outcomes.holds {
+            held.hold(&refs(events), hold).await?;
+        }
+        for topic in &outcomes.routed_topics {
+            held.release_topic(topic, partitions).await?;
+        }
+        Ok(())
     }
 
     /// Gives the result, and how long the successful attempt took. `work` gets the deadline for
@@ -40,25 +63,27 @@ impl Database {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let (mut failures, mut deadline) = (0u32, DEADLINE);
-        loop {
+        let (work, doublings) = (&work, &AtomicU32::new(0));
+        let attempt = |number| async move {
+            let deadline =
+                LONGEST_DEADLINE.min(DEADLINE * 2_u32.pow(doublings.load(Relaxed).min(16)));
             let began = Instant::now();
-            let error = match work(deadline).await {
-                Ok(done) => {
-                    self.troubles.end(Part::Database, activity);
-                    return (done, began.elapsed());
-                }
+            let error = match self
+                .health
+                .observe(&self.db, (activity, number), work(deadline))
+                .await
+            {
+                Ok(done) => return Ok((done, began.elapsed())),
                 Err(error) => error,
             };
-            failures = failures.saturating_add(1);
-            let streak = (self.store.trouble_in(&error), failures);
-            self.troubles
-                .statement_failed(activity, &error, streak, began);
             // If the database answers something small, the statement was only slow.
-            if matches!(error, Error::Timeout { .. }) && self.store.service().await.is_ok() {
-                deadline = LONGEST_DEADLINE.min(deadline * 2);
+            if matches!(error, Error::Timeout { .. })
+                && Schema::of(&self.db).service().await.is_ok()
+            {
+                doublings.fetch_add(1, Relaxed);
             }
-            sleep(self.backoff.after(failures)).await;
-        }
+            Err(error)
+        };
+        self.backoff.retry(attempt).await
     }
 }

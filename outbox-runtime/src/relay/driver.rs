@@ -1,11 +1,9 @@
 //! The relay's loop. It keeps one read, one write and several batches going at once, and takes
-//! their results to the window, the schedule and the judge, which make the decisions.
+//! their results to the window, the schedule and the outcome tracker, which make the decisions.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::__private::store::{Key, Partitions, RowId, Scan};
-use outbox_core::__private::{SoleRelay, Waker};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -13,14 +11,19 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::database::Database;
-use super::leases::Grant;
+use super::leases::Assignment;
 use super::link::Current;
-use super::outcomes::{Judge, Outcomes};
-use super::reading::{Found, News, Outgoing, Query, Read};
-use super::schedule::{Logged, Schedule, Step, Wants};
-use super::window::{Admission, Item, Limits, Line, Size, Window};
-use crate::broker::transport::Verdict;
-use crate::monitor::{metrics, spans::Publishing};
+use super::plan::{
+    Admission, Item, Limits, Line, OutcomeTracker, Outcomes, Partitions, Schedule, Size, Step,
+    Wants, Window,
+};
+use super::reading::{Found, Outgoing, Query, Read, ReadResult};
+use super::tables::Scan;
+use crate::Broker;
+use crate::broker::seam::PublishResult;
+use crate::capture::LogEvent;
+use crate::db::{RowId, SoleRelay, Waker};
+use crate::message::Key;
 
 /// The most in one read. Scans start small and double, in case the payloads are large.
 const READ: Size = Size {
@@ -34,16 +37,17 @@ const BATCH_BYTES: usize = 1 << 20;
 
 enum Done {
     Read(Found, Duration),
-    Sent(Line, Vec<Item<Outgoing>>, Option<Vec<Verdict>>),
+    Sent(Line, Vec<Item<Outgoing>>, Option<Vec<PublishResult>>),
     Stored(Outcomes),
 }
 
 /// What the loop hears from outside.
 pub(super) struct Signals {
+    pub broker: Broker,
     pub waker: Waker,
-    pub log: mpsc::Receiver<Logged>,
+    pub log: mpsc::Receiver<LogEvent>,
     pub link: Current,
-    pub grants: mpsc::Receiver<Grant>,
+    pub assignments: mpsc::Receiver<Assignment>,
     pub stop: CancellationToken,
 }
 
@@ -54,7 +58,7 @@ pub(super) struct Driver {
     sole_relay: Option<SoleRelay>,
     window: Window<Outgoing>,
     schedule: Schedule,
-    judge: Judge,
+    tracker: OutcomeTracker,
     source: Arc<str>,
     scan_rows: usize,
 
@@ -73,7 +77,7 @@ impl Driver {
     pub fn new(
         database: Database,
         signals: Signals,
-        judge: Judge,
+        tracker: OutcomeTracker,
         poll_interval: Duration,
     ) -> Self {
         Self {
@@ -83,8 +87,8 @@ impl Driver {
             signals,
             window: Window::new(Limits::DEFAULT),
             schedule: Schedule::new(poll_interval, Instant::now()),
-            judge,
-            // The first read is a glance, which brings it.
+            tracker,
+            // Empty until the first read returns the service name.
             source: "".into(),
             scan_rows: FIRST_SCAN,
             tasks: JoinSet::new(),
@@ -118,8 +122,8 @@ impl Driver {
                 );
             }
 
-            self.send();
-            let timers = [self.read(now), self.store(now), self.leased_until, stop_by];
+            self.send(now);
+            let timers = [self.read(now), self.save(now), self.leased_until, stop_by];
             let timer = timers.into_iter().flatten().min();
             tokio::select! {
                 Some(done) = self.tasks.join_next() => match done {
@@ -128,22 +132,22 @@ impl Driver {
                     Err(_) => return,
                 },
                 Ok(()) = self.commits.changed() => self.schedule.wake(),
-                Some(news) = self.signals.log.recv() => self.schedule.hear(news),
+                Some(event) = self.signals.log.recv() => self.schedule.on_log(event),
                 Ok(()) = self.signals.link.changed() => {}
-                Some(grant) = self.signals.grants.recv() => self.accept(grant),
+                Some(assignment) = self.signals.assignments.recv() => self.accept(assignment),
                 () = self.signals.stop.cancelled(), if stop_by.is_none() => stop_by = Some(Instant::now() + grace),
                 () = sleep_until(timer.unwrap_or(now)), if timer.is_some() => {}
             }
         }
     }
 
-    fn accept(&mut self, grant: Grant) {
-        if !(grant.partitions - self.window.owned()).is_empty() {
+    fn accept(&mut self, assignment: Assignment) {
+        if !(assignment.partitions - self.window.owned()).is_empty() {
             self.schedule.want_sweep();
         }
-        self.own(grant.partitions);
-        self.leased_until = Some(grant.until);
-        self.hand_over = Some(grant.drained);
+        self.own(assignment.partitions);
+        self.leased_until = Some(assignment.until);
+        self.hand_over = Some(assignment.drained);
     }
 
     fn own(&mut self, partitions: Partitions) {
@@ -151,7 +155,7 @@ impl Driver {
         self.sole_relay = (partitions == Partitions::ALL).then(|| self.signals.waker.sole_relay());
     }
 
-    fn send(&mut self) {
+    fn send(&mut self, now: Instant) {
         let Some(session) = self.signals.link.borrow().clone() else {
             return;
         };
@@ -168,7 +172,7 @@ impl Driver {
                     && bytes < BATCH_BYTES
                     && let Some(item) = self.window.take(line)
                 {
-                    if let Some(item) = self.judge.screen(item, &mut self.window) {
+                    if let Some(item) = self.tracker.screen(item, &mut self.window, now) {
                         bytes += item.size;
                         batch.push(item);
                     }
@@ -181,15 +185,7 @@ impl Driver {
                 self.tasks.spawn(async move {
                     let messages: Vec<_> =
                         batch.iter().map(|item| item.body.message.clone()).collect();
-                    let spans = Publishing::begin(messages.iter().map(|message| &**message));
-                    let verdicts = session.publish(&messages).await;
-                    spans.end(verdicts.as_deref());
-                    let answered = messages.iter().zip(verdicts.iter().flatten());
-                    let confirmed = answered.filter(|(_, verdict)| **verdict == Verdict::Confirmed);
-                    metrics::confirmed(&Vec::from_iter(
-                        confirmed.map(|(message, _)| &message.meta),
-                    ));
-                    Done::Sent(line, batch, verdicts)
+                    Done::Sent(line, batch, session.publish(&messages).await)
                 });
             }
         }
@@ -204,13 +200,13 @@ impl Driver {
         let room = window.room();
         let wants = Wants {
             scan: window.wants_scan(),
-            way: window.is_crowded(),
+            busy_keys_block_scan: window.busy_keys_block_scan(),
             refill: window.refills().next().is_some(),
             retry: room.rows > 0 && room.bytes > 0 && window.in_line(Line::Retries) == 0,
         };
         let query = match self.schedule.next(now, wants) {
             Err(later) => return Some(later),
-            Ok(Step::Glance { sweep }) => Query::Glance { sweep },
+            Ok(Step::Peek { sweep }) => Query::Peek { sweep },
             Ok(Step::Refill) => Query::Refill(window.refills().collect()),
             Ok(Step::Retry) => Query::Retry {
                 partitions,
@@ -233,7 +229,7 @@ impl Driver {
         self.reading = true;
         self.tasks.spawn(async move {
             let (found, took) = database
-                .persist("reading", |deadline| read.run(&database.store, deadline))
+                .persist("reading", |deadline| read.run(&database.db, deadline))
                 .await;
             Done::Read(found, took)
         });
@@ -241,17 +237,17 @@ impl Driver {
     }
 
     /// Starts storing outcomes, or says when that is due.
-    fn store(&mut self, now: Instant) -> Option<Instant> {
-        let due = self.judge.due().filter(|_| !self.storing)?;
+    fn save(&mut self, now: Instant) -> Option<Instant> {
+        let due = self.tracker.due().filter(|_| !self.storing)?;
         if now < due {
             return Some(due);
         }
-        let (outcomes, partitions) = (self.judge.take(), self.window.owned());
+        let (outcomes, partitions) = (self.tracker.take(), self.window.owned());
         let database = self.database.clone();
         self.storing = true;
         self.tasks.spawn(async move {
             database
-                .persist("marking", |_| outcomes.store(&database, partitions))
+                .persist("marking", |_| database.save(&outcomes, partitions))
                 .await;
             Done::Stored(outcomes)
         });
@@ -262,14 +258,23 @@ impl Driver {
         match done {
             Done::Read(found, took) => self.finish_read(found, took),
             Done::Stored(outcomes) => self.finish_storing(outcomes),
-            Done::Sent(line, batch, verdicts) => {
+            Done::Sent(line, batch, results) => {
                 self.sending[line as usize] -= 1;
-                let mut verdicts = verdicts.into_iter().flatten();
+                let (mut results, now) = (results.into_iter().flatten(), Instant::now());
                 for item in batch {
-                    match verdicts.next() {
-                        Some(verdict) => self.judge.settle(item, verdict, &mut self.window),
+                    match results.next() {
+                        Some(result) => self.tracker.record(item, result, &mut self.window, now),
                         None => self.window.unanswered(item),
                     }
+                }
+                let transport = self.signals.broker.transport();
+                for (topic, aggregate_type) in self.tracker.newly_unrouted.drain(..) {
+                    tracing::warn!(
+                        "no queue takes topic {topic:?} at {}, so its events stay pending and hold their keys. \
+                         Start a consumer, {}, or let them go unread with `allow_unrouted` (`--allow-unrouted`)",
+                        transport.destination(),
+                        transport.routing_remedy(&aggregate_type),
+                    );
                 }
             }
         }
@@ -283,15 +288,15 @@ impl Driver {
     fn finish_read(&mut self, found: Found, took: Duration) {
         let now = Instant::now();
         self.reading = false;
-        match found.news {
-            News::Glance { glance, sweep } => {
-                self.schedule.glanced(&glance, sweep, took, now);
-                self.source = glance.service.into();
+        match found.result {
+            ReadResult::Peek { peek, sweep } => {
+                self.schedule.peeked(&peek, sweep, took, now);
+                self.source = peek.service.into();
                 if sweep {
-                    self.window.make_way();
+                    self.window.release_busy_keys();
                 }
             }
-            News::Scan { resume } => {
+            ReadResult::Scan { resume } => {
                 self.schedule.scanned(resume, took, now);
                 let bytes: usize = found.events.iter().map(|(item, _)| item.size).sum();
                 let fitting = READ.bytes / (bytes / found.events.len().max(1)).max(1);
@@ -300,10 +305,10 @@ impl Driver {
                     .min(fitting)
                     .clamp(1, READ.rows);
             }
-            News::Refill { caught_up } => {
+            ReadResult::Refill { caught_up } => {
                 caught_up.iter().for_each(|key| self.window.caught_up(key))
             }
-            News::Retry { more, released } => {
+            ReadResult::Retry { more, released } => {
                 self.schedule.retried(more, took, now);
                 if released {
                     self.schedule.want_sweep();

@@ -4,16 +4,18 @@
 
 use std::time::Duration;
 
-use outbox_core::__private::store::{Leases, Partitions, RelayId, RelayRow, Route, Trouble};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::Mode;
 use super::database::Database;
 use super::link::Current;
+use super::plan::Partitions;
+use super::tables::{LeaseTable, Leases, RelayId, RelayRoute, RelayRow};
 use super::targets::Targets;
-use crate::{Error, Part};
+use crate::task::Backoff;
+use crate::{Error, Part, text};
 
 /// How often a relay with peers looks at the leases, and so how soon it takes over from one.
 const LOOK: Duration = Duration::from_millis(400);
@@ -25,7 +27,7 @@ const LOOK_ALONE: Duration = Duration::from_millis(2500);
 const WITHOUT_BROKER: Duration = Duration::from_secs(3);
 
 /// What the relay may send, and until when.
-pub(super) struct Grant {
+pub(super) struct Assignment {
     pub partitions: Partitions,
     pub until: Instant,
     /// Dropped once nothing of other partitions is on its way or unmarked.
@@ -34,24 +36,24 @@ pub(super) struct Grant {
 
 pub(super) struct Leaseholder {
     id: RelayId,
-    route: Route,
+    route: RelayRoute,
     lasts: Duration,
     database: Database,
     link: Current,
     broker_seen: Option<Instant>,
     /// When it last announced itself, and whether as ready.
     announced: Option<(Instant, bool)>,
-    grants: mpsc::Sender<Grant>,
+    assignments: mpsc::Sender<Assignment>,
     targets: Targets,
 }
 
 impl Leaseholder {
     pub fn new(
-        route: Route,
+        route: RelayRoute,
         lasts: Duration,
         database: Database,
         link: Current,
-        grants: mpsc::Sender<Grant>,
+        assignments: mpsc::Sender<Assignment>,
     ) -> Self {
         let id = RelayId(Uuid::now_v7());
         Self {
@@ -62,7 +64,7 @@ impl Leaseholder {
             link,
             broker_seen: None,
             announced: None,
-            grants,
+            assignments,
             targets: Targets::new(lasts / 6),
         }
     }
@@ -73,41 +75,41 @@ impl Leaseholder {
     }
 
     /// Runs until the relay takes no more grants, then frees its leases.
-    pub async fn keep(mut self) {
-        let (troubles, mut failures) = (self.database.troubles.clone(), 0u32);
-        while !self.grants.is_closed() {
-            let began = Instant::now();
-            let pause = match self.step().await {
-                Ok(pause) => {
-                    troubles.end(Part::Database, "leasing");
-                    troubles.end(Part::Relays, "leasing");
-                    failures = 0;
-                    pause
-                }
-                Err(rival @ (Error::OtherRelay { .. } | Error::DebeziumOwns)) => {
-                    troubles.end(Part::Database, "leasing");
-                    troubles.begin(Part::Relays, "leasing", &rival);
-                    self.renewal()
-                }
-                Err(error) => {
-                    failures = failures.saturating_add(1);
-                    let trouble = match &error {
-                        Error::Outbox(error) => self.database.store.trouble_in(error),
-                        _ => Trouble::Other,
-                    };
-                    troubles.statement_failed("leasing", &error, (trouble, failures), began);
-                    self.database.backoff.after(failures).min(self.renewal())
-                }
-            };
-            tokio::select! {
-                () = sleep(pause) => {}
-                () = self.grants.closed() => {}
-                Ok(()) = self.link.changed() => self.broker_seen = Some(Instant::now()),
-            }
+    pub async fn keep(self) {
+        let (Database { db, backoff, .. }, id, assignments) =
+            (self.database.clone(), self.id, self.assignments.clone());
+        let backoff = Backoff {
+            longest: backoff.longest.min(self.renewal()),
+            ..backoff
+        };
+        let this = &Mutex::new(self);
+        tokio::select! {
+            never = backoff.repeat(|attempt| async move { this.lock().await.step_and_wait(attempt).await }) => match never {},
+            // A step is never cut short, or its statement could follow the removal.
+            _ = async { (assignments.closed().await, this.lock().await) } => {}
         }
-        if let Err(error) = self.database.store.remove_relays(&[self.id]).await {
+        if let Err(error) = LeaseTable(&db).remove(&[id]).await {
             tracing::warn!("the relay's leases were not freed, and will expire: {error}");
         }
+    }
+
+    async fn step_and_wait(&mut self, attempt: u32) -> Result<Duration, outbox_core::Error> {
+        let Database { db, health, .. } = self.database.clone();
+        let step = async {
+            match self.step().await {
+                Err(Error::Outbox(error)) => Err(error),
+                other => Ok(other),
+            }
+        };
+        let stepped = health.observe(&db, ("leasing", attempt), step).await?;
+        // What is left is a relay that sends elsewhere, or Debezium.
+        health.note(Part::Relays, "leasing", &stepped);
+        tokio::select! {
+            () = sleep(stepped.unwrap_or(self.renewal())) => {}
+            () = self.assignments.closed() => {}
+            Ok(()) = self.link.changed() => self.broker_seen = Some(Instant::now()),
+        }
+        Ok(Duration::ZERO)
     }
 
     /// Enters the relay, and waits until it is clear that the others send to the same broker.
@@ -122,24 +124,24 @@ impl Leaseholder {
 
     /// Enters the relay or renews its leases if that is due, and gives the leases as they are now.
     async fn enter(&mut self) -> Result<Leases, Error> {
-        let store = self.database.store.clone();
+        let db = self.database.db.clone();
         if self.announced.is_none() {
             self.targets.forget_stored();
-            self.refuse_rivals(store.leases().await?).await?;
+            self.refuse_conflicts(LeaseTable(&db).read().await?).await?;
         }
         let (now, ready) = (Instant::now(), self.is_ready());
         if self
             .announced
             .is_none_or(|(at, was)| was != ready || now >= at + self.renewal())
         {
-            store
+            LeaseTable(&db)
                 .announce(self.id, &self.route, ready, self.lasts)
                 .await?;
             self.announced = Some((now, ready));
         }
         let leases = async {
-            let leases = self.refuse_rivals(store.leases().await?).await?;
-            self.targets.store(&store, self.id).await.map(|()| leases)
+            let leases = self.refuse_conflicts(LeaseTable(&db).read().await?).await?;
+            self.targets.save(&db, self.id).await.map(|()| leases)
         };
         let leases = leases.await;
         if let Err(
@@ -149,7 +151,7 @@ impl Leaseholder {
         ) = leases
         {
             self.announced = None;
-            store.remove_relays(&[self.id]).await?;
+            LeaseTable(&db).remove(&[self.id]).await?;
         }
         leases
     }
@@ -164,7 +166,7 @@ impl Leaseholder {
     }
 
     /// Of two relays with different routes or brokers, the one that entered first stays.
-    async fn refuse_rivals(&mut self, leases: Leases) -> Result<Leases, Error> {
+    async fn refuse_conflicts(&mut self, leases: Leases) -> Result<Leases, Error> {
         if leases.debezium_owns {
             return Err(Error::DebeziumOwns);
         }
@@ -173,21 +175,21 @@ impl Leaseholder {
         let own = live().find(|relay| relay.id == self.id).map(rank);
         let senior = |relay: &&RelayRow| own.is_none_or(|own| rank(relay) < own);
         let describe =
-            |route: &Route| format!("mode {} and sends to {}", route.mode, route.destination);
+            |route: &RelayRoute| format!("mode {} and sends to {}", route.mode, route.destination);
         let seniors = live()
             .filter(senior)
             .filter(|relay| relay.route.mode != Mode::Debezium.name());
         let seniors = Vec::from_iter(seniors);
-        if let Some(rival) = seniors.iter().find(|relay| relay.route != self.route) {
+        if let Some(other) = seniors.iter().find(|relay| relay.route != self.route) {
             return Err(Error::OtherRelay {
-                theirs: outbox_core::__private::text::reason(&describe(&rival.route)),
+                theirs: text::reason(&describe(&other.route)),
                 ours: describe(&self.route),
             });
         }
         let seniors = Vec::from_iter(seniors.iter().map(|relay| relay.id));
         (self
             .targets
-            .compare(&self.database.store, &self.link, &seniors))
+            .compare(&self.database.db, &self.link, &seniors))
         .await?;
         Ok(leases)
     }
@@ -195,7 +197,7 @@ impl Leaseholder {
     /// Moves towards a fair share, and says how long to pause.
     async fn step(&mut self) -> Result<Duration, Error> {
         let leases = self.enter().await?;
-        let (store, me) = (&self.database.store, Some(self.id));
+        let (table, me) = (LeaseTable(&self.database.db), Some(self.id));
         let is_live = |id: RelayId| {
             leases
                 .relays
@@ -212,13 +214,13 @@ impl Leaseholder {
         let named = named.chain(leases.owners.iter().filter_map(|(_, owner)| *owner));
         let dead: Vec<_> = named.filter(|&id| !is_live(id)).collect();
         if !dead.is_empty() {
-            store.remove_relays(&dead).await?;
+            table.remove(&dead).await?;
             return Ok(Duration::ZERO);
         }
 
         let (share, owned) = (self.share(&leases), leases.owned_by(me));
         let (drained, on_drained) = oneshot::channel();
-        let grant = Grant {
+        let assignment = Assignment {
             partitions: if self.targets.is_in_doubt() {
                 Partitions::NONE
             } else {
@@ -228,16 +230,16 @@ impl Leaseholder {
             drained,
         };
         // It fails only when the relay has stopped, which ends this loop too.
-        let _ = self.grants.send(grant).await;
+        let _ = self.assignments.send(assignment).await;
         let surplus = owned - share;
         if !surplus.is_empty() {
             // Past this wait the next owner may send some events again, which is only wasteful.
             let _ = timeout(self.renewal(), on_drained).await;
-            store.pass_leases(surplus, me, None).await?;
+            table.pass(surplus, me, None).await?;
         }
         let free = share & leases.owned_by(None);
         if !free.is_empty() {
-            store.pass_leases(free, None, me).await?;
+            table.pass(free, None, me).await?;
             return Ok(Duration::ZERO);
         }
 

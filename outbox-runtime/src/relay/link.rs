@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use outbox_core::__private::store::Store;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::backoff::Backoff;
-use crate::broker::transport::{Capacity, Message, Publisher, Transport, Verdict};
-use crate::troubles::Troubles;
+use crate::broker::seam::{Capacity, Message, PublishResult, Publisher, Transport};
+use crate::db::Db;
+use crate::task::{Backoff, HealthLog};
+use crate::telemetry::{metrics, spans};
 use crate::{BrokerError, Part};
 
 /// How often an idle link is asked whether it is blocked or broken.
@@ -27,7 +27,7 @@ pub(super) type Current = watch::Receiver<Option<Arc<Session>>>;
 /// One publisher, from its connection to its first failure.
 pub(super) struct Session {
     publisher: Arc<dyn Publisher>,
-    troubles: Troubles,
+    health: HealthLog,
     failed: CancellationToken,
     calls: AtomicUsize,
     proven: AtomicBool,
@@ -40,7 +40,27 @@ impl Session {
     }
 
     /// `None` if the link failed, and the messages may or may not have arrived.
-    pub async fn publish(&self, batch: &[Arc<Message>]) -> Option<Vec<Verdict>> {
+    pub async fn publish(&self, batch: &[Arc<Message>]) -> Option<Vec<PublishResult>> {
+        let traced = batch.iter().enumerate();
+        let traced = Vec::from_iter(
+            traced.filter_map(|(at, it)| Some((at, spans::publish(&it.topic, &it.meta)?))),
+        );
+        let results = self.send(batch).await;
+        for (at, span) in traced {
+            match results.as_ref().and_then(|results| results.get(at)) {
+                Some(PublishResult::Confirmed) => {}
+                Some(PublishResult::Unrouted) => spans::fail(&span, "no queue takes its topic"),
+                Some(PublishResult::Refused(reason)) => spans::fail(&span, reason),
+                None => spans::fail(&span, "the link to the broker failed"),
+            }
+        }
+        let answered = batch.iter().zip(results.iter().flatten());
+        let confirmed = answered.filter(|(_, result)| **result == PublishResult::Confirmed);
+        metrics::confirmed(&Vec::from_iter(confirmed.map(|(message, _)| &message.meta)));
+        results
+    }
+
+    async fn send(&self, batch: &[Arc<Message>]) -> Option<Vec<PublishResult>> {
         self.calls.fetch_add(1, Ordering::Relaxed);
         let answer = self
             .failed
@@ -48,12 +68,12 @@ impl Session {
             .await;
         self.calls.fetch_sub(1, Ordering::Relaxed);
         match answer? {
-            Ok(verdicts) => {
+            Ok(results) => {
                 self.prove();
-                Some(verdicts)
+                Some(results)
             }
             Err(error) => {
-                self.troubles.begin(Part::Broker, "publishing", &error);
+                self.health.begin(Part::Broker, "publishing", &error);
                 self.failed.cancel();
                 None
             }
@@ -66,7 +86,7 @@ impl Session {
 
     fn prove(&self) {
         if !self.failed.is_cancelled() && !self.proven.swap(true, Ordering::Relaxed) {
-            self.troubles.end(Part::Broker, "publishing");
+            self.health.end(Part::Broker, "publishing");
         }
     }
 
@@ -74,25 +94,25 @@ impl Session {
         let connected = Instant::now();
         while timeout(CHECK, self.failed.cancelled()).await.is_err() {
             match self.publisher.obstacle() {
-                Some(busy) if busy.is_busy() => self.troubles.begin(Part::Broker, "waiting", &busy),
+                Some(busy) if busy.is_busy() => self.health.begin(Part::Broker, "waiting", &busy),
                 Some(broken) => {
-                    self.troubles.begin(Part::Broker, "connecting", &broken);
+                    self.health.begin(Part::Broker, "connecting", &broken);
                     self.failed.cancel();
                 }
-                None => self.troubles.end(Part::Broker, "waiting"),
+                None => self.health.end(Part::Broker, "waiting"),
             }
             if connected.elapsed() >= PROBATION && self.calls.load(Ordering::Relaxed) == 0 {
                 self.prove();
             }
         }
-        self.troubles.end(Part::Broker, "waiting");
+        self.health.end(Part::Broker, "waiting");
     }
 }
 
 pub(super) struct Link {
     transport: Arc<dyn Transport>,
-    source: Store,
-    troubles: Troubles,
+    source: Db,
+    health: HealthLog,
     backoff: Backoff,
     current: watch::Sender<Option<Arc<Session>>>,
 }
@@ -100,14 +120,14 @@ pub(super) struct Link {
 impl Link {
     pub fn new(
         transport: Arc<dyn Transport>,
-        source: Store,
-        troubles: Troubles,
+        source: Db,
+        health: HealthLog,
         backoff: Backoff,
     ) -> Self {
         Self {
             transport,
             source,
-            troubles,
+            health,
             backoff,
             current: watch::Sender::new(None),
         }
@@ -120,7 +140,7 @@ impl Link {
     pub async fn connect(&self) -> Result<(), BrokerError> {
         let session = Session {
             publisher: self.transport.publisher(&self.source).await?,
-            troubles: self.troubles.clone(),
+            health: self.health.clone(),
             failed: CancellationToken::new(),
             calls: AtomicUsize::new(0),
             proven: AtomicBool::new(false),
@@ -130,21 +150,21 @@ impl Link {
     }
 
     pub async fn keep(&self) -> Infallible {
-        let mut failures = 0u32;
-        loop {
-            let session = self.current.borrow().clone();
-            if let Some(session) = session {
-                session.watch_until_it_fails().await;
-                self.close().await;
-                if session.proven.load(Ordering::Relaxed) {
-                    failures = 0;
-                }
+        let connect_and_watch = |_| async {
+            if self.current.borrow().is_none() {
+                self.health
+                    .note(Part::Broker, "connecting", &self.connect().await);
             }
-            failures = failures.saturating_add(1);
-            sleep(self.backoff.after(failures)).await;
-            self.troubles
-                .note(Part::Broker, "connecting", &self.connect().await);
-        }
+            let session = self.current.borrow().clone().ok_or(())?;
+            session.watch_until_it_fails().await;
+            self.close().await;
+            session
+                .proven
+                .load(Ordering::Relaxed)
+                .then_some(self.backoff.first)
+                .ok_or(())
+        };
+        self.backoff.repeat(connect_and_watch).await
     }
 
     pub async fn close(&self) {

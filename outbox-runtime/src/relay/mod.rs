@@ -1,6 +1,6 @@
 //! The relay: pending rows to the broker, each key in order, marked only after a confirm.
 //!
-//! [`window`], [`schedule`] and [`outcomes`] decide, with no I/O. [`driver`] carries that out, while
+//! [`plan`] decides, with no I/O, and [`tables`] has the SQL. [`driver`] carries the plan out, while
 //! [`link`] keeps the broker connected and [`leases`] shares the work with other relays.
 
 mod builder;
@@ -9,24 +9,21 @@ mod debezium;
 mod driver;
 mod leases;
 mod link;
-#[cfg(feature = "cdc")]
-mod log;
-mod outcomes;
+mod plan;
 mod reading;
-mod schedule;
 mod starting;
+pub(crate) mod tables;
 mod targets;
-mod topics;
-mod window;
 
+pub use builder::RelayBuilder;
 use outbox_core::Outbox;
+pub use plan::HoldCause;
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
-use crate::monitor::gauges::Gauges;
-use crate::troubles::Troubles;
+use crate::status::Gauges;
+use crate::task::HealthLog;
 use crate::{Broker, Error, Health};
-pub use builder::RelayBuilder;
 
 /// How events get from the table to the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +62,7 @@ impl Mode {
 #[derive(Debug)]
 #[must_use = "a relay stops when it is dropped"]
 pub struct Relay {
-    pub(crate) troubles: Troubles,
+    pub(crate) health: HealthLog,
     pub(crate) gauges: Gauges,
     task: JoinHandle<()>,
     stop: DropGuard,
@@ -92,7 +89,7 @@ impl Relay {
 
     /// The outages that it is waiting out.
     pub fn health(&self) -> Health {
-        self.troubles.health()
+        self.health.current()
     }
 
     /// Stops sending, marks what the broker confirms within the grace period, and hands its keys to

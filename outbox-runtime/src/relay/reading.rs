@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::__private::store::{
-    EventRef, Glance, Key, KeyScan, Partitions, PendingEvent, RowId, Scan, Store,
-};
 use outbox_core::Error;
 use uuid::Uuid;
 
-use super::window::Item;
-use crate::broker::transport::Message;
+use super::plan::{Body, Item, KeyScan, Partitions, Peek};
+use super::tables::{HeldKeys, PendingEvent, PendingEvents, Scan};
+use crate::broker::seam::Message;
+use crate::db::{Db, EventRef, RowId};
+use crate::message::Key;
 
 /// The most held events in one read.
 const RETRY_ROWS: usize = 512;
@@ -25,7 +25,7 @@ pub(super) struct Read {
 }
 
 pub(super) enum Query {
-    Glance {
+    Peek {
         sweep: bool,
     },
     Scan(Scan),
@@ -39,11 +39,11 @@ pub(super) enum Query {
 /// The events that a read found, each with the one before it, and what else it learnt.
 pub(super) struct Found {
     pub events: Vec<(Item<Outgoing>, Option<Uuid>)>,
-    pub news: News,
+    pub result: ReadResult,
 }
 
-pub(super) enum News {
-    Glance { glance: Glance, sweep: bool },
+pub(super) enum ReadResult {
+    Peek { peek: Peek, sweep: bool },
     Scan { resume: Option<RowId> },
     Refill { caught_up: Vec<Key> },
     Retry { more: bool, released: bool },
@@ -56,65 +56,75 @@ pub(super) struct Outgoing {
     pub flaw: Option<String>,
 }
 
+impl Body for Outgoing {
+    fn topic(&self) -> &str {
+        &self.message.topic
+    }
+
+    fn flaw(&self) -> Option<&str> {
+        self.flaw.as_deref()
+    }
+}
+
 impl Read {
-    pub async fn run(&self, store: &Store, deadline: Duration) -> Result<Found, Error> {
+    pub async fn run(&self, db: &Db, deadline: Duration) -> Result<Found, Error> {
         let mut attempts = HashMap::new();
-        let (mut rows, news) = match &self.query {
-            &Query::Glance { sweep } => {
-                let glance = store.glance(sweep, deadline).await?;
-                (Vec::new(), News::Glance { glance, sweep })
+        let (mut rows, result) = match &self.query {
+            &Query::Peek { sweep } => {
+                let peek = PendingEvents(db).peek(sweep, deadline).await?;
+                (Vec::new(), ReadResult::Peek { peek, sweep })
             }
             Query::Scan(scan) => {
-                let mut rows = store.scan(scan, &self.source, deadline).await?;
+                let mut rows = PendingEvents(db).scan(scan, &self.source, deadline).await?;
                 let more = (rows.len() == scan.limit) | self.cut(&mut rows);
                 let resume = rows.last().filter(|_| more).map(|row| row.event.at.row);
-                (rows, News::Scan { resume })
+                (rows, ReadResult::Scan { resume })
             }
             Query::Refill(scans) => {
-                let ids = store.scan_keys(scans).await?;
-                let mut rows = store.pending_rows(&ids.concat(), &self.source).await?;
+                let ids = PendingEvents(db).scan_keys(scans).await?;
+                let mut rows = PendingEvents(db).rows(&ids.concat(), &self.source).await?;
                 let whole = !self.cut(&mut rows);
                 let ended = scans
                     .iter()
                     .zip(&ids)
                     .filter(|(scan, ids)| whole && ids.len() < scan.limit);
                 let caught_up = ended.map(|(scan, _)| scan.key.clone()).collect();
-                (rows, News::Refill { caught_up })
+                (rows, ReadResult::Refill { caught_up })
             }
             Query::Retry {
                 partitions,
                 skip_rows,
             } => {
-                let due = store
-                    .due_holds(*partitions, skip_rows, RETRY_ROWS, deadline)
+                let due = HeldKeys(db)
+                    .due(*partitions, skip_rows, RETRY_ROWS, deadline)
                     .await?;
                 attempts.extend(due.iter().map(|hold| (hold.event, hold.attempts)));
-                let (mut rows, released) = self.held_events(store, &attempts).await?;
+                let (mut rows, released) = self.held_events(db, &attempts).await?;
                 let more = (due.len() == RETRY_ROWS || released) | self.cut(&mut rows);
-                (rows, News::Retry { more, released })
+                (rows, ReadResult::Retry { more, released })
             }
         };
-        store.load_payloads(&mut rows, deadline).await?;
+        PendingEvents(db).load_payloads(&mut rows, deadline).await?;
         let events = rows
             .into_iter()
             .filter_map(|row| item(row, &attempts))
             .collect();
-        Ok(Found { events, news })
+        Ok(Found { events, result })
     }
 
     /// Also releases holds whose events are no longer the oldest pending ones of their keys, as
     /// after a crash between a mark and its release, and says whether there were any.
     async fn held_events(
         &self,
-        store: &Store,
+        db: &Db,
         due: &HashMap<EventRef, u32>,
     ) -> Result<(Vec<PendingEvent>, bool), Error> {
         let ids: Vec<_> = due.keys().map(|event| event.row).collect();
-        let mut rows = store.pending_rows(&ids, &self.source).await?;
+        let mut rows = PendingEvents(db).rows(&ids, &self.source).await?;
         let mut stale = due.clone();
         rows.retain(|row| row.previous.is_none() && stale.remove(&row.event.at).is_some());
         let stale: Vec<_> = stale.into_keys().collect();
-        store.release_holds(&stale).await?;
+        HeldKeys(db).release(&stale).await?;
         Ok((rows, !stale.is_empty()))
     }
 

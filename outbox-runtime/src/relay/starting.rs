@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use outbox_core::__private::store::{Route, Trouble};
-use outbox_core::Outbox;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -17,14 +15,14 @@ use super::debezium::Marker;
 use super::driver::{Driver, Signals};
 use super::leases::Leaseholder;
 use super::link::Link;
-use super::outcomes::Judge;
-use super::schedule::Logged;
-use super::topics::{Pattern, Topics};
+use super::plan::{OutcomeTracker, Pattern, Topics};
+use super::tables::RelayRoute;
 use super::{Mode, Relay, RelayBuilder};
-use crate::backoff::Backoff;
+use crate::capture::{LogEvent, listen};
 use crate::cleanup::EventCleaner;
-use crate::monitor::gauges::{Gauges, INTERVAL};
-use crate::troubles::Troubles;
+use crate::db::Schema;
+use crate::status::{Gauges, INTERVAL};
+use crate::task::HealthLog;
 use crate::{Broker, Error, Part, Status};
 
 /// How long a stopping relay tries to free its leases.
@@ -39,62 +37,64 @@ struct Start {
     stop: CancellationToken,
 }
 
-pub(super) async fn start(settings: RelayBuilder, allowed: Vec<Pattern>) -> Result<Relay, Error> {
-    let (troubles, stop) = (Troubles::new("the relay"), CancellationToken::new());
-    let store = settings.outbox.store().clone();
-    let cleaner = Arc::new(EventCleaner::new(store.clone(), settings.retention));
-    let (gauges, (news, heard)) = (Gauges::new(&settings.outbox), mpsc::channel(16));
-    let start = Start {
-        database: Database {
-            store,
-            troubles: troubles.clone(),
-            backoff: settings.backoff,
-            cleaner: cleaner.clone(),
-        },
-        stop: stop.clone(),
-        settings,
-    };
-    let broker = &start.settings.broker;
-    let work = match start.settings.mode {
-        Mode::Debezium => start.marking(broker).await?,
-        _ => (start.sending(broker, allowed, (news.clone(), heard))).await?,
-    };
+impl RelayBuilder {
+    /// Starts the relay in the background.
+    ///
+    /// It fails on what waiting cannot mend: a wrong setting or password, missing or newer tables,
+    /// or a live relay that sends elsewhere. If the database or the broker is only out of reach, the
+    /// relay starts and waits for it.
+    pub async fn start(self) -> Result<Relay, Error> {
+        let (allowed, settings) = (self.check()?, self);
+        let (health, stop) = (HealthLog::new("the relay"), CancellationToken::new());
+        let db = settings.outbox.database().clone();
+        let cleaner = Arc::new(EventCleaner::new(db.clone(), settings.retention));
+        let (gauges, (log_events, log)) = (Gauges::new(&db), mpsc::channel(16));
+        let start = Start {
+            database: Database {
+                db,
+                health: health.clone(),
+                backoff: settings.backoff,
+                cleaner: cleaner.clone(),
+            },
+            stop: stop.clone(),
+            settings,
+        };
+        let broker = &start.settings.broker;
+        let work = match start.settings.mode {
+            Mode::Debezium => start.marking(broker).await?,
+            _ => (start.sending(broker, allowed, (log_events.clone(), log))).await?,
+        };
 
-    // Only now, so that a relay that was refused changes nothing. In an outage, cleanup tries again.
-    if start
-        .database
-        .troubles
-        .health()
-        .problems()
-        .iter()
-        .all(|problem| problem.part != Part::Database)
-    {
-        start.excuse(cleaner.policy().await.map(drop).map_err(Error::from))?;
+        // Only now, so that a relay that was refused changes nothing. In an outage, cleanup tries again.
+        let problems = health.current().problems;
+        if !problems.iter().any(|it| it.part == Part::Database) {
+            start.tolerate_outage(cleaner.policy().await.map(drop).map_err(Error::from))?;
+        }
+
+        let noted = move |status: &Result<Status, Error>| {
+            if status
+                .as_ref()
+                .is_ok_and(|status| status.max_lag > INTERVAL)
+            {
+                let _ = log_events.try_send(LogEvent::Overdue);
+            }
+        };
+        let (kept, alive) = (gauges.clone(), health.alive());
+        let task = tokio::spawn(async move {
+            let _alive = alive;
+            tokio::select! {
+                () = work => {}
+                never = cleaner.keep_clean() => match never {},
+                never = kept.keep(None, noted) => match never {},
+            }
+        });
+        Ok(Relay {
+            health,
+            gauges,
+            task,
+            stop: stop.drop_guard(),
+        })
     }
-
-    let noted = move |status: &Result<Status, Error>| {
-        if status
-            .as_ref()
-            .is_ok_and(|status| status.max_lag > INTERVAL)
-        {
-            let _ = news.try_send(Logged::Overdue);
-        }
-    };
-    let (kept, alive) = (gauges.clone(), troubles.alive());
-    let task = tokio::spawn(async move {
-        let _alive = alive;
-        tokio::select! {
-            () = work => {}
-            never = cleaner.keep_clean() => match never {},
-            never = kept.keep(None, noted) => match never {},
-        }
-    });
-    Ok(Relay {
-        troubles,
-        gauges,
-        task,
-        stop: stop.drop_guard(),
-    })
 }
 
 impl Start {
@@ -102,46 +102,47 @@ impl Start {
         &self,
         broker: &Broker,
         allowed: Vec<Pattern>,
-        (news, heard): (mpsc::Sender<Logged>, mpsc::Receiver<Logged>),
+        (log_events, log): (mpsc::Sender<LogEvent>, mpsc::Receiver<LogEvent>),
     ) -> Result<Work, Error> {
         let (settings, database, transport) = (&self.settings, &self.database, broker.transport());
         let (backoff, destination) = (settings.backoff, transport.destination());
         let link = Link::new(
             transport.clone(),
-            database.store.clone(),
-            database.troubles.clone(),
+            database.db.clone(),
+            database.health.clone(),
             backoff,
         );
-        let route = Route {
+        let route = RelayRoute {
             mode: settings.mode.name().into(),
             destination: destination.clone(),
         };
-        let (grants, granted) = mpsc::channel(1);
+        let (assignments, assigned) = mpsc::channel(1);
         let mut leases = Leaseholder::new(
             route,
             settings.lease,
             database.clone(),
             link.current(),
-            grants,
+            assignments,
         );
 
         let has_database = self.has_database().await?;
-        let hearing = self.hearing(has_database, news).await?;
-        self.excuse(link.connect().await.map_err(Error::from))?;
+        let listening = self.listening(has_database, log_events).await?;
+        self.tolerate_outage(link.connect().await.map_err(Error::from))?;
         if has_database {
-            self.excuse(leases.enter_first().await)?;
+            self.tolerate_outage(leases.enter_first().await)?;
         }
 
         let signals = Signals {
+            broker: broker.clone(),
             waker: settings.outbox.waker().clone(),
-            log: heard,
+            log,
             link: link.current(),
-            grants: granted,
+            assignments: assigned,
             stop: self.stop.clone(),
         };
         let topics = Topics::new(allowed, backoff.longest * 2 + Duration::from_secs(1));
-        let judge = Judge::new(topics, backoff, broker.clone());
-        let driver = Driver::new(database.clone(), signals, judge, settings.poll_interval);
+        let tracker = OutcomeTracker::new(topics, backoff);
+        let driver = Driver::new(database.clone(), signals, tracker, settings.poll_interval);
         tracing::info!("the relay sends to {destination}");
 
         let (grace, stop) = (settings.shutdown_grace, self.stop.clone());
@@ -154,7 +155,7 @@ impl Start {
                 _ = async { tokio::join!(driver.run(grace), leases.keep()) } => {}
                 () = overdue => {}
                 never = link.keep() => match never {},
-                never = hearing => match never {},
+                never = listening => match never {},
             }
             link.close().await;
         }))
@@ -162,24 +163,25 @@ impl Start {
 
     /// How the relay hears of other processes' commits.
     #[cfg_attr(not(feature = "cdc"), expect(unused_variables))]
-    async fn hearing(
+    async fn listening(
         &self,
         has_database: bool,
-        news: mpsc::Sender<Logged>,
+        log_events: mpsc::Sender<LogEvent>,
     ) -> Result<BoxFuture<'static, Infallible>, Error> {
         let outbox = self.settings.outbox.clone();
         match self.settings.mode {
             #[cfg(feature = "cdc")]
             Mode::Cdc => {
-                let log = super::log::Log {
-                    outbox,
-                    database: self.database.clone(),
+                let log = crate::capture::Log {
+                    db: self.database.db.clone(),
+                    health: self.database.health.clone(),
+                    backoff: self.database.backoff,
                     lease: self.settings.lease,
                 };
                 if has_database {
-                    self.excuse(log.check().await)?;
+                    self.tolerate_outage(log.check().await)?;
                 }
-                Ok(async move { log.keep(&news).await }.boxed())
+                Ok(async move { log.keep(&log_events).await }.boxed())
             }
             _ => Ok(listen(outbox, self.settings.backoff).boxed()),
         }
@@ -188,7 +190,7 @@ impl Start {
     async fn marking(&self, broker: &Broker) -> Result<Work, Error> {
         let marker = Marker::new(self.database.clone(), broker.clone(), self.settings.lease);
         if self.has_database().await? {
-            self.excuse(marker.check_table().await)?;
+            self.tolerate_outage(marker.check_table().await)?;
         }
         broker.for_debezium()?;
         tracing::info!("the relay marks what Debezium has put on Kafka");
@@ -200,50 +202,28 @@ impl Start {
     }
 
     async fn has_database(&self) -> Result<bool, Error> {
-        let schema = self.database.store.format().await;
+        let schema = Schema::of(&self.database.db).format().await;
         let answered = schema.is_ok();
-        self.excuse(schema.map(drop).map_err(Error::from))?;
+        self.tolerate_outage(schema.map(drop).map_err(Error::from))?;
         if answered {
-            let safety = self.database.store.check_safety().await;
-            self.excuse(safety.map_err(Error::from))?;
+            let safety = Schema::of(&self.database.db).check_safety().await;
+            self.tolerate_outage(safety.map_err(Error::from))?;
         }
         Ok(answered)
     }
 
     /// Lets the start go on after an error that waiting can mend.
-    fn excuse(&self, step: Result<(), Error>) -> Result<(), Error> {
-        let Database {
-            store, troubles, ..
-        } = &self.database;
-        let passes = |cause| {
-            matches!(
-                store.trouble_in(cause),
-                Trouble::Outage | Trouble::Contention
-            )
-        };
+    fn tolerate_outage(&self, step: Result<(), Error>) -> Result<(), Error> {
+        let Database { db, health, .. } = &self.database;
         match &step {
             Err(Error::Broker(cause)) if cause.is_outage() => {
-                troubles.begin(Part::Broker, "connecting", cause)
+                health.begin(Part::Broker, "connecting", cause)
             }
-            Err(Error::Outbox(cause)) if passes(cause) => {
-                troubles.begin(Part::Database, "leasing", cause)
+            Err(Error::Outbox(cause)) if db.classify(cause).is_transient() => {
+                health.begin(Part::Database, "leasing", cause)
             }
             _ => return step,
         }
         Ok(())
-    }
-}
-
-/// Its failures are no trouble of their own: the poll covers them.
-async fn listen(outbox: Outbox, backoff: Backoff) -> Infallible {
-    loop {
-        let pause = match outbox.waker().listen(outbox.store()).await {
-            Ok(()) => backoff.first,
-            Err(error) => {
-                tracing::debug!(%error, "the relay cannot listen for commits");
-                backoff.longest
-            }
-        };
-        sleep(pause).await;
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use outbox_core::__private::store::{Micros, RelayId, Store};
 use tokio::time::timeout;
 
 use super::link::Current;
-use crate::Error;
+use super::tables::{LeaseTable, RelayId};
+use crate::db::{Db, Micros};
+use crate::{Error, text};
 
 /// A relay that was killed or cut off has left a target that nobody reaches. So another broker is
 /// proven only by a relay that renews its leases this often meanwhile.
@@ -21,7 +22,7 @@ enum Finding {
 
 pub(super) struct Targets {
     /// How long the broker may take to answer.
-    patience: Duration,
+    deadline: Duration,
     own: Option<String>,
     /// Whether the database has `own`.
     is_stored: bool,
@@ -29,9 +30,9 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(deadline: Duration) -> Self {
         Self {
-            patience,
+            deadline,
             own: None,
             is_stored: false,
             findings: HashMap::new(),
@@ -52,7 +53,7 @@ impl Targets {
     /// Fails if one of these relays is known to send elsewhere.
     pub async fn compare(
         &mut self,
-        store: &Store,
+        db: &Db,
         link: &Current,
         seniors: &[RelayId],
     ) -> Result<(), Error> {
@@ -62,7 +63,7 @@ impl Targets {
             return Ok(());
         };
         let publisher = session.publisher();
-        if let Ok(own) = timeout(self.patience, publisher.target()).await
+        if let Ok(own) = timeout(self.deadline, publisher.target()).await
             && own != self.own
         {
             (self.own, self.is_stored) = (own, false);
@@ -70,7 +71,7 @@ impl Targets {
         }
         let mut targets = match seniors {
             [] => Vec::new(),
-            _ => store.targets().await?,
+            _ => LeaseTable(db).targets().await?,
         };
         targets.retain(|target| seniors.contains(&target.relay));
         // Of relays with one target, the one that renewed last speaks for it.
@@ -85,7 +86,7 @@ impl Targets {
                     renewals,
                 }) if *expires_at == target.expires_at => *renewals,
                 Some(Finding::Unreached { renewals, .. }) => renewals.saturating_add(1),
-                None => match timeout(self.patience, publisher.reaches(&target.target)).await {
+                None => match timeout(self.deadline, publisher.reaches(&target.target)).await {
                     Ok(Some(false)) => 0,
                     Err(_) => continue,
                     // A broker that does not say is not asked again.
@@ -105,7 +106,7 @@ impl Targets {
             );
             if renewals >= RENEWALS {
                 return Err(Error::OtherRelay {
-                    theirs: outbox_core::__private::text::reason(&format!(
+                    theirs: text::reason(&format!(
                         "another broker under the same names ({})",
                         target.target
                     )),
@@ -117,9 +118,11 @@ impl Targets {
     }
 
     /// The relay must have its row.
-    pub async fn store(&mut self, store: &Store, relay: RelayId) -> Result<(), Error> {
+    pub async fn save(&mut self, db: &Db, relay: RelayId) -> Result<(), Error> {
         if !self.is_stored {
-            store.set_target(relay, self.own.as_deref()).await?;
+            LeaseTable(db)
+                .set_target(relay, self.own.as_deref())
+                .await?;
             self.is_stored = true;
         }
         Ok(())

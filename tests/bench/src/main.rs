@@ -15,7 +15,6 @@ mod work;
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
-
 use figures::Figures;
 use work::Work;
 

@@ -4,9 +4,9 @@
 
 pub use outbox_core::testing::*;
 pub use outbox_core::{
-    DomainEvent, Error, HandlerError, Metadata, Migrations, Outbox, State, UnitOfWork,
+    DomainEvent, Error, HandlerError, Metadata, Migrations, Outbox, State, UnitOfWork, aggregate,
+    event_handler, events_in, handlers_in,
 };
-pub use outbox_core::{aggregate, event_handler, events_in, handlers_in};
 pub use schemars::JsonSchema;
 pub use sea_orm::{ActiveModelTrait, ConnectionTrait};
 pub use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use futures_util::future::try_join_all;
-use outbox_tests::{Backlog, Engine, Logs, TestDb, engine_tests, eventually, server_tests, soon};
+use outbox_tests::{Backlog, Engine, Logs, TestDb, engine_tests, eventually, soon, tier_tests};
 use sea_orm::{ConnectionTrait, IsolationLevel, Statement, TransactionTrait};
 
 use super::{OLD_INSERT, assert_each_row_has_its_own_event_id, hand_made, migrate};
@@ -18,7 +18,7 @@ engine_tests!([Postgres, Mysql]:
     writers_do_not_queue_behind_its_wait_for_an_open_transaction,
     an_old_poller_that_skips_locked_rows_keeps_its_order,
 );
-server_tests!(a_run_that_dies_while_it_builds_an_index_is_simply_run_again);
+tier_tests!(databases: a_run_that_dies_while_it_builds_an_index_is_simply_run_again);
 
 /// A million rows on PostgreSQL, and 100,000 on the others.
 async fn writers_go_on_while_a_large_table_is_adopted(engine: Engine) {

@@ -2,7 +2,7 @@
 
 use outbox_core::{DomainEvent, Error, Outbox};
 use outbox_runtime::{Admin, EventFilter, Part, Retention};
-use outbox_tests::{Backlog, Engine, Proxy, TestDb, TestRabbit, engine_tests, server_tests};
+use outbox_tests::{Backlog, Engine, Proxy, TestDb, TestRabbit, engine_tests, tier_tests};
 use sea_orm::{ConnectionTrait, Statement};
 
 use super::{
@@ -11,14 +11,14 @@ use super::{
 use crate::operating::{days_ago, on};
 use crate::relaying::{Bench, QUEUE, problem};
 
-server_tests!([Postgres, Mysql, Sqlite]:
+tier_tests!(brokers [Postgres, Mysql, Sqlite]:
     pending_rows_are_sent_and_published_ones_are_not,
     a_payload_keeps_its_bytes_though_the_column_would_not,
     keys_that_differ_in_case_or_a_space_do_not_hold_each_other,
 );
 engine_tests!(an_old_writers_prepared_statement_keeps_working);
 engine_tests!([Postgres, Sqlite]: a_row_that_would_stop_the_relay_is_refused);
-server_tests!(
+tier_tests!(brokers:
     its_indexes_are_those_of_a_new_table,
     on_mysql_no_event_goes_out_without_an_id,
     a_column_that_mysql_stamps_keeps_its_times,

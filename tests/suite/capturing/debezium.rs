@@ -1,24 +1,26 @@
 //! Real Kafka Connect and Debezium, from the hand-over to the way back.
 
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use outbox_core::{Metadata, Migrations, Outbox};
 use outbox_runtime::{Admin, ConnectorState, Error, Part, Relay};
 use outbox_tests::{
     Backlog, Connect, Engine, Server, TestDb, TestKafka, eventually, eventually_equals,
-    password_of, server_tests,
+    password_of, tier_tests,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::consuming::Bench;
 use crate::kafka::assert_in_order;
-use crate::monitoring::{http::get, listening};
+use crate::monitoring::http::get;
+use crate::monitoring::listening;
 use crate::operating::{outbox, run};
 use crate::relaying::{problem, recovery};
 
-server_tests!(
+tier_tests!(faults:
     a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up,
     outboxes_in_two_schemas_leave_each_other_alone,
     the_table_moves_there_and_back_under_load,
@@ -230,7 +232,15 @@ async fn the_table_moves_there_and_back_under_load() {
     let (written, enough) = (AtomicUsize::new(0), CancellationToken::new());
     let load = async {
         let mut pace = tokio::time::interval(Duration::from_millis(100));
+        pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while enough.run_until_cancelled(pace.tick()).await.is_some() {
+            // On a busy machine, the consumer would otherwise fall behind without limit.
+            let sent = stage
+                .db
+                .count("outbox_events WHERE published_at IS NOT NULL");
+            if sent.await - stage.group.db.count("effects").await > 100 {
+                continue;
+            }
             let next = written.load(Relaxed) + 1;
             Backlog {
                 numbers: next..=next,

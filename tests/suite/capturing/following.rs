@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use outbox_runtime::{Admin, HeldFilter, Part};
-use outbox_tests::{Backlog, Process, Proxy, eventually, eventually_equals, server_tests};
+use outbox_tests::{Backlog, Process, Proxy, eventually, eventually_equals, tier_tests};
 use sea_orm::{ConnectionTrait, TransactionTrait};
 
 use super::{FOLLOWS, follower, stage, wait_until_followed};
 use crate::monitoring::http::get;
 use crate::relaying::{QUEUE, problem, recovery};
 
-server_tests!(
+tier_tests!(faults:
     the_backlog_comes_first_and_a_lower_id_may_commit_later,
     nothing_polls_except_while_a_key_is_held,
     a_commit_that_no_standby_has_is_not_sent,

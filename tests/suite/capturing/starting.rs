@@ -4,7 +4,7 @@ use outbox_core::Outbox;
 use outbox_runtime::{Broker, Part, Relay};
 use outbox_tests::{
     Certificates, ClientCertificate, Engine, Server, TestDb, TestRabbit, connect, local_tests,
-    server_tests,
+    tier_tests,
 };
 
 use super::{follower, stage};
@@ -12,7 +12,7 @@ use crate::operating::migrated;
 use crate::relaying::{Bench, problem, recovery};
 
 local_tests!(only_postgres_has_the_mode);
-server_tests!(
+tier_tests!(faults:
     each_missing_thing_is_named_with_a_remedy_that_works,
     the_log_is_read_over_tls
 );

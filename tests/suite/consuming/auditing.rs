@@ -3,8 +3,10 @@
 use outbox_core::{Handlers, Outbox};
 use outbox_runtime::ParkedState::{Dead, Waiting};
 use outbox_runtime::{Admin, Audit, Consumer, Keep};
-use outbox_tests::{Backlog, Engine, Process, TestDb};
-use outbox_tests::{engine_tests, eventually, eventually_equals, local_tests, server_tests};
+use outbox_tests::{
+    Backlog, Engine, Logs, Process, TestDb, engine_tests, eventually, eventually_equals,
+    local_tests, tier_tests,
+};
 use serde_json::Value;
 
 use super::deploys::{closed, new, old};
@@ -17,10 +19,10 @@ engine_tests!(
     missing_events_are_listed_and_delivered_in_their_places,
     a_late_handler_is_fed_from_history_and_the_older_one_runs_nothing_again
 );
-server_tests!(
+tier_tests!(brokers:
     a_purge_is_found_once_the_group_has_caught_up,
     idle_instances_vouch_together,
-    on_kafka_a_group_catches_up_and_is_complete,
+    what_the_active_instance_has_in_hand_is_not_missing,
     a_repeated_audit_reads_only_what_is_new
 );
 local_tests!(
@@ -28,6 +30,7 @@ local_tests!(
     an_upgraded_inbox_vouches_no_further_than_its_oldest_row,
     a_rename_leaves_nothing_missing,
     what_cleanup_deleted_first_is_not_called_complete,
+    handlers_that_were_taken_for_one_are_owed_each_others_events_once_they_meet,
     what_cannot_be_audited_is_an_error,
     a_consumer_audits_itself_and_a_named_producer,
     it_keeps_checking_and_serves_the_metric
@@ -80,7 +83,7 @@ impl Bench {
         (ran.code, counts)
     }
 
-    async fn library_audit(&self) -> Audit {
+    pub async fn library_audit(&self) -> Audit {
         let producer = Outbox::new(self.producer.connect().await);
         self.admin().audit(GROUP).producer(&producer)
     }
@@ -222,17 +225,33 @@ async fn idle_instances_vouch_together() {
     .await;
 }
 
-async fn on_kafka_a_group_catches_up_and_is_complete() {
-    let bench = Bench::kafka(Engine::Sqlite).await;
-    let _consumer = bench.consumer().await;
-    bench.send_all(&["a1"]).await;
-    lose(&bench.producer, &changed("b1")).await;
+/// The second instance sees no message waiting, since the first has them all in hand.
+async fn what_the_active_instance_has_in_hand_is_not_missing() {
+    let bench = Bench::rabbitmq(Engine::Postgres).await;
+    let patient = || {
+        bench
+            .builder()
+            .handler_timeout(std::time::Duration::from_secs(3600))
+    };
+    let _instances = (
+        patient().start().await.unwrap(),
+        patient().start().await.unwrap(),
+    );
+    bench.script.set("a1", Act::Stall);
+    bench.send_all(&["a1", "a2"]).await;
+    bench.script.wait_for_calls("a1", 1).await;
+    // Three heartbeats of each are enough for a false claim to have caught up.
+    for _ in 0..3 {
+        let latest: i64 = bench
+            .db
+            .scalar("SELECT MAX(seen_at) FROM outbox_consumers")
+            .await;
+        let beaten = format!("outbox_consumers WHERE seen_at > {latest}");
+        eventually_equals("the heartbeats", 2, async || bench.db.count(&beaten).await).await;
+    }
+    bench.wait_until_published().await;
 
-    eventually_equals("the audit", (1, [2, 1, 0]), async || bench.counts("").await).await;
-    bench.audit("--deliver").await.ok();
-
-    bench.expect("b", &["b1"]).await;
-    assert!(bench.audit("").await.ok().contains("complete"));
+    assert_eq!(bench.counts("").await, (0, [0, 0, 2]));
 }
 
 async fn a_repeated_audit_reads_only_what_is_new() {
@@ -325,6 +344,29 @@ async fn what_cleanup_deleted_first_is_not_called_complete() {
 
     assert_eq!((report.checked, report.missing), (1, 0));
     assert!(report.deleted_through.is_some() && !report.is_complete());
+    let again = bench.library_audit().await.run(|_| {}).await.unwrap();
+    assert_eq!(again.deleted_through, report.deleted_through);
+}
+
+async fn handlers_that_were_taken_for_one_are_owed_each_others_events_once_they_meet() {
+    let bench = Bench::local(Engine::Sqlite).await;
+    let with = |name| old().with(Named::<Changed>::new(name, name));
+    bench.deploy(with("b")).await.shutdown().await.unwrap();
+    let second = bench.deploy(with("c")).await;
+    Logs::capture().wait_for_line("b and c for one").await;
+    bench.send_all(&["a1"]).await;
+    bench.expect("a", &["ca1", "a1"]).await;
+    bench.wait_until_published().await;
+    assert_eq!(bench.counts("").await, (0, [1, 0, 0]));
+    second.shutdown().await.unwrap();
+
+    let _both = bench
+        .deploy(with("b").with(Named::<Changed>::new("c", "c")))
+        .await;
+
+    assert_eq!(bench.counts("").await, (1, [1, 1, 0]));
+    bench.audit("--deliver").await.ok();
+    bench.expect("a", &["ca1", "a1", "ba1"]).await;
 }
 
 async fn what_cannot_be_audited_is_an_error() {
@@ -338,6 +380,13 @@ async fn what_cannot_be_audited_is_an_error() {
     on(&bench.db, "audit stock")
         .await
         .fails_with("--producer-url");
+    bench
+        .audit("--since 2099-01-01")
+        .await
+        .fails_with("in the future");
+    on(&bench.db, "audit stock --producer-url=")
+        .await
+        .fails_with("is empty");
     let empty = TestDb::new(Engine::Sqlite).await;
     empty.execute("CREATE TABLE other (id INTEGER)").await;
     let words = format!("audit stock --producer-url {}", empty.url());

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use outbox_core::Handlers;
 use outbox_runtime::{Consumer, GroupStatus};
-use outbox_tests::{Engine, Logs, eventually, eventually_equals, local_tests, server_tests};
+use outbox_tests::{Engine, Logs, eventually, eventually_equals, local_tests, tier_tests};
 
 use super::handlers::{Act, Changed, Closed, Named, Paid};
 use super::{Bench, GROUP, Sent, changed};
 use crate::operating::on;
 
-server_tests!([Postgres, Mysql, Sqlite]:
+tier_tests!(brokers [Postgres, Mysql, Sqlite]:
     a_standby_gets_the_events_of_its_new_handler_in_each_keys_order,
     a_handler_that_returns_after_a_rollback_gets_its_copies_first,
     a_renamed_handler_applies_nothing_twice
 );
-server_tests!(
+tier_tests!(brokers:
     a_removed_handlers_events_are_kept_until_it_is_retired,
     instances_that_each_lack_a_handler_of_one_event_both_apply_it,
     on_kafka_a_handler_that_returns_gets_its_copies

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lapin::BasicProperties;
 use outbox_runtime::ParkedState::{Dead, Retrying, Waiting};
-use outbox_tests::{Backlog, EXCHANGE, Engine, engine_tests, eventually, server_tests};
+use outbox_tests::{Backlog, EXCHANGE, Engine, engine_tests, eventually, tier_tests};
 use sea_orm::{ConnectionTrait, TransactionTrait};
 
 use super::handlers::Act;
@@ -17,8 +17,8 @@ engine_tests!(
     any_kind_of_failure_is_parked_with_a_readable_reason_and_no_effect,
 );
 engine_tests!([Postgres, Mysql]: a_lock_wait_uses_no_attempt);
-server_tests!([Postgres, Mysql]: a_slow_key_parks_its_overflow_and_leaves_the_prefetch_to_others);
-server_tests!([Postgres, Mysql, Sqlite]: a_message_that_is_no_event_is_parked_whole);
+tier_tests!(brokers [Postgres, Mysql]: a_slow_key_parks_its_overflow_and_leaves_the_prefetch_to_others);
+tier_tests!(brokers [Postgres, Mysql, Sqlite]: a_message_that_is_no_event_is_parked_whole);
 
 async fn a_failed_event_holds_its_key_for_every_handler_and_no_other_key(engine: Engine) {
     let bench = Bench::local(engine).await;

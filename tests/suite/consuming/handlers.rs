@@ -5,8 +5,10 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use outbox_core::{DomainEvent, HandlerError, Handlers, Metadata, State, UnitOfWork};
-use outbox_core::{EventHandler, Incoming, States, event_handler, handlers_in};
+use outbox_core::{
+    DomainEvent, EventHandler, HandlerError, Handlers, Incoming, Metadata, State, States,
+    UnitOfWork, event_handler, handlers_in,
+};
 use outbox_tests::{Engine, TestDb, eventually};
 use schemars::JsonSchema;
 use sea_orm::ConnectionTrait;

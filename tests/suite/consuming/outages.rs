@@ -3,7 +3,7 @@
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Consumer, Part};
 use outbox_tests::{
-    Backlog, EXCHANGE, Engine, Logs, Proxy, connect, engine_tests, eventually, server_tests,
+    Backlog, EXCHANGE, Engine, Logs, Proxy, connect, engine_tests, eventually, tier_tests,
 };
 
 use super::handlers::{self, Act};
@@ -13,7 +13,7 @@ engine_tests!([Postgres, Mysql]:
     an_outage_of_the_database_uses_no_attempt_and_logs_two_lines,
     a_commit_whose_answer_is_lost_takes_effect_once,
 );
-server_tests!(
+tier_tests!(faults:
     a_consumer_that_starts_with_no_broker_or_loses_it_keeps_the_order,
     a_deleted_queue_or_exchange_is_declared_again,
 );

@@ -1,11 +1,11 @@
 //! The inbox's statement is planned once for each connection, perhaps while its tables are empty.
 
-use outbox_tests::{Backlog, Engine, eventually, server_tests};
+use outbox_tests::{Backlog, Engine, eventually, tier_tests};
 
 use super::Bench;
 use crate::relaying::plans::rows_read;
 
-server_tests!(a_plan_made_for_an_empty_inbox_does_not_walk_a_full_one);
+tier_tests!(databases: a_plan_made_for_an_empty_inbox_does_not_walk_a_full_one);
 
 async fn a_plan_made_for_an_empty_inbox_does_not_walk_a_full_one() {
     let bench = Bench::local(Engine::Postgres).await;

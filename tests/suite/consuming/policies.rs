@@ -3,14 +3,14 @@
 use lapin::types::{AMQPValue, FieldTable};
 use outbox_runtime::Broker;
 use outbox_tests::{
-    Backlog, EXCHANGE, Engine, TestDb, TestRabbit, eventually, eventually_equals, server_tests,
+    Backlog, EXCHANGE, Engine, TestDb, TestRabbit, eventually, eventually_equals, tier_tests,
 };
 use serde_json::{Value, json};
 
 use super::{Bench, GROUP};
 use crate::operating::on;
 
-server_tests!(
+tier_tests!(brokers:
     a_full_queue_refuses_and_loses_nothing,
     a_queue_of_the_first_release_keeps_its_arguments_and_messages,
     dead_letters_are_reported_and_the_audit_mends_them,

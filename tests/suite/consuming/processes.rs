@@ -16,7 +16,7 @@ use super::{BACKOFF, Bench, GROUP};
 
 const PLAN: &str = "OUTBOX_TEST_CONSUMER";
 
-/// Like `server_tests!`, but with a plan in its environment the test is the consumer.
+/// Like `tier_tests!`, but with a plan in its environment the test is the consumer.
 macro_rules! process_tests {
     ($engines:tt: $($name:ident),+ $(,)?) => {
         mod on {
@@ -26,7 +26,7 @@ macro_rules! process_tests {
                     Err(_) => super::$name(super::Bench::rabbitmq(engine).await).await,
                 }
             })+
-            outbox_tests::server_tests!($engines: $($name),+);
+            outbox_tests::tier_tests!(faults $engines: $($name),+);
         }
     };
 }

@@ -10,6 +10,8 @@ use super::properties::payloads_of;
 use super::types::{Base, Everything, Tree};
 use super::{Changed, catalog_of, folder_with};
 
+outbox_tests::tier_tests!(release: the_official_parser_accepts_the_document);
+
 mod stock {
     use outbox_core::{DomainEvent, HandlerError, event_handler};
     use schemars::JsonSchema;
@@ -83,9 +85,7 @@ fn parsed(document: &Value) -> Value {
     serde_json::from_slice(&parser.stdout).unwrap()
 }
 
-#[test]
-#[ignore = "installs the parser with npm; tests/run runs it"]
-fn the_official_parser_accepts_the_document() {
+async fn the_official_parser_accepts_the_document() {
     let mut document = document();
     let operations = [
         "receive inventory: OrderChanged version 1, StockReserved version 1",
@@ -162,11 +162,12 @@ fn the_headers_are_those_of_a_message() {
             value.to_owned(),
         )
     });
-    let envelope = outbox_core::__private::Envelope {
+    let envelope = outbox_core::__private::runtime::message::Envelope {
         attributes: attributes.collect(),
         ..Default::default()
     };
-    let sent_again = outbox_core::__private::Envelope::from(&envelope.read().unwrap());
+    let sent_again =
+        outbox_core::__private::runtime::message::Envelope::from(&envelope.read().unwrap());
     assert_eq!(sent_again.attributes, envelope.attributes);
     assert_eq!(envelope.attributes.len(), 13);
 }

@@ -20,7 +20,6 @@ fn schema_check(old: impl AsRef<Path>, new: impl AsRef<Path>) -> (i32, String, S
 }
 
 #[test]
-#[ignore = "needs the program; tests/run builds it"]
 fn it_exits_1_on_a_breaking_change_however_the_files_were_saved() {
     let clean = written(&catalog_of::<Base>());
     let messy = format!("\u{feff}{}\r\n", reshuffled(&schema_of::<Base>(), false));
@@ -40,7 +39,6 @@ fn it_exits_1_on_a_breaking_change_however_the_files_were_saved() {
 }
 
 #[test]
-#[ignore = "needs the program; tests/run builds it"]
 fn it_exits_2_and_names_what_it_cannot_read() {
     let good = written(&catalog_of::<Base>());
     let payload = folder_with(FILE, r#"{"id": 7}"#);

@@ -12,7 +12,8 @@ use super::{FILE, catalog_of, check_schemas, folder_with, schema_of};
 
 /// A number as text.
 mod text {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     pub fn serialize<S: Serializer>(number: &Option<u64>, to: S) -> Result<S::Ok, S::Error> {
         number.map(|number| number.to_string()).serialize(to)

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, NaiveDate, Utc};
-use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -102,4 +104,5 @@ macro_rules! enums {
     )*};
 }
 
-pub(super) use {enums, structs};
+pub(super) use enums;
+pub(super) use structs;

@@ -3,14 +3,14 @@
 use outbox_runtime::{Broker, Part};
 use outbox_tests::{
     Backlog, Certificates, ClientCertificate, Engine, Logs, Server, ServerKind, TestDb, TestKafka,
-    eventually, local_tests, password_of, server_tests, with_password,
+    eventually, password_of, tier_tests, with_password,
 };
 
 use super::{Source, assert_in_order};
 use crate::consuming::Bench;
 
-local_tests!(a_bad_url_is_refused_with_its_cause_and_without_its_password);
-server_tests!(
+tier_tests!(brokers: a_bad_url_is_refused_with_its_cause_and_without_its_password);
+tier_tests!(faults:
     settings_reach_the_client_and_one_server_of_the_list_is_enough,
     tls_logins_and_rights_are_checked
 );
@@ -110,7 +110,14 @@ async fn tls_logins_and_rights_are_checked() {
         ),
         (good.replace("ca.pem", "missing.pem"), "ssl.ca.location"),
     ] {
-        let refusal = Broker::connect(&url).await.unwrap_err().to_string();
+        // A server that is slow to answer passes for an outage, which is no error.
+        let mut refusal = None;
+        eventually("the server refuses", async || {
+            refusal = Broker::connect(&url).await.err();
+            refusal.is_some()
+        })
+        .await;
+        let refusal = refusal.unwrap().to_string();
         assert!(
             refusal.contains(cause) && !refusal.contains("wrong-secret"),
             "{refusal}"

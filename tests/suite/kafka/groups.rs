@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use outbox_runtime::ParkedState;
-use outbox_tests::{Backlog, Engine, eventually, eventually_equals, server_tests};
+use outbox_tests::{Backlog, Engine, eventually, eventually_equals, tier_tests};
 
 use crate::consuming::handlers::Act;
 use crate::consuming::{Bench, GROUP};
 
-server_tests!(
+tier_tests!(brokers:
     no_offset_passes_a_message_whose_handler_is_running,
     members_come_and_go_while_a_handler_is_in_flight,
     a_group_is_declared_counted_and_removed,

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use outbox_runtime::{Admin, HeldFilter, Part};
-use outbox_tests::{Backlog, Server, ServerKind, TestKafka, eventually, server_tests};
+use outbox_tests::{Backlog, Server, ServerKind, TestKafka, eventually, tier_tests};
 
 use super::{Source, assert_in_order};
 use crate::relaying::{problem, recovery};
 
-server_tests!(
+tier_tests!(faults:
     kcat_reads_the_payload_the_key_and_every_header,
     a_key_lands_on_the_partition_that_java_picks,
     an_event_that_is_too_large_holds_its_key_and_no_neighbour,

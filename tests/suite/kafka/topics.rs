@@ -2,7 +2,7 @@
 
 use outbox_runtime::{Broker, Consumer};
 use outbox_tests::{
-    Backlog, Engine, Logs, Server, TestKafka, eventually, eventually_equals, server_tests,
+    Backlog, Engine, Logs, Server, TestKafka, eventually, eventually_equals, tier_tests,
 };
 
 use super::Source;
@@ -10,7 +10,7 @@ use crate::consuming::{Bench, handlers};
 use crate::monitoring::metrics::RECORDER;
 use crate::operating::{days_ago, migrated, outbox, run};
 
-server_tests!(
+tier_tests!(faults:
     messages_that_retention_deleted_unread_are_reported,
     a_group_that_lost_its_offsets_and_messages_is_told_from_a_new_one,
     compaction_is_reported_while_it_lasts,

@@ -5,19 +5,19 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
+outbox_tests::tier_tests!(release: handlers_in_another_crate_survive_a_release_build_with_lto, each_mistake_gives_its_message_at_its_token);
+
 const TESTS: &str = env!("CARGO_MANIFEST_DIR");
 
 /// After changing a message, run it with `TRYBUILD=overwrite` and read the difference.
-#[test]
-#[ignore = "checks the dependencies a second time; tests/run runs it"]
-fn each_mistake_gives_its_message_at_its_token() {
+async fn each_mistake_gives_its_message_at_its_token() {
     const PACKAGE: &str = "outbox-ui";
     if env::var("CARGO_PKG_NAME").is_ok_and(|package| package == PACKAGE) {
         return trybuild::TestCases::new().compile_fail("*/*.rs");
     }
     // trybuild takes the dependencies of the package that the environment names. A child process
     // can name the small one, and so skips every driver and broker.
-    let this_test = "macros::compiling::each_mistake_gives_its_message_at_its_token";
+    let this_test = "macros::compiling::each_mistake_gives_its_message_at_its_token::release::run";
     let child = Command::new(env::current_exe().unwrap())
         .args([this_test, "--exact", "--include-ignored"])
         .env("CARGO_PKG_NAME", PACKAGE)
@@ -34,9 +34,7 @@ fn each_mistake_gives_its_message_at_its_token() {
     );
 }
 
-#[test]
-#[ignore = "builds the dependencies a second time; tests/run runs it"]
-fn handlers_in_another_crate_survive_a_release_build_with_lto() {
+async fn handlers_in_another_crate_survive_a_release_build_with_lto() {
     // The link step optimizes the whole program. Optimizing each dependency first only takes time.
     let settings = [
         "profile.release.lto = 'fat'",

@@ -2,8 +2,10 @@
 
 use std::sync::mpsc::{Sender, channel};
 
-use outbox_core::{DomainEvent, HandlerError, Handlers, Metadata, State, States, UnitOfWork};
-use outbox_core::{event_handler, handlers_in};
+use outbox_core::{
+    DomainEvent, HandlerError, Handlers, Metadata, State, States, UnitOfWork, event_handler,
+    handlers_in,
+};
 use outbox_tests::local_tests;
 use schemars::JsonSchema;
 use sea_orm::ConnectionTrait;

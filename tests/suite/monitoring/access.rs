@@ -1,13 +1,13 @@
 //! Who gets to see payloads, and who gets to change something.
 
 use outbox_runtime::{Access, Monitor};
-use outbox_tests::{Engine, server_tests};
+use outbox_tests::{Engine, tier_tests};
 
 use super::http::{curl, get, serve};
 use super::listening;
 use crate::operating::{migrated, on, outbox};
 
-server_tests!(
+tier_tests!(brokers:
     beyond_loopback_only_metrics_and_health_are_open,
     other_sites_and_rebound_names_are_refused
 );

@@ -1,7 +1,7 @@
 //! The dashboard in Chromium.
 
 use outbox_runtime::{Access, Broker, Consumer, Monitor, Relay};
-use outbox_tests::{Backlog, Engine, server_tests};
+use outbox_tests::{Backlog, Engine, tier_tests};
 use serde_json::json;
 
 use super::browser::{Browser, OTHER_SITE};
@@ -9,7 +9,7 @@ use super::http::serve;
 use crate::consuming::handlers::{self, Act, Script};
 use crate::operating::migrated;
 
-server_tests!(an_operator_sees_trouble_and_mends_it);
+tier_tests!(release: an_operator_sees_trouble_and_mends_it);
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use outbox_runtime::{Broker, Consumer, Monitor, Relay};
-use outbox_tests::{Backlog, EXCHANGE, Engine, Proxy, TestRabbit, eventually, server_tests};
+use outbox_tests::{Backlog, EXCHANGE, Engine, Proxy, TestRabbit, eventually, tier_tests};
 use serde_json::{Value, json};
 
 use super::http::{get, serve};
@@ -14,7 +14,9 @@ use super::listening;
 use crate::consuming::handlers::{self, Act, Script};
 use crate::operating::{add_published, backdate, migrated, outbox};
 
-server_tests!(
+outbox_tests::tier_tests!(release: the_alerts_fire_when_they_should);
+
+tier_tests!(brokers:
     every_metric_is_exported_and_every_query_names_one,
     lag_shows_while_the_broker_is_down,
     a_database_that_is_down_from_the_start_shows_as_down,
@@ -52,9 +54,7 @@ fn promtool(arguments: &[&str]) {
     );
 }
 
-#[test]
-#[ignore = "needs promtool; tests/run installs it"]
-fn the_alerts_fire_when_they_should() {
+async fn the_alerts_fire_when_they_should() {
     promtool(&["test", "rules", "alerts.test.yml"]);
 }
 

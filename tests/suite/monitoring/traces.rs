@@ -56,8 +56,16 @@ impl Collector {
 }
 
 /// On one thread, so that every task has this test's subscriber.
-#[test]
-#[ignore = "needs PostgreSQL; tests/run starts it"]
+mod a_trace_follows_the_event {
+    mod databases {
+        #[test]
+        #[ignore = "tests/run databases"]
+        fn run() {
+            super::super::a_trace_follows_the_event();
+        }
+    }
+}
+
 fn a_trace_follows_the_event() {
     let collector = Collector::default();
     let provider = SdkTracerProvider::builder()

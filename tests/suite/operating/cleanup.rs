@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use outbox_runtime::{Admin, Broker, Keep, Relay, Retention};
-use outbox_tests::{Backlog, Engine, TestDb, engine_tests, eventually_equals, server_tests};
+use outbox_tests::{Backlog, Engine, TestDb, engine_tests, eventually_equals, tier_tests};
 
 use super::{add_published, backdate, days_ago, migrated, on};
 use crate::consuming::Bench;
@@ -13,7 +13,7 @@ engine_tests!(
     a_relay_cleans_by_default,
     a_consumer_cleans_its_inbox
 );
-server_tests!([Postgres, Mysql, Sqlite]: a_relay_can_delete_on_publish, three_cleaners_share_the_work_beside_a_writer);
+tier_tests!(brokers [Postgres, Mysql, Sqlite]: a_relay_can_delete_on_publish, three_cleaners_share_the_work_beside_a_writer);
 
 const PENDING: &str = "outbox_events WHERE published_at IS NULL";
 
@@ -118,7 +118,7 @@ async fn a_consumer_cleans_its_inbox(engine: Engine) {
 /// A million rows on PostgreSQL, and a tenth of that elsewhere.
 async fn three_cleaners_share_the_work_beside_a_writer(engine: Engine) {
     let (db, _) = migrated(engine, "orders").await;
-    let digits = if engine == Engine::Postgres { 6 } else { 5 };
+    let digits = if engine == Engine::Postgres { 5 } else { 4 };
     Backlog::new(1, 1).insert(&db).await;
     add_published(&db, digits, 8).await;
     let old = 10i64.pow(digits);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lapin::types::{AMQPValue, FieldTable};
 use outbox_runtime::{Access, Keep, Monitor, ParkedFilter, ParkedState, Relay};
-use outbox_tests::{Engine, TestRabbit, engine_tests, eventually, eventually_equals, server_tests};
+use outbox_tests::{Engine, TestRabbit, engine_tests, eventually, eventually_equals, tier_tests};
 use serde_json::json;
 
 use super::ledger::Ledger;
@@ -13,7 +13,7 @@ use crate::consuming::handlers::Act;
 use crate::monitoring::http::{get, serve};
 
 engine_tests!(a_discarded_message_names_the_handlers_that_applied_it);
-server_tests!([Postgres, Mysql, Sqlite]: a_discarded_event_stays_with_the_groups_that_it_reached);
+tier_tests!(brokers [Postgres, Mysql, Sqlite]: a_discarded_event_stays_with_the_groups_that_it_reached);
 
 async fn page(ledger: &Ledger, query: &str) -> String {
     let url = serve(|at| Monitor::new(&ledger.outbox).dashboard(Access::local(at))).await;

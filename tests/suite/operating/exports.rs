@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use outbox_runtime::{EventFilter, Keep, Relay, Retention};
-use outbox_tests::eventually_equals;
-use outbox_tests::{Engine, TestRabbit, engine_tests, local_tests, server_tests};
+use outbox_tests::{Engine, TestRabbit, engine_tests, eventually_equals, local_tests, tier_tests};
 
 use super::ledger::{Ledger, saved};
 use super::{add_published, on};
@@ -27,7 +26,7 @@ local_tests!(
     several_producers_share_a_file,
     a_pipe_is_checked_and_replayed
 );
-server_tests!(a_group_without_a_queue_is_refused);
+tier_tests!(brokers: a_group_without_a_queue_is_refused);
 
 /// These lines of the text, from 1.
 fn pick(text: &str, numbers: &[usize]) -> String {

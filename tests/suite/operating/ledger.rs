@@ -1,7 +1,8 @@
 //! A service that consumes its own events through two handlers whose order matters.
 
-use outbox_core::{DomainEvent, HandlerError, Metadata, Outbox, State, UnitOfWork};
-use outbox_core::{event_handler, handlers_in};
+use outbox_core::{
+    DomainEvent, HandlerError, Metadata, Outbox, State, UnitOfWork, event_handler, handlers_in,
+};
 use outbox_runtime::{Admin, Broker, Consumer, ConsumerBuilder, EventFilter, Replay};
 use outbox_tests::{Engine, TestDb};
 use schemars::JsonSchema;

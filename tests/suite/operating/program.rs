@@ -2,14 +2,14 @@
 
 use outbox_tests::{
     Backlog, EXCHANGE, Engine, Process, TestDb, TestRabbit, assert_each_key_in_order, engine_tests,
-    password_of, server_tests, with_password,
+    password_of, tier_tests, with_password,
 };
 use serde_json::Value;
 
 use super::{backdate, migrated, on, outbox, run};
 
-server_tests!([Postgres, Mysql, Sqlite]: it_migrates_relays_and_reports, the_printed_migration_works);
-server_tests!(mistakes_are_named_and_passwords_are_not);
+tier_tests!(brokers [Postgres, Mysql, Sqlite]: it_migrates_relays_and_reports, the_printed_migration_works);
+tier_tests!(brokers: mistakes_are_named_and_passwords_are_not);
 engine_tests!([Postgres, Mysql]: a_wrong_database_password_is_named);
 
 async fn it_migrates_relays_and_reports(engine: Engine) {

@@ -2,15 +2,15 @@
 
 use outbox_runtime::ParkedState::{Dead, Waiting};
 use outbox_runtime::{Broker, ParkedFilter, Relay};
-use outbox_tests::{Backlog, Engine, TestRabbit, eventually_equals, server_tests};
+use outbox_tests::{Backlog, Engine, TestRabbit, eventually_equals, tier_tests};
 use serde_json::Value;
 
 use super::{add_published, migrated, on};
 use crate::consuming::Bench;
 use crate::consuming::handlers::Act;
 
-server_tests!([Postgres, Mysql, Sqlite]: events_are_filtered_and_paged_across_the_archive, a_held_event_is_listed_and_discarded, a_dead_message_is_retried_or_discarded);
-server_tests!(a_group_is_declared_early_and_removed_late);
+tier_tests!(brokers [Postgres, Mysql, Sqlite]: events_are_filtered_and_paged_across_the_archive, a_held_event_is_listed_and_discarded, a_dead_message_is_retried_or_discarded);
+tier_tests!(brokers: a_group_is_declared_early_and_removed_late);
 
 async fn events_are_filtered_and_paged_across_the_archive(engine: Engine) {
     let (db, _) = migrated(engine, "orders").await;

@@ -3,7 +3,7 @@
 use outbox_core::{HandlerError, UnitOfWork, event_handler, handlers_in};
 use outbox_runtime::ParkedState::{Dead, Waiting};
 use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Keep, Replay};
-use outbox_tests::{Engine, engine_tests, server_tests};
+use outbox_tests::{Engine, engine_tests, tier_tests};
 use tempfile::NamedTempFile;
 
 use super::{add_published, backdate, days_ago, migrated, outbox};
@@ -14,11 +14,11 @@ engine_tests!(
     an_interrupted_replay_resumes,
     a_cleaned_inbox_brings_back_no_discard_and_no_follow_up
 );
-server_tests!([Postgres, Mysql, Sqlite]: only_one_handler_runs_again_and_live_copies_are_skipped);
+tier_tests!(brokers [Postgres, Mysql, Sqlite]: only_one_handler_runs_again_and_live_copies_are_skipped);
 outbox_tests::local_tests!(
     a_rebuild_under_a_new_name_repeats_no_follow_up_and_waits_for_other_processes
 );
-server_tests!(a_long_history_is_exported_and_replayed);
+tier_tests!(brokers: a_long_history_is_exported_and_replayed);
 
 async fn export(bench: &Bench) -> Vec<u8> {
     let source = Admin::new(&outbox_core::Outbox::new(bench.producer.connect().await));

@@ -2,7 +2,7 @@
 
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Keep, Relay, Retention};
-use outbox_tests::{Engine, TestDb, engine_tests};
+use outbox_tests::{Engine, Process, TestDb, engine_tests, eventually_equals, program};
 use serde_json::json;
 
 use super::{add_published, days_ago, migrated, on};
@@ -11,6 +11,7 @@ use crate::formats::load;
 
 engine_tests!(
     a_bare_relay_or_cleanup_follows_the_stored_policy,
+    a_relays_flag_leaves_the_other_stored_time_alone,
     a_bare_cleanup_follows_each_groups_inbox_time,
     adopted_history_stays_until_a_policy_is_named,
     a_bare_cleanup_deletes_nothing_in_a_migrated_database
@@ -46,6 +47,29 @@ async fn a_bare_relay_or_cleanup_follows_the_stored_policy(engine: Engine) {
     let stored = json!({"published": "forever", "archived": "forever", "archive": true});
     assert_eq!(on(&db, "status --json").await.json()["retention"], stored);
     assert!(on(&db, "status").await.ok().contains("forever"));
+}
+
+async fn a_relays_flag_leaves_the_other_stored_time_alone(engine: Engine) {
+    let (db, outbox) = migrated(engine, "orders").await;
+    let forever = Retention::new().keep_published(Keep::FOREVER);
+    relay(&outbox, Some(forever.keep_archived(Keep::FOREVER))).await;
+    add_published(&db, 2, 200).await;
+
+    // Cleanup needs no broker.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let broker = format!(
+        "amqp://{}?connection_timeout=100",
+        silent.local_addr().unwrap()
+    );
+    let mut relay = program("outbox");
+    relay.args(["relay", "--keep-published", "30d"]);
+    let _relay = Process::spawn(
+        relay
+            .env("DATABASE_URL", db.url())
+            .env("BROKER_URL", broker),
+    );
+
+    eventually_equals("the rows", [0, 100], async || rows(&db).await).await;
 }
 
 async fn a_bare_cleanup_follows_each_groups_inbox_time(engine: Engine) {

@@ -3,13 +3,13 @@
 use outbox_runtime::{Broker, Relay};
 use outbox_tests::{
     Backlog, Certificates, ClientCertificate, Engine, Server, ServerKind, engine_tests,
-    eventually_equals, server_tests,
+    eventually_equals, tier_tests,
 };
 use url::Url;
 
 use super::{migrated, outbox, run};
 
-server_tests!(rabbitmq_is_verified_and_gets_our_certificate);
+tier_tests!(faults: rabbitmq_is_verified_and_gets_our_certificate);
 engine_tests!([Postgres, Mysql]: the_database_is_verified_and_gets_our_certificate);
 
 fn with(server: &Server, parameters: &[&str]) -> String {

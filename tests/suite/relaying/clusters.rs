@@ -1,11 +1,11 @@
 //! Relays that are pointed at different brokers with the same names.
 
 use outbox_runtime::{Broker, Error, Relay};
-use outbox_tests::{Engine, Server, ServerKind, TestRabbit, server_tests};
+use outbox_tests::{Engine, Server, ServerKind, TestRabbit, tier_tests};
 
 use crate::operating::migrated;
 
-server_tests!(a_relay_on_another_rabbitmq_is_refused);
+tier_tests!(faults: a_relay_on_another_rabbitmq_is_refused);
 
 async fn a_relay_on_another_rabbitmq_is_refused() {
     let (_db, outbox) = migrated(Engine::Postgres, "orders").await;

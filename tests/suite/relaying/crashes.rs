@@ -5,13 +5,13 @@ use std::time::Duration;
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Part, Relay};
 use outbox_tests::{
-    Engine, Proxy, Server, ServerKind, TestDb, TestRabbit, eventually, server_tests, soon,
+    Engine, Proxy, Server, ServerKind, TestDb, TestRabbit, eventually, soon, tier_tests,
 };
 
 use super::{Bench, EXCHANGE, QUEUE, logged, problem, recovery};
 
-server_tests!([Postgres, Mysql]: three_kills_of_the_database_lose_nothing);
-server_tests!(
+tier_tests!(faults [Postgres, Mysql]: three_kills_of_the_database_lose_nothing);
+tier_tests!(faults:
     three_kills_of_the_broker_lose_nothing,
     a_memory_alarm_is_named_and_waited_out
 );

@@ -1,17 +1,17 @@
 //! Backlogs of every shape, with no fault.
 
-use outbox_tests::{Backlog, EXCHANGE, Engine, Logs, assert_each_key_in_order, server_tests};
+use outbox_tests::{Backlog, EXCHANGE, Engine, Logs, assert_each_key_in_order, tier_tests};
 
 use super::{Bench, QUEUE};
 
-server_tests!([Postgres, Mysql, Sqlite]:
+tier_tests!(brokers [Postgres, Mysql, Sqlite]:
     many_keys_arrive_in_order_and_once,
     busy_keys_arrive_in_order_and_once,
     a_busy_keys_backlog_keeps_no_other_key_waiting,
     large_payloads_arrive_whole_and_in_order,
     an_unrouted_tenth_stays_pending_and_arrives_once_a_queue_is_bound,
 );
-server_tests!([Postgres]: allowed_topics_are_published_with_no_queue);
+tier_tests!(brokers [Postgres]: allowed_topics_are_published_with_no_queue);
 
 async fn drain(engine: Engine, backlog: Backlog) -> Vec<outbox_tests::Received> {
     let bench = Bench::new(engine).await;

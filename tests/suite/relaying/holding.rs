@@ -4,17 +4,17 @@ use std::time::{Duration, Instant};
 
 use lapin::types::{AMQPValue, FieldTable};
 use outbox_tests::{
-    Backlog, EXCHANGE, Engine, Logs, Process, assert_each_key_in_order, eventually, server_tests,
+    Backlog, EXCHANGE, Engine, Logs, Process, assert_each_key_in_order, eventually, tier_tests,
 };
 
 use super::{Bench, QUEUE};
 
-server_tests!([Postgres, Mysql, Sqlite]:
+tier_tests!(brokers [Postgres, Mysql, Sqlite]:
     an_oversized_event_holds_only_its_own_key,
     a_held_keys_backlog_keeps_no_other_key_waiting,
     a_full_queue_delays_events_and_reorders_none,
 );
-server_tests!([Postgres]: retries_back_off_and_leave_the_processor_idle);
+tier_tests!(brokers [Postgres]: retries_back_off_and_leave_the_processor_idle);
 
 /// The first event of the key `k0` of `Invoice`, over the test broker's limit of 1 MiB.
 async fn write_oversized(bench: &Bench) {

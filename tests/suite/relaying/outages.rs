@@ -5,25 +5,24 @@ use std::time::Duration;
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Part, Relay, RelayBuilder};
 use outbox_tests::{
-    EXCHANGE, Engine, Logs, Proxy, assert_each_key_in_order, connect, eventually, server_tests,
-    soon,
+    EXCHANGE, Engine, Logs, Proxy, assert_each_key_in_order, connect, eventually, soon, tier_tests,
 };
 use sea_orm::{ConnectionTrait, TransactionTrait};
 use serde_json::json;
 
 use super::{Bench, QUEUE, logged, problem, recovery};
 
-server_tests!([Postgres, Mysql, Sqlite]:
+tier_tests!(faults [Postgres, Mysql, Sqlite]:
     a_backlog_drains_unaided_after_a_start_with_no_broker,
     a_newer_schema_stops_a_running_relay,
 );
-server_tests!([Postgres, Mysql]:
+tier_tests!(faults [Postgres, Mysql]:
     a_backlog_drains_unaided_after_a_start_with_no_database,
     a_silent_database_is_named_and_then_reached_anew,
     a_mark_that_is_cut_off_is_made_again_with_no_resend,
     a_lower_id_that_commits_late_arrives_and_delays_nothing,
 );
-server_tests!([Postgres]:
+tier_tests!(faults [Postgres]:
     an_outage_of_the_broker_holds_no_key_and_logs_two_lines,
     an_event_whose_confirm_is_lost_goes_again_with_the_same_id,
     a_silent_broker_is_named_and_then_reached_anew,
@@ -32,7 +31,7 @@ server_tests!([Postgres]:
     a_deleted_exchange_or_queue_loses_nothing,
     a_user_who_may_only_write_to_the_exchange_can_relay,
 );
-server_tests!([Sqlite]: a_file_that_stays_locked_is_waited_out);
+tier_tests!(faults [Sqlite]: a_file_that_stays_locked_is_waited_out);
 
 /// Makes many attempts in a short outage.
 fn hasty(builder: RelayBuilder) -> RelayBuilder {

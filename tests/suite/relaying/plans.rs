@@ -1,10 +1,10 @@
 //! What PostgreSQL reads when its statistics are wrong, by its own counters.
 
-use outbox_tests::{Backlog, Engine, Process, TestDb, eventually, server_tests};
+use outbox_tests::{Backlog, Engine, Process, TestDb, eventually, tier_tests};
 
 use super::Bench;
 
-server_tests!(
+tier_tests!(brokers:
     statistics_of_an_empty_table_make_no_read_grow_with_the_backlog,
     statistics_of_a_published_table_make_no_read_grow_with_the_backlog,
     statistics_of_one_pending_key_make_no_read_grow_with_the_backlog,

@@ -4,12 +4,12 @@ use outbox_core::Outbox;
 use outbox_runtime::{Broker, Relay};
 use outbox_tests::{
     Backlog, EXCHANGE, Engine, Logs, Server, TestDb, TestRabbit, assert_each_key_in_order, connect,
-    server_tests,
+    tier_tests,
 };
 
 use super::{Bench, QUEUE};
 
-server_tests!(relays_migrate_share_hold_and_hand_over_through_a_pooler);
+tier_tests!(faults: relays_migrate_share_hold_and_hand_over_through_a_pooler);
 
 async fn relays_migrate_share_hold_and_hand_over_through_a_pooler() {
     let db = TestDb::new(Engine::Postgres).await;
@@ -33,7 +33,7 @@ async fn relays_migrate_share_hold_and_hand_over_through_a_pooler() {
     unrouted.insert(&bench.db).await;
     bench.write(100, 1..=20).await;
     // The notification lands in sessions that nobody listens on any more.
-    pooled.wake_relays();
+    pooled.waker().wake(pooled.database());
     bench.wait_for_held_keys(20).await;
 
     first.shutdown().await.unwrap();

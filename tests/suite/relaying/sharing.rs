@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use outbox_runtime::{Broker, Error, Part, Relay};
-use outbox_tests::{Engine, Process, Proxy, eventually, server_tests};
+use outbox_tests::{Engine, Process, Proxy, eventually, tier_tests};
 
 use super::{Bench, QUEUE, problem, recovery};
 
-server_tests!([Postgres, Mysql, Sqlite]:
+tier_tests!(brokers [Postgres, Mysql, Sqlite]:
     relays_that_join_and_leave_send_nothing_twice,
     a_killed_relays_keys_go_on_in_order,
     a_relay_with_another_destination_is_refused_until_the_first_has_left,
 );
 // A process that is paused while it has SQLite's write lock stops every other writer.
-server_tests!([Postgres, Mysql]: a_relay_paused_past_its_lease_reorders_nothing);
-server_tests!([Postgres]:
+tier_tests!(brokers [Postgres, Mysql]: a_relay_paused_past_its_lease_reorders_nothing);
+tier_tests!(brokers [Postgres]:
     a_relay_without_a_broker_leaves_its_share_to_one_that_has_it,
     a_relay_that_finds_a_rival_after_an_outage_sends_nothing,
 );

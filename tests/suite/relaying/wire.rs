@@ -4,19 +4,19 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use outbox_core::{DomainEvent, Migrations, Outbox};
-use outbox_tests::{Engine, server_tests, with_host};
+use outbox_tests::{Engine, tier_tests, with_host};
 use schemars::JsonSchema;
 use sea_orm::{ConnectionTrait, TransactionTrait};
 use serde::{Deserialize, Serialize};
 
 use super::{Bench, QUEUE};
 
-server_tests!([Postgres, Mysql, Sqlite]:
+tier_tests!(brokers [Postgres, Mysql, Sqlite]:
     four_columns_arrive_byte_for_byte_and_a_rollback_never,
     a_commit_wakes_the_relay_and_its_metadata_arrives,
     a_row_that_cannot_be_sent_holds_only_its_key_until_it_is_mended,
 );
-server_tests!([Postgres]: a_commit_wakes_a_relay_that_shares_only_the_database);
+tier_tests!(brokers [Postgres]: a_commit_wakes_a_relay_that_shares_only_the_database);
 
 const INSERT: &str =
     "INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES";

@@ -5,7 +5,7 @@ use std::time::Duration;
 use outbox_core::{Migrations, Outbox};
 use outbox_runtime::{Admin, Broker, Consumer, EventFilter, Relay};
 use outbox_tests::Engine::Postgres;
-use outbox_tests::{Backlog, TestDb, eventually, server_tests};
+use outbox_tests::{Backlog, TestDb, eventually, tier_tests};
 use sea_orm::{ConnectionTrait, DbBackend, IsolationLevel, TransactionTrait};
 
 use super::{assert_refused, event_column, note, open};
@@ -14,7 +14,7 @@ use crate::consuming::{Bench, GROUP};
 use crate::operating::{self, migrated, on};
 use crate::privileges::{login, user_of};
 
-server_tests!(
+tier_tests!(databases:
     no_writer_gets_an_id_from_a_sequence_that_is_behind,
     a_sequence_that_is_behind_the_archive_is_named_to_every_role,
     the_cure_puts_rows_that_were_misnumbered_before_the_upgrade_in_order,

@@ -26,7 +26,11 @@ async fn commit_note(outbox: &Outbox) -> Result<(), Error> {
 }
 
 async fn service(outbox: &Outbox) -> String {
-    outbox.store().service().await.unwrap()
+    outbox_runtime::Admin::new(outbox)
+        .status()
+        .await
+        .unwrap()
+        .service
 }
 
 fn printed(outbox: &Outbox, service: Option<&str>) -> String {

@@ -3,7 +3,7 @@
 use futures_util::future::try_join_all;
 use outbox_core::{Migrations, Outbox};
 use outbox_runtime::Admin;
-use outbox_tests::{Backlog, Engine, TestDb, engine_tests, server_tests};
+use outbox_tests::{Backlog, Engine, TestDb, engine_tests, tier_tests};
 use sea_orm::{ConnectOptions, Database, TransactionTrait};
 use sea_orm_migration::prelude::*;
 
@@ -13,7 +13,7 @@ use crate::operating::on;
 
 engine_tests!(the_migrations_join_a_migrator);
 engine_tests!([Mysql, Sqlite]: a_schema_is_refused);
-server_tests!(
+tier_tests!(databases:
     the_tables_live_in_another_schema,
     the_printed_sql_uses_the_schema
 );

@@ -6,7 +6,6 @@ use outbox_core::{HandlerError, Handlers, UnitOfWork, event_handler, handlers_in
 use sea_orm::sea_query::{Expr, ExprTrait, OnConflict};
 use sea_orm::{ConnectionTrait, DatabaseConnection, DbErr, EntityTrait, QueryFilter, Schema, Set};
 use shop_events::{Line, OrderCreated, ReservationMade, ReservationRefused};
-
 use stock::Column::{Available, Sku};
 
 /// Subtracting twice would be wrong. The inbox row in `uow` is what rules that out.

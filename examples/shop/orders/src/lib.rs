@@ -3,12 +3,11 @@
 mod handlers;
 pub mod order;
 
+pub use order::{Order, OrderError, Status};
 use outbox_core::{Handlers, Outbox, handlers_in};
 use sea_orm::{ConnectionTrait, DatabaseConnection, DbErr, Schema};
 use shop_events::Line;
 use uuid::Uuid;
-
-pub use order::{Order, OrderError, Status};
 
 /// Why an order was not placed.
 #[derive(Debug, thiserror::Error)]

@@ -5,8 +5,10 @@
 use outbox_core::{DomainEvent, HandlerError, Metadata, UnitOfWork, event_handler};
 use sea_orm::Set;
 use sea_orm::entity::prelude::*;
-use shop_events::{OrderCancelled, OrderConfirmed, OrderCreated, OrderShipped};
-use shop_events::{ReservationMade, ReservationRefused, ShipmentDispatched};
+use shop_events::{
+    OrderCancelled, OrderConfirmed, OrderCreated, OrderShipped, ReservationMade,
+    ReservationRefused, ShipmentDispatched,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, DeriveEntityModel)]
 #[sea_orm(table_name = "steps")]

@@ -3,13 +3,13 @@
 mod carrier;
 pub mod shipment;
 
-use outbox_core::{HandlerError, Handlers, Metadata, State, UnitOfWork};
-use outbox_core::{event_handler, handlers_in};
-use sea_orm::{ConnectionTrait, DatabaseConnection, DbErr, Schema};
-use shop_events::OrderConfirmed;
-
 pub use carrier::Carrier;
+use outbox_core::{
+    HandlerError, Handlers, Metadata, State, UnitOfWork, event_handler, handlers_in,
+};
+use sea_orm::{ConnectionTrait, DatabaseConnection, DbErr, Schema};
 pub use shipment::Shipment;
+use shop_events::OrderConfirmed;
 
 #[event_handler(name = "ship_order")]
 async fn ship_order(

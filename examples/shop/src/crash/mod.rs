@@ -16,6 +16,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use outbox_core::Outbox;
+pub use round::Round;
+use round::{HALTED, Moment, ORDERS_PER_ROUND, Way};
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use shop_orders::order;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -23,8 +25,6 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::servers::Servers;
-pub use round::Round;
-use round::{HALTED, Moment, ORDERS_PER_ROUND, Way};
 
 /// The demonstration's exchange, queue and group, apart from the shop's own.
 const NAME: &str = "shop.crash";

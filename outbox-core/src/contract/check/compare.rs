@@ -11,7 +11,7 @@ use super::limits::{self, Unmet};
 use super::object::Object;
 use super::pairing::{self, Alternative};
 use super::shape::{AllOf, Budget, Kind, Role, Shape, TooComplex, View, describe};
-use crate::contract::schema::ANY_KEY;
+use crate::contract::keywords::ANY_KEY;
 
 /// Each difference that matters in this direction, and the path of the value that it is about.
 pub(super) fn compare(

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::shape::Kind;
 use crate::contract::ContractError;
 use crate::contract::folder::{self, SchemaId};
-use crate::contract::schema::{ALWAYS_WRITTEN, EVENT, WHEN_READ};
+use crate::contract::keywords::{ALWAYS_WRITTEN, EVENT, WHEN_READ};
 
 const FILE_LIMIT: u64 = 8 << 20;
 
@@ -265,6 +264,58 @@ fn respell_numbers(value: &mut Value) {
             if let Some(whole) = whole {
                 *value = (whole as i64).into();
             }
+        }
+    }
+}
+
+/// A type of JSON Schema.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Array,
+    Boolean,
+    Integer,
+    Null,
+    Number,
+    Object,
+    String,
+}
+
+impl Kind {
+    pub const ALL: [Self; 7] = [
+        Self::Array,
+        Self::Boolean,
+        Self::Integer,
+        Self::Null,
+        Self::Number,
+        Self::Object,
+        Self::String,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Array => "array",
+            Self::Boolean => "boolean",
+            Self::Integer => "integer",
+            Self::Null => "null",
+            Self::Number => "number",
+            Self::Object => "object",
+            Self::String => "string",
+        }
+    }
+
+    pub fn includes(self, other: Self) -> bool {
+        self == other || (self, other) == (Self::Number, Self::Integer)
+    }
+
+    pub fn of(value: &Value) -> Self {
+        match value {
+            Value::Array(_) => Self::Array,
+            Value::Bool(_) => Self::Boolean,
+            Value::Null => Self::Null,
+            Value::Number(number) if number.is_f64() => Self::Number,
+            Value::Number(_) => Self::Integer,
+            Value::Object(_) => Self::Object,
+            Value::String(_) => Self::String,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::shape::{Kind, Role, Shape, TooComplex, View};
-use crate::contract::schema::{ALWAYS_WRITTEN, KEYS, WHEN_READ};
+use crate::contract::keywords::{ALWAYS_WRITTEN, KEYS, WHEN_READ};
 
 /// What shapes, objects and arrays are made from, and so is judged elsewhere.
 const STRUCTURE: [&str; 20] = [

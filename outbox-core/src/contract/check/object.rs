@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::shape::{AllOf, Budget, Part, Role, Shape, TooComplex};
-use crate::contract::schema::{ALWAYS_WRITTEN, KEYS};
+use crate::contract::keywords::{ALWAYS_WRITTEN, KEYS};
 
 #[derive(Default)]
 pub(super) struct Object<'a> {

@@ -14,7 +14,7 @@ use super::Document;
 use super::object::Object;
 use super::sample::{Sampler, TEXTS, identity};
 use super::shape::{Budget, Keywords, Kind, Part, Role, Shape, TooComplex, View};
-use crate::contract::schema::{ANY_KEY, KEYS};
+use crate::contract::keywords::{ANY_KEY, KEYS};
 
 /// Reads a payload as the event's type.
 type Read = fn(&str) -> serde_json::Result<()>;

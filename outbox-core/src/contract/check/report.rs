@@ -9,7 +9,7 @@ use super::finding::{Difference, Direction, Finding};
 use super::{Document, Schemas};
 use crate::contract::error::shown;
 use crate::contract::folder::SchemaId;
-use crate::contract::schema::EVENT;
+use crate::contract::keywords::EVENT;
 use crate::event::same_name;
 use crate::text::printable;
 

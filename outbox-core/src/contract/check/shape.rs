@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use super::Document;
-use crate::contract::schema::WHEN_READ;
+pub(super) use super::document::Kind;
+use crate::contract::keywords::WHEN_READ;
 
 /// Schemas that a value must all match. With none, it can be anything.
 pub(super) type AllOf<'a> = Vec<&'a Value>;
@@ -38,57 +39,6 @@ impl Budget {
 pub(super) enum Role {
     Writer,
     Reader,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Array,
-    Boolean,
-    Integer,
-    Null,
-    Number,
-    Object,
-    String,
-}
-
-impl Kind {
-    pub const ALL: [Self; 7] = [
-        Self::Array,
-        Self::Boolean,
-        Self::Integer,
-        Self::Null,
-        Self::Number,
-        Self::Object,
-        Self::String,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Array => "array",
-            Self::Boolean => "boolean",
-            Self::Integer => "integer",
-            Self::Null => "null",
-            Self::Number => "number",
-            Self::Object => "object",
-            Self::String => "string",
-        }
-    }
-
-    pub fn includes(self, other: Self) -> bool {
-        self == other || (self, other) == (Self::Number, Self::Integer)
-    }
-
-    fn of(value: &Value) -> Self {
-        match value {
-            Value::Array(_) => Self::Array,
-            Value::Bool(_) => Self::Boolean,
-            Value::Null => Self::Null,
-            Value::Number(number) if number.is_f64() => Self::Number,
-            Value::Number(_) => Self::Integer,
-            Value::Object(_) => Self::Object,
-            Value::String(_) => Self::String,
-        }
-    }
 }
 
 /// The keywords of one schema object, for a writer or for a reader.

@@ -11,6 +11,7 @@ use outbox_runtime::{Admin, Audit, AuditReport, MissingEvent, Monitor};
 
 use crate::connect::DatabaseFlags;
 use crate::events::parse_time;
+use crate::optional::Builder;
 use crate::output;
 use crate::serve::{Server, TokenFlag};
 use crate::signals::stop_signal;
@@ -57,24 +58,20 @@ impl Flags {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let outbox = self.database.open().await?;
         let mut audit = Admin::new(&outbox).audit(self.group.trim());
-        if let Some(url) = self
-            .producer_url
-            .as_deref()
-            .filter(|url| !url.trim().is_empty())
-        {
+        if let Some(url) = &self.producer_url {
+            anyhow::ensure!(
+                !url.trim().is_empty(),
+                "--producer-url is empty: name a database, or leave the flag out"
+            );
             let producer = self.database.other(url, self.producer_schema.as_deref());
             audit = audit.producer(&producer.open().await.context("the producer's database")?);
         }
-        audit = self.since.into_iter().fold(audit, Audit::since);
-        audit = match (self.deliver, self.out_of_order) {
-            (_, true) => audit.deliver_out_of_order(),
-            (true, _) => audit.deliver(),
-            _ => audit,
-        };
-        match self
-            .every
-            .or(self.listen.as_ref().map(|_| Duration::from_secs(30)))
-        {
+        let audit = audit
+            .with(self.since, Audit::since)
+            .when(self.deliver, Audit::deliver)
+            .when(self.out_of_order, Audit::deliver_out_of_order);
+        let serving = self.listen.as_ref().map(|_| Duration::from_secs(30));
+        match self.every.or(serving) {
             Some(every) => self.watch(&audit, every, &Monitor::new(&outbox)).await,
             None => self.once(&audit).await,
         }
@@ -160,8 +157,9 @@ impl Flags {
             format!("The producer has deleted events that were published until {}, so those were not checked.", output::time(time))
         }));
         lines.extend(
-            (report.is_complete() && delivered == 0 && checked > 0)
-                .then(|| "The group is complete.".into()),
+            report.from.filter(|_| report.is_complete() && delivered == 0 && checked > 0).map(|from| {
+                format!("The group is complete: it has received all that was published for it since {}.", output::time(from))
+            }),
         );
         lines.extend((checked + unchecked == 0 && self.since.is_none()).then(|| {
             "Nothing was published for the group since its handlers were recorded. --since reaches further back.".into()

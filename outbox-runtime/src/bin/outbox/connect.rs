@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
-use outbox_core::__private::DEFAULT_EXCHANGE;
-use outbox_core::__private::store::SchemaName;
 use outbox_core::Outbox;
+use outbox_runtime::db::{Schema, SchemaName};
+use outbox_runtime::message::DEFAULT_EXCHANGE;
 use outbox_runtime::{Admin, Broker};
 use sea_orm::{ConnAcquireErr, ConnectOptions, Database, DbBackend, DbErr};
 use url::Url;
@@ -76,7 +76,7 @@ impl DatabaseFlags {
     /// Connects, and fails unless the tables are current.
     pub async fn admin(&self) -> anyhow::Result<Admin> {
         let outbox = self.open().await?;
-        outbox.store().format().await?;
+        Schema::of(outbox.database()).format().await?;
         Ok(Admin::new(&outbox))
     }
 
@@ -91,7 +91,8 @@ impl DatabaseFlags {
             .acquire_timeout(CONNECT_DEADLINE)
             .sqlx_logging(false);
         if let Some(schema) = self.schema() {
-            SchemaName::new(schema)?.check_backend(self.backend()?)?;
+            let name = SchemaName::new(schema)?;
+            anyhow::ensure!(self.backend()? == DbBackend::Postgres, name.unsupported());
             options.set_schema_search_path(schema);
         }
         adjust(&mut options);

@@ -1,9 +1,8 @@
 //! `outbox dashboard`.
 
-use std::process::ExitCode;
-
 use clap::Args;
 use outbox_runtime::Monitor;
+use outbox_runtime::db::Schema;
 
 use crate::connect::DatabaseFlags;
 use crate::serve::{Server, TokenFlag};
@@ -22,9 +21,9 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let (stop, outbox) = (stop_signal()?, self.database.open().await?);
-        outbox.store().service().await?;
+        Schema::of(outbox.database()).service().await?;
         let (server, monitor) = (
             Server::bind(&self.listen, &self.token).await?,
             Monitor::new(&outbox),
@@ -34,6 +33,6 @@ impl Flags {
             never = monitor.watch() => match never {},
             () = stop => {}
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

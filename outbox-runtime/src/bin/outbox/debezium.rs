@@ -1,6 +1,5 @@
 //! `outbox debezium`.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
@@ -52,7 +51,7 @@ enum Action {
 }
 
 impl Flags {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         match self.action {
             Action::Start {
                 database,
@@ -92,6 +91,6 @@ impl Flags {
                 tracing::info!("relays in the modes poll and cdc may send again");
             }
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! `outbox events` and `outbox export`, which choose events in the same way.
 
 use std::io::{BufWriter, Write, stdout};
-use std::process::ExitCode;
 
 use chrono::{DateTime, NaiveDate, Utc};
 use clap::Args;
@@ -10,6 +9,7 @@ use outbox_runtime::{EventFilter, EventRecord, Position};
 use uuid::Uuid;
 
 use crate::connect::DatabaseFlags;
+use crate::optional::Builder;
 use crate::output;
 use crate::repair::applied_by;
 
@@ -47,36 +47,17 @@ struct Filters {
 
 impl Filters {
     fn build(self) -> EventFilter {
-        let mut filter = EventFilter::new();
-        filter = self
-            .aggregate_type
-            .into_iter()
-            .fold(filter, EventFilter::aggregate_type);
-        filter = self
-            .aggregate_id
-            .into_iter()
-            .fold(filter, EventFilter::aggregate_id);
-        filter = self
-            .event_type
-            .iter()
-            .map(|name| name.trim())
-            .fold(filter, EventFilter::event_type);
-        filter = self
-            .event_id
-            .into_iter()
-            .fold(filter, EventFilter::event_id);
-        filter = self
-            .correlation_id
-            .into_iter()
-            .fold(filter, EventFilter::correlation_id);
-        filter = self.since.into_iter().fold(filter, EventFilter::since);
-        filter = self.until.into_iter().fold(filter, EventFilter::until);
-        filter = self.after.into_iter().fold(filter, EventFilter::after);
-        if self.pending {
-            filter.pending()
-        } else {
-            filter
-        }
+        let event_types = self.event_type.iter().map(|name| name.trim());
+        EventFilter::new()
+            .with(self.aggregate_type, EventFilter::aggregate_type)
+            .with(self.aggregate_id, EventFilter::aggregate_id)
+            .with(event_types, EventFilter::event_type)
+            .with(self.event_id, EventFilter::event_id)
+            .with(self.correlation_id, EventFilter::correlation_id)
+            .with(self.since, EventFilter::since)
+            .with(self.until, EventFilter::until)
+            .with(self.after, EventFilter::after)
+            .when(self.pending, EventFilter::pending)
     }
 }
 
@@ -118,13 +99,9 @@ pub struct List {
 }
 
 impl List {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let filter = self.filters.build().limit(self.limit);
-        let filter = if self.newest_first {
-            filter.newest_first()
-        } else {
-            filter
-        };
+        let filter = filter.when(self.newest_first, EventFilter::newest_first);
         let page = self.database.admin().await?.events(&filter).await?;
         if self.json {
             output::json(&page)?;
@@ -142,7 +119,7 @@ impl List {
                 output::say(&format!("There are more: add --after {next}"))?;
             }
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 
@@ -191,7 +168,7 @@ pub struct Export {
 }
 
 impl Export {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let mut export = self
             .database
             .admin()
@@ -216,6 +193,6 @@ impl Export {
             0 => tracing::warn!("no event matches, so the export is empty"),
             _ => tracing::info!("exported {events} events"),
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

@@ -1,6 +1,5 @@
 //! `outbox group`.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -76,7 +75,7 @@ enum Command {
 }
 
 impl Flags {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         match self.command {
             Command::Declare {
                 group,
@@ -140,7 +139,7 @@ impl Flags {
                 database,
             } => remove(&group, &consent, &broker, &database).await?,
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 

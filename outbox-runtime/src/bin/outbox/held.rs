@@ -1,13 +1,12 @@
 //! `outbox held`.
 
-use std::process::ExitCode;
-
 use clap::Args;
 use outbox_runtime::{
     HeldFilter, HeldKey, HeldPage, ParkedFilter, ParkedId, ParkedMessage, ParkedState, Position,
 };
 
 use crate::connect::DatabaseFlags;
+use crate::optional::Builder;
 use crate::output;
 
 /// Lists what is stuck, and why: events that the broker did not take, and parked messages
@@ -45,7 +44,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let admin = self.database.admin().await?;
         let held = match self.group.is_some() || self.dead {
             true => HeldPage::default(),
@@ -53,14 +52,12 @@ impl Flags {
         };
         let parked = admin.parked(&self.parked_filter()).await?;
         if self.json {
-            output::json(&serde_json::json!({
+            return output::json(&serde_json::json!({
             "held": held.keys, "held_next": held.next, "parked": parked.messages, "parked_next": parked.next,
-            }))?;
-            return Ok(ExitCode::SUCCESS);
+            }));
         }
         if held.keys.is_empty() && parked.messages.is_empty() {
-            output::say("Nothing that matches is held or parked.")?;
-            return Ok(ExitCode::SUCCESS);
+            return output::say("Nothing that matches is held or parked.");
         }
         let titles = [
             "EVENT ID", "WHERE", "KEY", "TYPE", "STATE", "ATTEMPTS", "SINCE", "REASON",
@@ -80,40 +77,25 @@ impl Flags {
                 "For more parked messages, add --parked-after {id}"
             ))?;
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     fn held_filter(&self) -> HeldFilter {
-        let mut filter = HeldFilter::new().limit(self.limit);
-        filter = self
-            .aggregate_type
-            .iter()
-            .fold(filter, HeldFilter::aggregate_type);
-        filter = self
-            .aggregate_id
-            .iter()
-            .fold(filter, HeldFilter::aggregate_id);
-        self.held_after.into_iter().fold(filter, HeldFilter::after)
+        HeldFilter::new()
+            .with(&self.aggregate_type, HeldFilter::aggregate_type)
+            .with(&self.aggregate_id, HeldFilter::aggregate_id)
+            .with(self.held_after, HeldFilter::after)
+            .limit(self.limit)
     }
 
     fn parked_filter(&self) -> ParkedFilter {
-        let mut filter = match (self.dead, self.waiting) {
-            (true, _) => ParkedFilter::new().state(ParkedState::Dead),
-            (_, true) => ParkedFilter::new(),
-            _ => ParkedFilter::new().tried(),
-        };
-        filter = self
-            .aggregate_type
-            .iter()
-            .fold(filter, ParkedFilter::aggregate_type);
-        filter = self
-            .aggregate_id
-            .iter()
-            .fold(filter, ParkedFilter::aggregate_id);
-        filter = self.group.iter().fold(filter, ParkedFilter::group);
-        self.parked_after
-            .into_iter()
-            .fold(filter, ParkedFilter::after)
+        ParkedFilter::new()
+            .when(self.dead, |filter| filter.state(ParkedState::Dead))
+            .when(!self.dead && !self.waiting, ParkedFilter::tried)
+            .with(&self.aggregate_type, ParkedFilter::aggregate_type)
+            .with(&self.aggregate_id, ParkedFilter::aggregate_id)
+            .with(&self.group, ParkedFilter::group)
+            .with(self.parked_after, ParkedFilter::after)
             .limit(self.limit)
     }
 }

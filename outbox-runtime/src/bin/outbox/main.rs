@@ -11,6 +11,7 @@ mod group;
 mod held;
 mod logging;
 mod migrate;
+mod optional;
 mod output;
 mod relay;
 mod repair;
@@ -24,7 +25,7 @@ use std::process::ExitCode;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
-use outbox_core::__private::text;
+use outbox_runtime::text;
 
 /// Runs and looks after a transactional outbox.
 #[derive(Parser)]
@@ -88,20 +89,22 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
     match program.command {
         Command::Migrate(flags) => flags.run().await,
         Command::Relay(flags) => flags.run().await,
-        Command::Status(flags) => flags.run().await,
+        Command::Status(flags) => return flags.run().await,
         Command::Dashboard(flags) => flags.run().await,
         Command::Events(flags) => flags.run().await,
         Command::Held(flags) => flags.run().await,
         Command::Retry(flags) => flags.run().await,
         Command::Discard(flags) => flags.run().await,
-        Command::Audit(flags) => flags.run().await,
+        Command::Audit(flags) => return flags.run().await,
         Command::Export(flags) => flags.run().await,
         Command::Cleanup(flags) => flags.run().await,
         Command::Group(flags) => flags.run().await,
         #[cfg(feature = "postgres")]
         Command::Debezium(flags) => flags.run().await,
-        Command::Schema(flags) => flags.run(),
-    }
+        Command::Schema(flags) => return flags.run(),
+    }?;
+    // Only a check has an exit status of its own.
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Gives each flag that names no variable its `OUTBOX_<FLAG>`.

@@ -1,10 +1,10 @@
 //! `outbox migrate`.
 
 use std::io::{Write, stdout};
-use std::process::ExitCode;
 
 use clap::Args;
 use outbox_core::Migrations;
+use outbox_runtime::db::Schema;
 
 use crate::connect::DatabaseFlags;
 
@@ -27,7 +27,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let mut migrations = Migrations::new();
         if let Some(service) = &self.service {
             migrations = migrations.service(service.trim());
@@ -37,16 +37,16 @@ impl Flags {
         }
         if self.print {
             writeln!(stdout(), "{}", migrations.sql(self.database.backend()?)?)?;
-            return Ok(ExitCode::SUCCESS);
+            return Ok(());
         }
         let outbox = self.database.open_with(create_if_missing).await?;
         migrations.run(&outbox).await?;
-        let service = outbox.store().service().await?;
+        let service = Schema::of(outbox.database()).service().await?;
         writeln!(
             stdout(),
             "The outbox tables of service {service:?} are up to date."
         )?;
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::bail;
 use chrono::{DateTime, SecondsFormat, Utc};
 use clap::Args;
 use comfy_table::{Table, presets};
-use outbox_core::__private::text::printable;
+use outbox_runtime::text::printable;
 use serde::Serialize;
 
 /// Control characters are escaped, since the text may quote an event.

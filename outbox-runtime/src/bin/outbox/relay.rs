@@ -1,12 +1,12 @@
 //! `outbox relay`.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use outbox_core::Error::{SchemaMissing, SchemaVersion};
 use outbox_core::Outbox;
-use outbox_runtime::{Monitor, Part, Relay, RelayBuilder, Retention};
+use outbox_runtime::db::Schema;
+use outbox_runtime::{Monitor, Part, Relay, RelayBuilder};
 
 use crate::cleanup::RetentionFlags;
 use crate::connect::{BrokerFlags, DatabaseFlags};
@@ -66,7 +66,7 @@ enum Mode {
 }
 
 impl Flags {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let mut stop = std::pin::pin!(stop_signal()?);
         let server = match &self.listen {
             Some(address) => Some(Server::bind(address, &self.token).await?),
@@ -76,7 +76,7 @@ impl Flags {
         let outbox = self.database.open_with(lazily).await?;
         let relay = tokio::select! {
             relay = self.start(&outbox) => relay?,
-            () = &mut stop => return Ok(ExitCode::SUCCESS),
+            () = &mut stop => return Ok(()),
         };
         let monitor = Monitor::new(&outbox).relay(&relay);
         let serve = async {
@@ -92,7 +92,7 @@ impl Flags {
         };
         tracing::info!("the relay is stopping");
         relay.shutdown().await?;
-        ended.map(|()| ExitCode::SUCCESS)
+        ended
     }
 
     async fn start(&self, outbox: &Outbox) -> anyhow::Result<Relay> {
@@ -116,9 +116,7 @@ impl Flags {
             .poll_interval(self.poll_interval)
             .lease(self.lease)
             .shutdown_grace(self.shutdown_grace);
-        let named = self.retention.over(Retention::new());
-        let relay = named.into_iter().fold(relay, RelayBuilder::retention);
-        Ok(relay.start().await?)
+        Ok(self.retention.name(relay).start().await?)
     }
 }
 
@@ -135,7 +133,7 @@ async fn beyond_waiting(outbox: &Outbox, relay: &Relay) -> anyhow::Error {
             .iter()
             .any(|problem| problem.part == Part::Database)
             && let Err(error @ (SchemaMissing | SchemaVersion { .. })) =
-                outbox.store().format().await
+                Schema::of(outbox.database()).format().await
         {
             return error.into();
         }

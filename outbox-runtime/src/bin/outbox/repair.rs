@@ -1,15 +1,14 @@
 //! `outbox retry` and `outbox discard`.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, bail, ensure};
 use clap::{ArgGroup, Args};
-use outbox_core::__private::text::printable;
+use outbox_runtime::text::printable;
 use outbox_runtime::{Admin, HeldFilter, HeldKey, ParkedFilter, ParkedMessage, ParkedState};
 use serde_json::json;
 use uuid::Uuid;
 
 use crate::connect::DatabaseFlags;
+use crate::optional::Builder;
 use crate::output::{self, Consent};
 
 const MAY_HAVE_ARRIVED: &str = "Some groups may have applied it, and a discard does not undo that.";
@@ -74,9 +73,7 @@ enum Stuck {
 
 impl Place {
     fn parked(&self) -> ParkedFilter {
-        self.group
-            .iter()
-            .fold(ParkedFilter::new(), ParkedFilter::group)
+        ParkedFilter::new().with(&self.group, ParkedFilter::group)
     }
 
     async fn find(&self, admin: &Admin, event_id: Uuid) -> anyhow::Result<Vec<Stuck>> {
@@ -95,7 +92,7 @@ impl Place {
 }
 
 impl Retry {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let (admin, mut count) = (self.place.database.admin().await?, 0);
         if let Some(event_id) = self.event_id {
             for stuck in self.place.find(&admin, event_id).await? {
@@ -114,15 +111,14 @@ impl Retry {
             }
         }
         match self.place.json {
-            true => output::json(&json!({"retried": count}))?,
-            false => output::say(&format!("retried: {count}"))?,
+            true => output::json(&json!({"retried": count})),
+            false => output::say(&format!("retried: {count}")),
         }
-        Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Discard {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let admin = self.place.database.admin().await?;
         let discarded = match &self.place.find(&admin, self.event_id).await?[..] {
             [Stuck::Held(key)] => {
@@ -167,6 +163,6 @@ impl Discard {
             output::say("discarded: 1")?;
             tracing::info!("{}", printable(&note));
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use outbox_core::__private::text::printable;
 use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
@@ -13,8 +12,9 @@ use rdkafka::types::RDKafkaConfRes;
 
 use super::spellings::Spellings;
 use crate::Error;
-use crate::broker::transport::Subscription;
+use crate::broker::seam::Subscription;
 use crate::broker::{bad_url, check_at_signs, kafka_names};
+use crate::text::printable;
 
 const LOSS: &str = "events could be lost";
 const DISORDER: &str = "a key's events could change places";

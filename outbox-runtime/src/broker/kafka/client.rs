@@ -1,18 +1,20 @@
 //! What all of our librdkafka clients share: blocking calls, and the errors that come by callback.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use outbox_core::__private::text;
+use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use tokio::runtime::Handle;
 
 use super::address::{Address, Side};
 use crate::broker::BrokerError;
+use crate::text;
 
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -49,12 +51,12 @@ impl Watch {
     }
 
     pub fn broken(&self) -> Option<BrokerError> {
-        self.seen().broken.clone()
+        self.seen.lock().broken.clone()
     }
 
     /// Whether the last error named this topic. Only its text does.
     pub fn is_about(&self, topic: &str) -> bool {
-        self.seen().other.contains(&format!(" {topic}:"))
+        self.seen.lock().other.contains(&format!(" {topic}:"))
     }
 
     /// This may read certificates, so it blocks.
@@ -76,6 +78,21 @@ impl Watch {
     pub async fn admin(&self) -> Result<Admin, BrokerError> {
         let watch = self.clone();
         Blocking::open(move || watch.create(Side::Producer, watch.clone())).await
+    }
+
+    /// A consumer that has had an answer from the cluster, and has joined nothing.
+    pub async fn consumer(
+        &self,
+        side: fn(&str) -> Side<'_>,
+        group: &str,
+    ) -> Result<Blocking<BaseConsumer<Self>>, BrokerError> {
+        let (watch, group) = (self.clone(), group.to_owned());
+        let open = move || {
+            let client: BaseConsumer<Self> = watch.create(side(&group), watch.clone())?;
+            watch.await_answer(client.client(), || run_callbacks(&client))?;
+            Ok(client)
+        };
+        Blocking::open(open).await
     }
 
     /// Blocks until the cluster has answered, and returns its id. `poll` lets the client run its callbacks.
@@ -113,11 +130,13 @@ impl Watch {
             _ => self.broken().unwrap_or(BrokerError::outage(message)),
         }
     }
-
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
+
+pub(super) fn run_callbacks(client: &BaseConsumer<Watch>) {
+    while client.poll(Duration::from_millis(1)).is_some() {}
+}
+
+impl ConsumerContext for Watch {}
 
 impl ClientContext for Watch {
     /// An outage is reported once, by whoever waits it out.
@@ -126,7 +145,7 @@ impl ClientContext for Watch {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let (mut seen, reason) = (self.seen(), text::reason(reason));
+        let (mut seen, reason) = (self.seen.lock(), text::reason(reason));
         let refusal = || {
             BrokerError::refusal(format!(
                 "no connection to {} is possible: {reason}",

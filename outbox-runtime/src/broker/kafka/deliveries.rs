@@ -4,24 +4,28 @@
 //! message, so both run the same events in the same order, and the inbox lets one of them win.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use parking_lot::{Condvar, Mutex};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::address::{Address, Side};
 use super::client::{DEADLINE, Watch, unblock};
 use super::findings::{self, Findings};
 use super::offsets::{Offsets, Place, Ticket};
-use super::{cluster, wire};
+use super::{cluster, tracking, wire};
 use crate::broker::BrokerError;
-use crate::broker::transport::{Ack, Delivery, PREFETCH, Redeliveries, Subscription, TopicNews};
+use crate::broker::seam::{
+    Ack, Deliveries, Delivery, PREFETCH, Progress, Redeliveries, Subscription, TopicProblem,
+};
 
 /// How soon the thread notices that the member has left, or that offsets have moved.
 const TICK: Duration = Duration::from_millis(100);
@@ -31,7 +35,7 @@ const PASSING: Duration = Duration::from_millis(500);
 
 enum Arrival {
     Delivery(Delivery),
-    Gap(TopicNews),
+    Gap(TopicProblem),
     Failure(BrokerError),
 }
 
@@ -51,14 +55,10 @@ struct State {
 }
 
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn wait_for_room(&self) -> bool {
         let full = |state: &mut State| state.receipts >= PREFETCH;
-        let waited = self.room.wait_timeout_while(self.state(), TICK, full);
-        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+        let mut state = self.state.lock();
+        !self.room.wait_while_for(&mut state, full, TICK).timed_out()
     }
 }
 
@@ -71,7 +71,7 @@ impl ClientContext for Membership {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.watch.log(level, facility, message);
         if matches!(level, RDKafkaLogLevel::Warning) {
-            (self.shared.state().resets).extend(findings::offset_reset(message));
+            (self.shared.state.lock().resets).extend(findings::offset_reset(message));
         }
     }
 
@@ -86,7 +86,8 @@ impl ConsumerContext for Membership {
             store_offsets(consumer);
             for place in places.elements() {
                 self.shared
-                    .state()
+                    .state
+                    .lock()
                     .offsets
                     .revoked(&(place.topic().into(), place.partition()));
             }
@@ -105,7 +106,7 @@ impl ConsumerContext for Membership {
             cluster::at(consumer, Offset::Beginning, &places)
         });
         for (place, start) in starts.unwrap_or_default() {
-            self.shared.state().offsets.reached(place, start);
+            self.shared.state.lock().offsets.reached(place, start);
         }
     }
 }
@@ -113,20 +114,20 @@ impl ConsumerContext for Membership {
 /// Reports each gap, and lets the committed offset pass it so that it is reported once.
 fn report_gaps(consumer: &BaseConsumer<Membership>, arriving: &mpsc::Sender<Arrival>) {
     let shared = &consumer.context().shared;
-    let resets = std::mem::take(&mut shared.state().resets);
+    let resets = std::mem::take(&mut shared.state.lock().resets);
     for (place, offset) in resets {
         let ends = consumer.fetch_watermarks(&place.0, place.1, DEADLINE / 4);
         let start = ends.ok().map(|(start, _)| start);
         let gap = Arrival::Gap(findings::gap(&place, offset, start));
         if let (Ok(()), Some(start)) = (arriving.blocking_send(gap), start) {
-            shared.state().offsets.reached(place, start);
+            shared.state.lock().offsets.reached(place, start);
         }
     }
 }
 
 /// librdkafka commits what is stored: on a timer, before a rebalance, and when it closes.
 fn store_offsets(consumer: &BaseConsumer<Membership>) {
-    let moved = consumer.context().shared.state().offsets.take_moved();
+    let moved = consumer.context().shared.state.lock().offsets.take_moved();
     for ((topic, partition), offset) in moved {
         let mut list = TopicPartitionList::new();
         // It fails for a partition that is no longer ours, whose next owner finds duplicates.
@@ -142,7 +143,7 @@ fn note_positions(consumer: &BaseConsumer<Membership>) {
     let positions = consumer
         .position()
         .and_then(|list| cluster::positions(&list));
-    let mut state = consumer.context().shared.state();
+    let mut state = consumer.context().shared.state.lock();
     for (place, offset) in positions.unwrap_or_default() {
         state.offsets.reached(place, offset);
     }
@@ -154,6 +155,8 @@ pub(super) struct Member {
     gone: mpsc::Receiver<()>,
     findings: Findings,
     group: String,
+    progress: watch::Receiver<Progress>,
+    _tracking: AbortOnDropHandle<()>,
 }
 
 impl Member {
@@ -183,11 +186,15 @@ impl Member {
             })
         };
         unblock(start).await??;
+        let (report, progress) = watch::channel(Progress::Unknown);
+        let tracking = tokio::spawn(tracking::run(address.clone(), group.clone(), report));
         Ok(Self {
             arrivals,
             gone,
             findings: findings.clone(),
             group: group.group.clone(),
+            progress,
+            _tracking: AbortOnDropHandle::new(tracking),
         })
     }
 }
@@ -271,7 +278,7 @@ pub(super) fn passes(error: &KafkaError) -> bool {
 }
 
 fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
-    let mut state = shared.state();
+    let mut state = shared.state.lock();
     state.receipts += 1;
     let ticket = state.offsets.delivered(
         (message.topic().into(), message.partition()),
@@ -286,8 +293,9 @@ fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
     }
 }
 
-impl Member {
-    pub async fn next(&mut self) -> Result<Delivery, BrokerError> {
+#[async_trait]
+impl Deliveries for Member {
+    async fn next(&mut self) -> Result<Delivery, BrokerError> {
         while let Some(arrival) = self.arrivals.recv().await {
             match arrival {
                 Arrival::Delivery(delivery) => return Ok(delivery),
@@ -298,7 +306,11 @@ impl Member {
         Err(BrokerError::outage("the thread that polls Kafka has ended"))
     }
 
-    pub async fn close(mut self) {
+    fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.clone()
+    }
+
+    async fn close(mut self: Box<Self>) {
         self.arrivals.close();
         while let Ok(arrival) = self.arrivals.try_recv() {
             if let Arrival::Gap(gap) = arrival {
@@ -314,13 +326,13 @@ struct Receipt(Arc<Shared>, Ticket);
 #[async_trait]
 impl Ack for Receipt {
     async fn ack(self: Box<Self>) {
-        self.0.state().offsets.settled(&self.1);
+        self.0.state.lock().offsets.settled(&self.1);
     }
 }
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        self.0.state().receipts -= 1;
+        self.0.state.lock().receipts -= 1;
         self.0.room.notify_one();
     }
 }

@@ -1,37 +1,35 @@
 //! Losses and changes that a group meets in passing, kept until its consumer collects them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::cluster::Positions;
 use super::offsets::Place;
-use crate::broker::transport::TopicNews;
+use crate::broker::seam::TopicProblem;
 
 /// The most that wait for one group. Each is in the log already.
 const KEPT: usize = 1024;
 
 #[derive(Clone, Default)]
-pub(super) struct Findings(Arc<Mutex<BTreeMap<String, Vec<TopicNews>>>>);
+pub(super) struct Findings(Arc<Mutex<BTreeMap<String, Vec<TopicProblem>>>>);
 
 impl Findings {
-    pub fn add(&self, group: &str, news: TopicNews) {
+    pub fn add(&self, group: &str, problem: TopicProblem) {
         // At once, since the group moves past it and the process may end.
-        if let TopicNews::Gap(reason) | TopicNews::Repartitioned { reason, .. } = &news {
+        if let TopicProblem::Gap(reason) | TopicProblem::Repartitioned { reason, .. } = &problem {
             tracing::error!("group {group}: {reason}");
         }
-        let mut all = self.lock();
+        let mut all = self.0.lock();
         let waiting = all.entry(group.to_owned()).or_default();
         if waiting.len() < KEPT {
-            waiting.push(news);
+            waiting.push(problem);
         }
     }
 
-    pub fn take(&self, group: &str) -> Vec<TopicNews> {
-        self.lock().remove(group).unwrap_or_default()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Vec<TopicNews>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn take(&self, group: &str) -> Vec<TopicProblem> {
+        self.0.lock().remove(group).unwrap_or_default()
     }
 }
 
@@ -49,7 +47,7 @@ pub(super) fn offset_reset(log_line: &str) -> Option<(Place, i64)> {
 }
 
 /// The group wanted `offset`, and the partition begins at `start`, if that is known.
-pub(super) fn gap((topic, partition): &Place, offset: i64, start: Option<i64>) -> TopicNews {
+pub(super) fn gap((topic, partition): &Place, offset: i64, start: Option<i64>) -> TopicProblem {
     let place = format!("partition {partition} of the topic {topic:?}");
     let loss = match start.filter(|start| *start > offset) {
         Some(start) => format!(
@@ -60,11 +58,11 @@ pub(super) fn gap((topic, partition): &Place, offset: i64, start: Option<i64>) -
             "Kafka no longer has the group's offset {offset} in {place}, so messages may be lost"
         ),
     };
-    TopicNews::Gap(format!("{loss}: run `outbox audit`"))
+    TopicProblem::Gap(format!("{loss}: run `outbox audit`"))
 }
 
-pub(super) fn repartitioned(topic: &str, before: usize, now: usize) -> TopicNews {
-    TopicNews::Repartitioned {
+pub(super) fn repartitioned(topic: &str, before: usize, now: usize) -> TopicProblem {
+    TopicProblem::Repartitioned {
         topic: topic.to_owned(),
         reason: format!(
             "the topic {topic:?} went from {before} to {now} partitions, which moves keys: \
@@ -74,11 +72,11 @@ pub(super) fn repartitioned(topic: &str, before: usize, now: usize) -> TopicNews
 }
 
 /// What a group's offsets show before it starts. `starts` has the partitions that have none.
-pub(super) fn at_start(committed: &Positions, starts: &Positions) -> Vec<TopicNews> {
+pub(super) fn at_start(committed: &Positions, starts: &Positions) -> Vec<TopicProblem> {
     if committed.is_empty() {
         let cut = starts.iter().find(|(_, start)| **start > 0);
         return Vec::from_iter(cut.map(|((topic, _), _)| {
-            TopicNews::StartsLate(format!(
+            TopicProblem::StartsLate(format!(
                 "Kafka has forgotten the group's offsets, and has deleted messages of the topic {topic:?} \
                  that it may not have read: run `outbox audit`"
             ))

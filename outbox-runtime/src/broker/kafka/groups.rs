@@ -2,22 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
 use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use super::address::{Address, Side};
-use super::client::{Blocking, DEADLINE, Watch, deadlines};
+use super::client::{Blocking, DEADLINE, Watch, deadlines, run_callbacks};
 use super::offsets::Place;
 use super::progress::Spans;
 use super::{cluster, creation, findings};
-use crate::broker::transport::{Subscription, TopicNews};
+use crate::broker::seam::{Subscription, TopicProblem};
 use crate::broker::{BrokerError, Queue, kafka_names};
-
-impl ConsumerContext for Watch {}
 
 type Client = BaseConsumer<Watch>;
 
@@ -31,21 +28,15 @@ pub(super) struct Group {
 impl Group {
     pub async fn connect(address: &Arc<Address>, name: &str) -> Result<Self, BrokerError> {
         let watch = Watch::new(address);
-        let (shared, group) = (watch.clone(), name.to_owned());
-        let client = Blocking::open(move || {
-            let client: Client = shared.create(Side::Observer(&group), shared.clone())?;
-            shared.await_answer(client.client(), || run_callbacks(&client))?;
-            Ok(client)
-        });
         Ok(Self {
-            client: client.await?,
+            client: watch.consumer(|group| Side::Observer(group), name).await?,
             name: address.group(name),
             watch,
         })
     }
 
     /// Returns what the group's offsets showed before it added the missing ones.
-    pub async fn declare(&self, group: &Subscription) -> Result<Vec<TopicNews>, BrokerError> {
+    pub async fn declare(&self, group: &Subscription) -> Result<Vec<TopicProblem>, BrokerError> {
         let topics = self.watch.address.topics(&group.types);
         if let Some(topic) = topics.iter().find(|topic| !kafka_names::is_legal(topic)) {
             let legal = kafka_names::LEGAL;
@@ -164,10 +155,6 @@ impl Group {
     }
 }
 
-fn run_callbacks(client: &Client) {
-    while client.poll(Duration::from_millis(1)).is_some() {}
-}
-
 fn is_moving(error: &KafkaError) -> bool {
     matches!(
         error.rdkafka_error_code(),
@@ -187,19 +174,19 @@ fn has_topic(places: &[Place], topic: &str) -> bool {
 }
 
 /// Commits the earliest offset where there is none, so that the group's lag can be counted.
-fn commit_starts(client: &Client, mut places: Vec<Place>) -> KafkaResult<Vec<TopicNews>> {
+fn commit_starts(client: &Client, mut places: Vec<Place>) -> KafkaResult<Vec<TopicProblem>> {
     let committed = cluster::committed(client, &places)?;
     places.retain(|place| !committed.contains_key(place));
     let starts = cluster::at(client, Offset::Beginning, &places)?;
-    let news = findings::at_start(&committed, &starts);
+    let problem = findings::at_start(&committed, &starts);
     if starts.is_empty() {
-        return Ok(news);
+        return Ok(problem);
     }
     match client.commit(&cluster::list_of(&starts)?, CommitMode::Sync) {
         // The group has members, who commit for themselves.
         Err(KafkaError::ConsumerCommit(Code::UnknownMemberId | Code::RebalanceInProgress)) => {
-            Ok(news)
+            Ok(problem)
         }
-        committed => committed.map(|()| news),
+        committed => committed.map(|()| problem),
     }
 }

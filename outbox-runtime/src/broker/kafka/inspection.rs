@@ -10,7 +10,7 @@ use super::address::Address;
 use super::client::{Admin, DEADLINE, Watch, deadlines};
 use super::findings::{self, Findings};
 use crate::broker::BrokerError;
-use crate::broker::transport::Subscription;
+use crate::broker::seam::Subscription;
 
 pub(super) struct Inspector {
     address: Arc<Address>,
@@ -83,8 +83,8 @@ impl Inspector {
         let known = (self.partitions.entry(topic.to_owned())).or_insert(shape.partitions);
         if shape.partitions > *known {
             let before = std::mem::replace(known, shape.partitions);
-            let news = findings::repartitioned(topic, before, shape.partitions);
-            self.findings.add(group, news);
+            let problem = findings::repartitioned(topic, before, shape.partitions);
+            self.findings.add(group, problem);
         }
         if shape.unreplicated {
             hazards.push(format!(

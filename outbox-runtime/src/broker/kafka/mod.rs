@@ -4,6 +4,9 @@
 //! a client, so they all run on threads that may.
 
 mod address;
+#[cfg(test)]
+#[path = "tests.rs"]
+mod brokers;
 mod client;
 mod cluster;
 mod creation;
@@ -15,30 +18,32 @@ mod offsets;
 mod progress;
 mod publisher;
 mod spellings;
-#[cfg(test)]
-mod tests;
+mod topic_reader;
 mod tracking;
 mod wire;
-mod witness;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use outbox_core::__private::store::Store;
-use tokio::sync::mpsc;
-
-use super::debezium::{DebeziumBroker, Witness};
-use super::kafka_names::MOST_REPLICAS;
-use super::transport::{Deliveries, Publisher, QueueReport, Subscription, TopicNews, Transport};
-use super::{BrokerError, Queue};
-use crate::Error;
 use address::Address;
+use async_trait::async_trait;
 use client::{DEADLINE, Watch};
 use findings::Findings;
 use groups::Group;
 use inspection::Inspector;
+use publisher::KafkaPublisher;
+use tokio::sync::mpsc;
+use topic_reader::Reader;
+
+use super::kafka_names::MOST_REPLICAS;
+use super::{BrokerError, Queue};
+use crate::Error;
+use crate::broker::seam::{
+    Administer, DebeziumBroker, Deliveries, Publish, Publisher, QueueReport, Subscribe,
+    Subscription, TopicProblem, TopicReader,
+};
+use crate::db::Db;
 
 /// How often a group's topics are looked at.
 const INSPECTION: Duration = Duration::from_secs(5);
@@ -58,7 +63,7 @@ impl Kafka {
 }
 
 #[async_trait]
-impl Transport for Kafka {
+impl Publish for Kafka {
     fn destination(&self) -> String {
         format!("Kafka topics {:?}", self.address.topic("*"))
     }
@@ -70,20 +75,51 @@ impl Transport for Kafka {
         )
     }
 
-    async fn check(&self) -> Result<(), BrokerError> {
-        publisher::Producing::connect(&self.address).await.map(drop)
+    async fn publisher(&self, _source: &Db) -> Result<Arc<dyn Publisher>, BrokerError> {
+        Ok(Arc::new(KafkaPublisher::connect(&self.address).await?))
     }
 
-    async fn publisher(&self, _source: &Store) -> Result<Arc<dyn Publisher>, BrokerError> {
-        Ok(Arc::new(
-            publisher::Producing::connect(&self.address).await?,
-        ))
+    fn for_debezium(&self) -> Option<&dyn DebeziumBroker> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Subscribe for Kafka {
+    async fn watch_topics(
+        &self,
+        group: &(dyn Fn() -> Subscription + Sync),
+        problem: &mpsc::Sender<TopicProblem>,
+    ) -> Infallible {
+        let mut inspector = Inspector::new(&self.address, &self.findings);
+        loop {
+            let group = group();
+            // Whoever takes the deliveries reports an outage.
+            let hazards = inspector.look(&group).await.ok().map(TopicProblem::Hazards);
+            for found in self.findings.take(&group.group).into_iter().chain(hazards) {
+                let _ = problem.send(found).await;
+            }
+            tokio::time::sleep(INSPECTION).await;
+        }
+    }
+
+    async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
+        self.declare(group).await?;
+        let member = deliveries::Member::join(&self.address, &self.findings, group).await?;
+        Ok(Box::new(member))
+    }
+}
+
+#[async_trait]
+impl Administer for Kafka {
+    async fn check(&self) -> Result<(), BrokerError> {
+        KafkaPublisher::connect(&self.address).await.map(drop)
     }
 
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
         let outside = Group::connect(&self.address, &group.group).await?;
-        for news in outside.declare(group).await? {
-            self.findings.add(&group.group, news);
+        for problem in outside.declare(group).await? {
+            self.findings.add(&group.group, problem);
         }
         Ok(())
     }
@@ -105,39 +141,8 @@ impl Transport for Kafka {
         }
     }
 
-    async fn watch_topics(
-        &self,
-        group: &(dyn Fn() -> Subscription + Sync),
-        news: &mpsc::Sender<TopicNews>,
-    ) -> Infallible {
-        let mut inspector = Inspector::new(&self.address, &self.findings);
-        loop {
-            let group = group();
-            // Whoever takes the deliveries reports an outage.
-            let hazards = inspector.look(&group).await.ok().map(TopicNews::Hazards);
-            for found in self.findings.take(&group.group).into_iter().chain(hazards) {
-                let _ = news.send(found).await;
-            }
-            tokio::time::sleep(INSPECTION).await;
-        }
-    }
-
-    fn for_debezium(&self) -> Option<&dyn DebeziumBroker> {
-        Some(self)
-    }
-
     async fn remove(&self, group: &str) -> Result<(), BrokerError> {
         Group::connect(&self.address, group).await?.remove().await
-    }
-
-    async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
-        self.declare(group).await?;
-        let member = deliveries::Member::join(&self.address, &self.findings, group).await?;
-        Ok(Box::new(tracking::Tracking::new(
-            member,
-            &self.address,
-            group,
-        )))
     }
 }
 
@@ -160,7 +165,7 @@ impl DebeziumBroker for Kafka {
         Ok(brokers.clamp(1, MOST_REPLICAS))
     }
 
-    async fn witness(&self) -> Result<Box<dyn Witness>, BrokerError> {
-        Ok(Box::new(witness::Reader::connect(&self.address).await?))
+    async fn topic_reader(&self) -> Result<Box<dyn TopicReader>, BrokerError> {
+        Ok(Box::new(Reader::connect(&self.address).await?))
     }
 }

@@ -6,8 +6,6 @@
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use rdkafka::ClientContext;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use tokio::sync::{RwLock, oneshot};
@@ -15,25 +13,13 @@ use tokio::sync::{RwLock, oneshot};
 use super::address::{Address, Side};
 use super::client::{Blocking, DEADLINE, Watch};
 use super::wire;
-use crate::broker::transport::{Capacity, Message, Publisher, Verdict};
+use crate::broker::seam::{Capacity, Message, PublishResult, Publisher};
 use crate::broker::{BrokerError, kafka_names};
 
 /// `None` is a confirm.
 type Answer = Option<Code>;
 
-struct Reports(Watch);
-
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
-    }
-}
-
-impl ProducerContext for Reports {
+impl ProducerContext for Watch {
     type DeliveryOpaque = Box<oneshot::Sender<Answer>>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, waiting: Self::DeliveryOpaque) {
@@ -41,22 +27,21 @@ impl ProducerContext for Reports {
     }
 }
 
-pub(super) struct Producing {
-    producer: Blocking<ThreadedProducer<Reports>>,
+pub(super) struct KafkaPublisher {
+    producer: Blocking<ThreadedProducer<Watch>>,
     watch: Watch,
     cluster: Option<String>,
     /// Held for writing during the search for a refused message.
     turn: RwLock<()>,
 }
 
-impl Producing {
+impl KafkaPublisher {
     pub async fn connect(address: &Arc<Address>) -> Result<Self, BrokerError> {
         let watch = Watch::new(address);
         let cluster = Arc::new(OnceLock::new());
         let (shared, answer) = (watch.clone(), cluster.clone());
         let producer = Blocking::open(move || {
-            let producer: ThreadedProducer<_> =
-                shared.create(Side::Producer, Reports(shared.clone()))?;
+            let producer: ThreadedProducer<_> = shared.create(Side::Producer, shared.clone())?;
             let _ = answer.set(shared.await_answer(producer.client(), || {})?);
             Ok(producer)
         });
@@ -125,16 +110,16 @@ impl Producing {
         }
     }
 
-    fn verdict(&self, message: &Message, answer: Answer) -> Result<Verdict, BrokerError> {
+    fn result(&self, message: &Message, answer: Answer) -> Result<PublishResult, BrokerError> {
         let Some(code) = answer else {
-            return Ok(Verdict::Confirmed);
+            return Ok(PublishResult::Confirmed);
         };
         let topic = self.topic(message);
         Ok(match code {
             Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => {
-                Verdict::Unrouted
+                PublishResult::Unrouted
             }
-            Code::InvalidTopic => Verdict::Refused(format!(
+            Code::InvalidTopic => PublishResult::Refused(format!(
                 "Kafka cannot have the topic {topic:?}: a name holds {}",
                 kafka_names::LEGAL
             )),
@@ -143,7 +128,7 @@ impl Producing {
                     .watch
                     .explain("publish", &KafkaError::MessageProduction(code)));
             }
-            _ => Verdict::Refused(format!("Kafka's topic {topic:?} did not take it: {code}")),
+            _ => PublishResult::Refused(format!("Kafka's topic {topic:?} did not take it: {code}")),
         })
     }
 }
@@ -153,7 +138,7 @@ fn code(error: &KafkaError) -> Code {
 }
 
 #[async_trait]
-impl Publisher for Producing {
+impl Publisher for KafkaPublisher {
     fn capacity(&self) -> Capacity {
         Capacity {
             batch: 512,
@@ -165,7 +150,7 @@ impl Publisher for Producing {
         self.cluster.clone()
     }
 
-    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<Verdict>, BrokerError> {
+    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<PublishResult>, BrokerError> {
         let together = self.turn.read().await;
         let mut answers = self.send(batch.iter()).await;
         drop(together);
@@ -187,9 +172,9 @@ impl Publisher for Producing {
                 .await
                 .map_err(|error| self.watch.explain("publish", &error))?;
         }
-        let verdicts = batch.iter().zip(answers);
-        verdicts
-            .map(|(message, answer)| self.verdict(message, answer))
+        let results = batch.iter().zip(answers);
+        results
+            .map(|(message, answer)| self.result(message, answer))
             .collect()
     }
 

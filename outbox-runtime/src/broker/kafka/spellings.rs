@@ -4,9 +4,10 @@
 //! A group reads all of those that exist.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::broker::transport::Subscription;
+use parking_lot::Mutex;
+
+use crate::broker::seam::Subscription;
 
 /// Those that were found among the cluster's topics.
 #[derive(Default)]
@@ -16,23 +17,20 @@ impl Spellings {
     pub fn learn<'a>(&self, group: &Subscription, types: impl Iterator<Item = &'a str>) {
         // A name with a dot is in another namespace.
         let wanted = types.filter(|name| !name.contains('.') && takes(group, name));
-        self.lock().extend(wanted.map(str::to_owned));
+        self.0.lock().extend(wanted.map(str::to_owned));
     }
 
     /// Always has the snake-case ones, whose topics may come at any time.
     pub fn of(&self, group: &Subscription) -> BTreeSet<String> {
         let mut all = group.aggregates.clone();
         all.extend(
-            self.lock()
+            self.0
+                .lock()
                 .iter()
                 .filter(|name| takes(group, name))
                 .cloned(),
         );
         &all - &group.types
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

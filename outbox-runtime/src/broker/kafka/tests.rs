@@ -1,4 +1,4 @@
-//! What no public call shows by itself, on a real server.
+//! What no public call shows by itself, on a real server. The module has the name of its tier.
 
 use std::time::Duration;
 
@@ -8,17 +8,17 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use tokio::time::{Instant, timeout};
 
 use super::Kafka;
-use crate::broker::transport::{Progress, Publisher, Subscription, Transport};
+use crate::broker::seam::{Progress, Publisher, Subscribe, Subscription};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[tokio::test]
-#[ignore = "needs Kafka; tests/run starts it"]
+#[ignore = "tests/run brokers"]
 async fn a_group_is_caught_up_once_it_has_acknowledged_a_transaction_in_an_optional_topic() {
     let server = std::env::var("OUTBOX_TEST_KAFKA_URL").unwrap();
     let namespace = uuid::Uuid::now_v7().simple().to_string();
     let kafka = Kafka::new(&format!("{server}/{namespace}")).unwrap();
-    let publisher = super::publisher::Producing::connect(&kafka.address).await;
+    let publisher = super::publisher::KafkaPublisher::connect(&kafka.address).await;
     let target = publisher.unwrap().target().await;
     assert_eq!(target.as_deref(), Some("outbox-tests-cluster0A"));
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use outbox_core::__private::{Envelope, is_reserved_header};
 use rdkafka::IntoOpaque;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use uuid::Uuid;
 
 use crate::broker::kafka_names::{PACKED_HEADERS, PREFIX};
-use crate::broker::transport::Message;
+use crate::broker::seam::Message;
+use crate::message::{Envelope, is_reserved_header};
 
 /// The record's time is that of sending. With the event's, retention could take a backlog at once.
 pub(super) fn record<'a, T: IntoOpaque>(

@@ -1,13 +1,14 @@
 //! One group's unacknowledged messages, and the members that take them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
 
-use super::{Local, lock};
-use crate::broker::transport::{
+use super::Local;
+use crate::broker::seam::{
     Ack, Deliveries, Delivery, Message, PREFETCH, Progress, Redeliveries, Subscription,
 };
 use crate::broker::{BrokerError, Queue};
@@ -33,7 +34,7 @@ struct Line {
 impl Group {
     pub fn push(&self, message: &Arc<Message>) -> oneshot::Receiver<()> {
         let (acknowledge, acknowledged) = oneshot::channel();
-        let mut line = lock(&self.line);
+        let mut line = self.line.lock();
         if line.members == 0 {
             // What stopped relays left behind is still pending in their tables.
             line.messages.retain(|_, (_, relay)| !relay.is_closed());
@@ -46,7 +47,7 @@ impl Group {
     }
 
     pub fn queue(&self) -> Queue {
-        let line = lock(&self.line);
+        let line = self.line.lock();
         let prefetched = if line.members > 0 { PREFETCH } else { 0 };
         Queue {
             depth: line.messages.len().saturating_sub(prefetched.into()) as u64,
@@ -56,16 +57,16 @@ impl Group {
     }
 
     pub fn clear(&self) {
-        lock(&self.line).messages.clear();
+        self.line.lock().messages.clear();
     }
 
     pub fn has_members(&self) -> bool {
-        lock(&self.line).members > 0
+        self.line.lock().members > 0
     }
 
     /// Whether a relay waits for a member to come.
     pub fn keeps_a_relay_waiting(&self) -> bool {
-        let line = lock(&self.line);
+        let line = self.line.lock();
         line.members == 0 && line.messages.values().any(|(_, relay)| !relay.is_closed())
     }
 
@@ -81,7 +82,7 @@ impl Group {
     }
 
     pub fn join(self: Arc<Self>, broker: Local) -> Member {
-        lock(&self.line).members += 1;
+        self.line.lock().members += 1;
         Member {
             broker,
             group: self,
@@ -101,7 +102,7 @@ pub(super) struct Member {
 
 impl Member {
     fn take(&mut self) -> Option<Delivery> {
-        let line = lock(&self.group.line);
+        let line = self.group.line.lock();
         let (&number, (message, _)) = line.messages.range(self.next_number..).next()?;
         if line.messages.range(..number).count() >= PREFETCH.into() {
             return None;
@@ -146,7 +147,7 @@ impl Deliveries for Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        lock(&self.group.line).members -= 1;
+        self.group.line.lock().members -= 1;
         self.group.left.notify_waiters();
     }
 }
@@ -156,7 +157,7 @@ struct Receipt(Arc<Group>, u64);
 #[async_trait]
 impl Ack for Receipt {
     async fn ack(self: Box<Self>) {
-        if let Some((_, relay)) = lock(&self.0.line).messages.remove(&self.1) {
+        if let Some((_, relay)) = self.0.line.lock().messages.remove(&self.1) {
             // A relay that has stopped waiting sends the event again.
             let _ = relay.send(());
         }

@@ -8,33 +8,31 @@ mod line;
 mod publisher;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use outbox_core::__private::store::Store;
-
-use super::transport::{Deliveries, Publisher, Subscription, Transport};
-use super::{BrokerError, Queue};
 use line::Group;
+use parking_lot::Mutex;
+
+use super::{BrokerError, Queue};
+use crate::broker::seam::{Administer, Deliveries, Publish, Publisher, Subscribe, Subscription};
+use crate::db::Db;
+use crate::group::Groups;
 
 #[derive(Clone, Default)]
-pub(super) struct Local(Arc<Mutex<Groups>>);
+pub(super) struct Local(Arc<Mutex<Members>>);
 
 #[derive(Default)]
-struct Groups {
+struct Members {
     /// Each with the first words of its topics.
     by_name: BTreeMap<String, (BTreeSet<String>, Arc<Group>)>,
     /// The databases of the relays that have started, by their addresses.
-    sources: BTreeMap<String, Store>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    sources: BTreeMap<String, Db>,
 }
 
 impl Local {
     fn bind(&self, wanted: &Subscription) -> Arc<Group> {
-        let mut groups = lock(&self.0);
+        let mut groups = self.0.lock();
         let (aggregates, group) = groups.by_name.entry(wanted.group.clone()).or_default();
         aggregates.extend(wanted.aggregates.iter().cloned());
         aggregates.retain(|aggregate| !wanted.retired.contains(aggregate));
@@ -44,15 +42,18 @@ impl Local {
     /// A relay knows of a group on another database only once that has joined here.
     async fn admit(&self, wanted: &Subscription) -> Result<Arc<Group>, BrokerError> {
         let sources = {
-            let groups = lock(&self.0);
+            let groups = self.0.lock();
             match groups.by_name.get(&wanted.group) {
                 Some((has, _)) if has.is_superset(&wanted.aggregates) => Vec::new(),
                 _ => Vec::from_iter(groups.sources.values().cloned()),
             }
         };
         for source in sources {
-            let recorded = source.local_takes().await.map_err(publisher::unreadable)?;
-            if !recorded.iter().any(|take| take.group == wanted.group) {
+            let recorded = Groups(&source)
+                .local_handlers()
+                .await
+                .map_err(publisher::unreadable)?;
+            if !recorded.iter().any(|(group, _)| *group == wanted.group) {
                 return Err(BrokerError::refusal(format!(
                     "group {:?} joins `local:` after the relay of another database has started, and may have \
                      missed events: start every consumer before the first relay",
@@ -65,7 +66,7 @@ impl Local {
 }
 
 #[async_trait]
-impl Transport for Local {
+impl Publish for Local {
     fn destination(&self) -> String {
         "local:".into()
     }
@@ -74,22 +75,33 @@ impl Transport for Local {
         format!("on this database or in this process, that handles an event of {aggregate_type:?}")
     }
 
+    async fn publisher(&self, source: &Db) -> Result<Arc<dyn Publisher>, BrokerError> {
+        self.0
+            .lock()
+            .sources
+            .insert(source.address(), source.clone());
+        Ok(Arc::new(publisher::LocalPublisher::new(
+            self.clone(),
+            source.clone(),
+        )))
+    }
+}
+
+#[async_trait]
+impl Subscribe for Local {
     fn is_local(&self) -> bool {
         true
     }
 
+    async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
+        Ok(Box::new(self.admit(group).await?.join(self.clone())))
+    }
+}
+
+#[async_trait]
+impl Administer for Local {
     async fn check(&self) -> Result<(), BrokerError> {
         Ok(())
-    }
-
-    async fn publisher(&self, source: &Store) -> Result<Arc<dyn Publisher>, BrokerError> {
-        lock(&self.0)
-            .sources
-            .insert(source.address(), source.clone());
-        Ok(Arc::new(publisher::Handing::new(
-            self.clone(),
-            source.clone(),
-        )))
     }
 
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
@@ -97,20 +109,18 @@ impl Transport for Local {
     }
 
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError> {
-        Ok(lock(&self.0)
+        Ok(self
+            .0
+            .lock()
             .by_name
             .get(group)
             .map(|(_, group)| group.queue()))
     }
 
     async fn remove(&self, group: &str) -> Result<(), BrokerError> {
-        if let Some((_, group)) = lock(&self.0).by_name.remove(group) {
+        if let Some((_, group)) = self.0.lock().by_name.remove(group) {
             group.clear();
         }
         Ok(())
-    }
-
-    async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
-        Ok(Box::new(self.admit(group).await?.join(self.clone())))
     }
 }

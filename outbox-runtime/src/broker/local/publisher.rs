@@ -1,25 +1,28 @@
 //! Handing an event to the groups of this process, and parking it for the others.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use outbox_core::__private::store::{Key, NewParked, Store};
-use outbox_core::__private::{Envelope, Route, text};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::Local;
 use super::line::Group;
-use super::{Local, lock};
 use crate::broker::BrokerError;
-use crate::broker::transport::{Capacity, Message, PREFETCH, Publisher, Verdict};
+use crate::broker::seam::{Capacity, Message, PREFETCH, PublishResult, Publisher};
+use crate::db::Db;
+use crate::group::{Groups, NewParked, ParkedMessages};
+use crate::message::{Envelope, Key, Route};
+use crate::text;
 
 /// The handlers of each recorded group, by their routes.
 type Recorded = BTreeMap<String, BTreeMap<Route, Vec<String>>>;
 
-pub(super) struct Handing {
+pub(super) struct LocalPublisher {
     broker: Local,
-    source: Store,
+    source: Db,
     /// With the time at which its reading began.
     recorded: tokio::sync::Mutex<Option<(Instant, Arc<Recorded>)>>,
     /// The names of the groups that were recorded at the last reading.
@@ -29,18 +32,15 @@ pub(super) struct Handing {
 }
 
 pub(super) fn unreadable(error: outbox_core::Error) -> BrokerError {
-    let reason = text::reason(&text::with_causes(&error));
+    let reason = text::reason_of(&error);
     BrokerError::outage(format!(
         "`local:` cannot use the relay's database: {reason}"
     ))
 }
 
-impl Handing {
-    pub fn new(broker: Local, source: Store) -> Self {
-        let parking = match source.has_one_writer() {
-            true => 1,
-            false => (source.pool_size() as usize / 3).max(1),
-        };
+impl LocalPublisher {
+    pub fn new(broker: Local, source: Db) -> Self {
+        let parking = (source.writers() / 3).max(1);
         Self {
             broker,
             source,
@@ -59,43 +59,46 @@ impl Handing {
             return Ok(recorded.clone());
         }
         let (began, mut recorded) = (Instant::now(), Recorded::new());
-        for row in self.source.local_takes().await.map_err(unreadable)? {
-            let routes = recorded.entry(row.group).or_default();
-            routes
-                .entry(row.take.route)
-                .or_default()
-                .push(row.take.handler);
+        for (group, entry) in Groups(&self.source)
+            .local_handlers()
+            .await
+            .map_err(unreadable)?
+        {
+            let routes = recorded.entry(group).or_default();
+            routes.entry(entry.route).or_default().push(entry.handler);
         }
-        *lock(&self.names) = recorded.keys().cloned().collect();
+        *self.names.lock() = recorded.keys().cloned().collect();
         Ok(latest.insert((began, Arc::new(recorded))).1.clone())
     }
 
-    async fn publish_one(&self, message: &Arc<Message>) -> Result<Verdict, BrokerError> {
+    async fn publish_one(&self, message: &Arc<Message>) -> Result<PublishResult, BrokerError> {
         let recorded = self.recorded().await?;
         let aggregate = message.topic.split('.').next().unwrap_or_default();
-        let mut takers = BTreeMap::new();
-        for (name, (aggregates, group)) in &lock(&self.broker.0).by_name {
+        let mut recipients = BTreeMap::new();
+        for (name, (aggregates, group)) in &self.broker.0.lock().by_name {
             if aggregates.contains(aggregate) || recorded.contains_key(name) {
-                takers.insert(name.clone(), Some(group.clone()));
+                recipients.insert(name.clone(), Some(group.clone()));
             }
         }
         for (name, routes) in recorded.iter() {
             match routes.keys().any(|route| route.aggregate() == aggregate) {
-                true => _ = takers.entry(name.clone()).or_default(),
-                false => _ = takers.remove(name),
+                true => _ = recipients.entry(name.clone()).or_default(),
+                false => _ = recipients.remove(name),
             }
         }
-        if takers.is_empty() {
-            return Ok(Verdict::Unrouted);
+        if recipients.is_empty() {
+            return Ok(PublishResult::Unrouted);
         }
-        let handing = takers.iter().map(|(name, group)| {
+        let handing = recipients.iter().map(|(name, group)| {
             self.hand_over(message, name, group.as_deref(), recorded.get(name))
         });
-        let verdicts = try_join_all(handing).await?.into_iter();
-        Ok(verdicts.fold(Verdict::Confirmed, |all, next| match next {
-            Verdict::Confirmed => all,
-            refused => refused,
-        }))
+        let results = try_join_all(handing).await?.into_iter();
+        Ok(
+            results.fold(PublishResult::Confirmed, |all, next| match next {
+                PublishResult::Confirmed => all,
+                refused => refused,
+            }),
+        )
     }
 
     async fn hand_over(
@@ -104,13 +107,13 @@ impl Handing {
         name: &str,
         here: Option<&Group>,
         routes: Option<&BTreeMap<Route, Vec<String>>>,
-    ) -> Result<Verdict, BrokerError> {
+    ) -> Result<PublishResult, BrokerError> {
         if let Some(group) = here.filter(|group| routes.is_none() || group.has_members()) {
             tokio::select! {
                 biased;
                 acknowledged = group.push(message) => {
                     let removed = |_| BrokerError::outage("a group was removed while it had messages");
-                    return acknowledged.map(|()| Verdict::Confirmed).map_err(removed);
+                    return acknowledged.map(|()| PublishResult::Confirmed).map_err(removed);
                 }
                 () = group.deserted(), if routes.is_some() => {}
             }
@@ -118,29 +121,26 @@ impl Handing {
         let meta = &message.meta;
         let route = Route::of(meta.aggregate_type(), meta.event_type());
         let Some(handlers) = routes.and_then(|routes| routes.get(&route)) else {
-            return Ok(Verdict::Confirmed);
+            return Ok(PublishResult::Confirmed);
         };
         let envelope = Envelope::from(meta);
         if let Err(error) = envelope.read() {
-            return Ok(Verdict::Refused(error.to_string()));
+            return Ok(PublishResult::Refused(error.to_string()));
         }
-        let key = Key {
-            aggregate_type: meta.aggregate_type().into(),
-            aggregate_id: meta.aggregate_id().into(),
-        };
+        let key = Key::of(meta);
         let parked = [NewParked {
             event_id: meta.event_id(),
             event_type: meta.event_type(),
             envelope: &envelope,
             payload: &message.payload,
             handlers: handlers.iter().map(String::as_str).collect(),
-            setback: None,
+            disposition: None,
         }];
         let _turn = self.parking.acquire().await;
-        match self.source.park(name, &key, &parked).await {
-            Ok(()) => Ok(Verdict::Confirmed),
+        match ParkedMessages(&self.source, name).park(&key, &parked).await {
+            Ok(()) => Ok(PublishResult::Confirmed),
             // Whatever the cause, holding the key loses nothing, and the event is sent again.
-            Err(error) => Ok(Verdict::Refused(format!(
+            Err(error) => Ok(PublishResult::Refused(format!(
                 "it could not be stored for group {name:?}: {}",
                 text::with_causes(&error)
             ))),
@@ -149,7 +149,7 @@ impl Handing {
 }
 
 #[async_trait]
-impl Publisher for Handing {
+impl Publisher for LocalPublisher {
     fn capacity(&self) -> Capacity {
         // One to a call, so that a slow handler keeps only its own key waiting.
         Capacity {
@@ -158,14 +158,14 @@ impl Publisher for Handing {
         }
     }
 
-    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<Verdict>, BrokerError> {
+    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<PublishResult>, BrokerError> {
         try_join_all(batch.iter().map(|message| self.publish_one(message))).await
     }
 
     /// The groups that only this process can give an event to.
     async fn target(&self) -> Option<String> {
         let unrecorded = || {
-            let (groups, recorded) = (lock(&self.broker.0), lock(&self.names));
+            let (groups, recorded) = (self.broker.0.lock(), self.names.lock());
             let names = groups
                 .by_name
                 .keys()
@@ -179,7 +179,7 @@ impl Publisher for Handing {
     }
 
     fn obstacle(&self) -> Option<BrokerError> {
-        let groups = lock(&self.broker.0);
+        let groups = self.broker.0.lock();
         let mut groups = groups.by_name.iter();
         let (name, _) = groups.find(|(_, (_, group))| group.keeps_a_relay_waiting())?;
         let reason = format!("events wait for group {name:?}, which has no running consumer");

@@ -5,16 +5,17 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use lapin::Channel;
 use lapin::options::BasicAckOptions;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::broker::transport::{Ack, PREFETCH};
+use crate::broker::seam::{Ack, PREFETCH};
 
 /// Acknowledgements go out after this long, or once there are this many.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -74,18 +75,18 @@ impl Acks {
 
     /// Must be called for every delivery, in the order of their arrival.
     pub fn receipt(self: &Arc<Self>, tag: Tag) -> Box<dyn Ack> {
-        self.ledger().open.insert(tag);
+        self.ledger.lock().open.insert(tag);
         Box::new(Receipt(self.clone(), tag))
     }
 
     /// The oldest delivery that is neither applied nor parked.
     pub fn first_open(&self) -> Option<Tag> {
-        self.ledger().open.first().copied()
+        self.ledger.lock().open.first().copied()
     }
 
     pub async fn keep_sending(&self) -> Infallible {
         loop {
-            if self.ledger().settled.is_empty() {
+            if self.ledger.lock().settled.is_empty() {
                 self.any.notified().await;
             }
             let _ = timeout(PATIENCE, self.enough.notified()).await;
@@ -95,7 +96,7 @@ impl Acks {
 
     pub async fn send(&self, last: bool) {
         let _turn = self.sending.lock().await;
-        let frames = self.ledger().round(last);
+        let frames = self.ledger.lock().round(last);
         for (tag, multiple) in frames {
             // A broken link shows in the deliveries, and the messages come again.
             let _ = self
@@ -103,10 +104,6 @@ impl Acks {
                 .basic_ack(tag, BasicAckOptions { multiple })
                 .await;
         }
-    }
-
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -116,7 +113,7 @@ struct Receipt(Arc<Acks>, Tag);
 impl Ack for Receipt {
     async fn ack(self: Box<Self>) {
         let Self(acks, tag) = *self;
-        let mut ledger = acks.ledger();
+        let mut ledger = acks.ledger.lock();
         ledger.open.remove(&tag);
         ledger.settled.insert(tag);
         acks.any.notify_one();

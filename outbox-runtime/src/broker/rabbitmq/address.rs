@@ -5,10 +5,10 @@ use std::fmt;
 
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::{AMQPScheme, AMQPUri};
-use outbox_core::__private::text::printable;
 
 use crate::Error;
 use crate::broker::{BrokerError, bad_url, check_at_signs};
+use crate::text::printable;
 
 /// A silent link is noticed after about two of these, in seconds. RabbitMQ's own default is 60.
 const HEARTBEAT: u16 = 10;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use lapin::types::{FieldTable, ShortString};
 use lapin::{Channel, Consumer};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -17,15 +18,16 @@ use super::link::CLOSE_DEADLINE;
 use super::progress::{Look, Tracker};
 use super::{Link, Topology, topology, wire};
 use crate::broker::BrokerError;
-use crate::broker::transport::{
-    Deliveries, Delivery, PREFETCH, Progress, Redeliveries, Subscription,
-};
+use crate::broker::seam::{Deliveries, Delivery, PREFETCH, Progress, Redeliveries, Subscription};
 
 /// How often the bindings are made again, which also shows that the broker still answers.
 const REBIND: Duration = Duration::from_secs(5);
 
 /// How often the member looks how far it has come.
 const LOOK: Duration = Duration::from_secs(1);
+
+/// How often a member that stands by looks, and so how soon it takes over.
+const STANDBY_LOOK: Duration = Duration::from_millis(250);
 
 /// In milliseconds, about 49 days: the longest that Erlang's timers take. When a time-out ends,
 /// RabbitMQ 4.3 returns only that one message, and the next member gets later ones first.
@@ -34,7 +36,10 @@ const ACK_TIMEOUT: u32 = u32::MAX;
 pub(super) struct Member {
     link: Arc<Link>,
     channel: Channel,
-    consumer: Consumer,
+    /// Empty while it stands by.
+    consumer: watch::Receiver<Option<Consumer>>,
+    /// The same, once `next` has seen it.
+    stream: Option<Consumer>,
     acks: Arc<Acks>,
     received: Tag,
     /// Each asks for `received`, once no delivery is left to take.
@@ -57,26 +62,21 @@ impl Member {
         let channel = link.channel().await?;
         let limiting = channel.basic_qos(PREFETCH, Default::default());
         link.ask("set the prefetch", limiting).await?;
-        let mut arguments = FieldTable::default();
-        arguments.insert("x-consumer-timeout".into(), i64::from(ACK_TIMEOUT).into());
-        let queue = topology.queue.clone();
-        let consuming =
-            channel.basic_consume(queue.clone(), "".into(), Default::default(), arguments);
-        let consumer = link.ask("consume the group's queue", consuming).await?;
+        let (subscribed, consumer) = watch::channel(None);
+        let watcher = Watcher {
+            link: link.clone(),
+            channel: channel.clone(),
+            queue: topology.queue.clone(),
+            subscribed,
+        };
+        let first = watcher.look().await?;
 
         let acks = Acks::new(channel.clone());
         let (topology, wanted) = watch::channel(topology);
         let ((ask, questions), (report, progress)) =
             (mpsc::channel(1), watch::channel(Progress::Unknown));
         let rebinding = keep_bound(link.clone(), upkeep.clone(), wanted);
-        let looking = keep_looking(
-            link.clone(),
-            channel.clone(),
-            queue,
-            acks.clone(),
-            ask,
-            report,
-        );
+        let looking = watcher.keep_looking(first, acks.clone(), ask, report);
         let keeping = tokio::spawn(async {
             tokio::select! {
                 failed = rebinding => failed,
@@ -95,6 +95,7 @@ impl Member {
             link,
             channel,
             consumer,
+            stream: None,
             upkeep,
             keeping: Some(AbortOnDropHandle::new(keeping)),
         })
@@ -133,36 +134,73 @@ async fn keep_bound(
     }
 }
 
-/// It asks on the channel of the deliveries, so those that were sent before an answer arrive first.
-async fn keep_looking(
+/// Looks at the queue, and subscribes once it has no consumer.
+///
+/// RabbitMQ neither tells a subscriber whether it is the active one, nor always counts those that wait.
+/// A member that waited inside the broker would take a queue whose messages another holds for an empty
+/// one, so it stands by outside. If two subscribe at once, the queue still serves only one.
+struct Watcher {
     link: Arc<Link>,
+    /// That of the deliveries, so those that were sent before an answer arrive first.
     channel: Channel,
     queue: ShortString,
-    acks: Arc<Acks>,
-    ask: mpsc::Sender<oneshot::Sender<Tag>>,
-    report: watch::Sender<Progress>,
-) -> Result<Infallible, BrokerError> {
-    let mut tracker = Tracker::new(Instant::now());
-    let look = async || {
-        let at = Instant::now();
-        let found = topology::look_at(&link, &channel, queue.clone()).await?;
-        Ok::<_, BrokerError>((at, found.ok_or_else(ended)?))
-    };
-    let mut earlier = look().await?;
-    loop {
-        sleep(LOOK).await;
-        // Deliveries can still be inside the broker when it answers, so a look counts after the next.
-        let (at, found) = std::mem::replace(&mut earlier, look().await?);
-        let (answer, received) = oneshot::channel();
-        ask.send(answer).await.map_err(|_| ended())?;
-        let look = Look {
+    subscribed: watch::Sender<Option<Consumer>>,
+}
+
+impl Watcher {
+    /// What was received is left for the caller to fill in.
+    async fn look(&self) -> Result<Look, BrokerError> {
+        let (at, is_subscribed) = (Instant::now(), self.subscribed.borrow().is_some());
+        let found = topology::look_at(&self.link, &self.channel, self.queue.clone()).await?;
+        let found = found.ok_or_else(ended)?;
+        if !is_subscribed && found.consumer_count() == 0 {
+            let mut arguments = FieldTable::default();
+            arguments.insert("x-consumer-timeout".into(), i64::from(ACK_TIMEOUT).into());
+            let consuming = (self.channel).basic_consume(
+                self.queue.clone(),
+                "".into(),
+                Default::default(),
+                arguments,
+            );
+            let consumer = self
+                .link
+                .ask("consume the group's queue", consuming)
+                .await?;
+            self.subscribed.send_replace(Some(consumer));
+        }
+        let waiting = found.message_count().into();
+        Ok(Look {
             at,
-            waiting: found.message_count().into(),
-            members: found.consumer_count().into(),
-            received: received.await.map_err(|_| ended())?,
-            received_at: Instant::now(),
-        };
-        report.send_replace(tracker.observe(look, acks.first_open()));
+            waiting,
+            is_subscribed,
+            received: 0,
+            received_at: at,
+        })
+    }
+
+    async fn keep_looking(
+        self,
+        mut earlier: Look,
+        acks: Arc<Acks>,
+        ask: mpsc::Sender<oneshot::Sender<Tag>>,
+        report: watch::Sender<Progress>,
+    ) -> Result<Infallible, BrokerError> {
+        let mut tracker = Tracker::new(earlier.at);
+        loop {
+            sleep(if earlier.is_subscribed {
+                LOOK
+            } else {
+                STANDBY_LOOK
+            })
+            .await;
+            // Deliveries can still be inside the broker when it answers, so a look counts after the next.
+            let mut look = std::mem::replace(&mut earlier, self.look().await?);
+            let (answer, received) = oneshot::channel();
+            ask.send(answer).await.map_err(|_| ended())?;
+            (look.received, look.received_at) =
+                (received.await.map_err(|_| ended())?, Instant::now());
+            report.send_replace(tracker.observe(look, acks.first_open()));
+        }
     }
 }
 
@@ -171,13 +209,21 @@ impl Deliveries for Member {
     async fn next(&mut self) -> Result<Delivery, BrokerError> {
         let keeping = self.keeping.as_mut().ok_or_else(ended)?;
         let delivery = loop {
+            if self.stream.is_none() {
+                self.stream = self.consumer.borrow_and_update().clone();
+            }
+            let (is_subscribed, next) = (
+                self.stream.is_some(),
+                OptionFuture::from(self.stream.as_mut().map(Consumer::next)),
+            );
             tokio::select! {
                 biased;
                 failed = &mut *keeping => {
                     self.keeping = None;
                     return Err(failed.ok().and_then(Result::err).unwrap_or_else(ended));
                 }
-                delivery = self.consumer.next() => break delivery,
+                Some(delivery) = next => break delivery,
+                Ok(()) = self.consumer.changed(), if !is_subscribed => {}
                 Some(answer) = self.questions.recv() => {
                     let _ = answer.send(self.received);
                 }

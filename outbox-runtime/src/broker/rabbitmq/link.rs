@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -10,12 +10,13 @@ use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 use lapin::{
     Channel, Connection, ConnectionProperties, DefaultConnectionBuilder, ErrorKind, Event,
 };
-use outbox_core::__private::text::{reason, with_causes};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Address;
 use crate::broker::BrokerError;
+use crate::text::{reason, with_causes};
 
 /// How long the broker may take over one request.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
@@ -54,7 +55,7 @@ impl Link {
         let listening = tokio::spawn(async move {
             let mut events = pin!(events);
             while let Some(event) = events.next().await {
-                *latest.lock().unwrap_or_else(PoisonError::into_inner) = match event {
+                *latest.lock() = match event {
                     Event::ConnectionBlocked(why) => why,
                     Event::Error(error) => error.to_string(),
                     _ => continue,
@@ -115,7 +116,7 @@ impl Link {
 
     pub fn obstacle(&self) -> Option<BrokerError> {
         let (status, peer) = (self.connection.status(), &self.peer);
-        let news = || reason(&self.news.lock().unwrap_or_else(PoisonError::into_inner));
+        let news = || reason(&self.news.lock());
         if !status.connected() {
             let broken = format!("the connection to {peer} broke: {}", news());
             return Some(BrokerError::outage(broken));

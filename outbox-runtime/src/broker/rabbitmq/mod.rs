@@ -18,17 +18,19 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use address::Address;
 use async_trait::async_trait;
 use lapin::Channel;
 use lapin::types::ShortString;
-use outbox_core::__private::store::Store;
-
-use super::transport::{Deliveries, Publisher, QueueReport, Subscription, Transport};
-use super::{BrokerError, Queue};
-use crate::Error;
-use address::Address;
 use link::Link;
 use topology::Topology;
+
+use super::{BrokerError, Queue};
+use crate::Error;
+use crate::broker::seam::{
+    Administer, Deliveries, Publish, Publisher, QueueReport, Subscribe, Subscription,
+};
+use crate::db::Db;
 
 pub(super) struct RabbitMq {
     address: Address,
@@ -57,30 +59,42 @@ impl RabbitMq {
 }
 
 #[async_trait]
-impl Transport for RabbitMq {
-    fn needs_queue_in_advance(&self) -> bool {
-        true
-    }
-
+impl Publish for RabbitMq {
     fn destination(&self) -> String {
         let (exchange, vhost) = (self.exchange.as_str(), self.address.vhost());
         format!("RabbitMQ exchange {exchange:?} in virtual host {vhost:?}")
     }
 
-    async fn check(&self) -> Result<(), BrokerError> {
-        Link::open(&self.address, "outbox").await?.close().await;
-        Ok(())
-    }
-
-    async fn publisher(&self, _source: &Store) -> Result<Arc<dyn Publisher>, BrokerError> {
+    async fn publisher(&self, _source: &Db) -> Result<Arc<dyn Publisher>, BrokerError> {
         let link = Link::open(&self.address, "outbox relay").await?;
         topology::require_exchange(&link, &self.exchange).await?;
         let marker = marker::leave(&link).await?;
-        Ok(Arc::new(publisher::Confirming::new(
+        Ok(Arc::new(publisher::RabbitPublisher::new(
             link,
             &self.exchange,
             marker,
         )))
+    }
+}
+
+#[async_trait]
+impl Subscribe for RabbitMq {
+    async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
+        let topology = Topology::new(&self.exchange, group)?;
+        let link = Link::open(&self.address, &format!("outbox group {}", group.group)).await?;
+        Ok(Box::new(deliveries::Member::join(link, topology).await?))
+    }
+}
+
+#[async_trait]
+impl Administer for RabbitMq {
+    fn needs_queue_in_advance(&self) -> bool {
+        true
+    }
+
+    async fn check(&self) -> Result<(), BrokerError> {
+        Link::open(&self.address, "outbox").await?.close().await;
+        Ok(())
     }
 
     async fn declare(&self, group: &Subscription) -> Result<(), BrokerError> {
@@ -118,12 +132,6 @@ impl Transport for RabbitMq {
     async fn remove(&self, group: &str) -> Result<(), BrokerError> {
         self.visit(async |link, channel| topology::remove(link, channel, group).await)
             .await
-    }
-
-    async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
-        let topology = Topology::new(&self.exchange, group)?;
-        let link = Link::open(&self.address, &format!("outbox group {}", group.group)).await?;
-        Ok(Box::new(deliveries::Member::join(link, topology).await?))
     }
 }
 

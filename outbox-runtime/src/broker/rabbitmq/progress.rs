@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use tokio::time::Instant;
 
 use super::acks::Tag;
-use crate::broker::transport::Progress;
+use crate::broker::seam::Progress;
 
 /// The most moments that wait for their last delivery.
 const GOALS: usize = 64;
@@ -19,7 +19,8 @@ pub(super) struct Look {
     /// Just before the question.
     pub at: Instant,
     pub waiting: u64,
-    pub members: u64,
+    /// Whether this member was subscribed by then.
+    pub is_subscribed: bool,
     /// The last delivery of those that the queue had sent when it answered, or a later one.
     pub received: Tag,
     pub received_at: Instant,
@@ -45,7 +46,7 @@ impl Tracker {
     }
 
     pub fn observe(&mut self, look: Look, first_open: Option<Tag>) -> Progress {
-        if self.active_since.is_some_and(|since| since <= look.at) || look.members == 1 {
+        if self.active_since.is_some_and(|since| since <= look.at) {
             self.goals.truncate(GOALS - 1);
             self.goals
                 .push_back((look.at, look.received + look.waiting));
@@ -58,11 +59,11 @@ impl Tracker {
         if let Some(reached) = self.goals.iter().rposition(|(_, last)| *last <= settled) {
             self.caught_up = self.goals.drain(..=reached).next_back().map(|(at, _)| at);
         }
-        if self.active_since.is_none() && look.members > 1 {
+        if self.active_since.is_none() {
             return Progress::Idle {
                 since: self.joined,
                 at: look.at,
-                members_of_empty_queue: (look.waiting == 0).then_some(look.members),
+                is_caught_up: look.is_subscribed && look.waiting == 0,
             };
         }
         self.caught_up.map_or(Progress::Unknown, Progress::CaughtUp)
@@ -75,21 +76,25 @@ mod tests {
 
     use super::*;
 
+    fn look(at: Instant, waiting: u64, received: Tag) -> Look {
+        Look {
+            at,
+            waiting,
+            is_subscribed: true,
+            received,
+            received_at: at,
+        }
+    }
+
     #[test]
     fn a_busy_member_catches_up_with_each_look_once_it_has_settled_what_waited_then() {
         let start = Instant::now();
         let at = |second| start + Duration::from_secs(second);
         let mut tracker = Tracker::new(start);
         let mut observe = |second, waiting, received, first_open| {
-            let look = Look {
-                at: at(second),
-                waiting,
-                members: 1,
-                received,
-                received_at: at(second),
-            };
-            tracker.observe(look, first_open)
+            tracker.observe(look(at(second), waiting, received), first_open)
         };
+        assert_eq!(observe(0, 500, 1, Some(1)), Progress::Unknown);
         assert_eq!(observe(1, 500, 100, Some(1)), Progress::Unknown);
         assert_eq!(observe(2, 500, 700, Some(600)), Progress::Unknown);
         assert_eq!(observe(3, 500, 800, Some(601)), Progress::CaughtUp(at(1)));
@@ -98,28 +103,20 @@ mod tests {
     }
 
     #[test]
-    fn a_member_that_may_be_standing_by_vouches_only_for_itself() {
+    fn a_member_that_stands_by_never_vouches_for_an_empty_queue() {
         let at = Instant::now();
         let mut tracker = Tracker::new(at);
-        let mut observe = |received| {
-            tracker.observe(
-                Look {
-                    at,
-                    waiting: 0,
-                    members: 2,
-                    received,
-                    received_at: at,
-                },
-                None,
-            )
-        };
-        let idle = Progress::Idle {
+        let idle = |is_caught_up| Progress::Idle {
             since: at,
             at,
-            members_of_empty_queue: Some(2),
+            is_caught_up,
         };
-        assert_eq!(observe(0), idle);
-        assert_eq!(observe(1), Progress::Unknown);
-        assert_eq!(observe(1), Progress::CaughtUp(at));
+        let standing_by = Look {
+            is_subscribed: false,
+            ..look(at, 0, 0)
+        };
+        assert_eq!(tracker.observe(standing_by, None), idle(false));
+        assert_eq!(tracker.observe(look(at, 3, 0), None), idle(false));
+        assert_eq!(tracker.observe(look(at, 0, 0), None), idle(true));
     }
 }

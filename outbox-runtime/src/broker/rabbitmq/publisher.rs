@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 use std::slice;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,19 +15,20 @@ use lapin::options::BasicPublishOptions;
 use lapin::protocol::AMQPSoftError;
 use lapin::types::ShortString;
 use lapin::{Channel, Confirmation, PublisherConfirm};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::link::{DEADLINE, closed_for};
 use super::{Link, marker, short, wire};
 use crate::broker::BrokerError;
-use crate::broker::transport::{Capacity, Message, Publisher, Verdict};
+use crate::broker::seam::{Capacity, Message, PublishResult, Publisher};
 
 /// The slowest link on which a large batch still meets its deadline.
 const BYTES_PER_SECOND: usize = 256 * 1024;
 
 const NACKED: &str = "RabbitMQ did not take it (basic.nack): a queue is full, or has no leader";
 
-pub(super) struct Confirming {
+pub(super) struct RabbitPublisher {
     link: Link,
     exchange: ShortString,
     marker: Option<String>,
@@ -35,7 +36,7 @@ pub(super) struct Confirming {
 }
 
 enum Attempt {
-    Judged(Vec<Verdict>),
+    Judged(Vec<PublishResult>),
     /// The broker closed the channel over one of the messages, and did not say which.
     Closed(String),
 }
@@ -47,7 +48,7 @@ enum Sent<T> {
     Failed(lapin::Error),
 }
 
-impl Confirming {
+impl RabbitPublisher {
     pub fn new(link: Link, exchange: &ShortString, marker: Option<String>) -> Self {
         Self {
             link,
@@ -57,12 +58,8 @@ impl Confirming {
         }
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Channel>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn channel(&self) -> Result<Channel, BrokerError> {
-        if let Some(channel) = self.idle().pop() {
+        if let Some(channel) = self.idle.lock().pop() {
             return Ok(channel);
         }
         let channel = self.link.channel().await?;
@@ -101,7 +98,7 @@ impl Confirming {
                 None => Err(self.link.explain("publish", error)),
             };
         }
-        self.idle().push(channel);
+        self.idle.lock().push(channel);
         Ok(Attempt::Judged(judge(batch, answers)))
     }
 
@@ -138,7 +135,7 @@ fn about_a_message(error: &lapin::Error) -> Option<&str> {
             .filter(|said| said.contains("to topic")))
 }
 
-fn judge(batch: &[Arc<Message>], answers: Vec<Sent<Confirmation>>) -> Vec<Verdict> {
+fn judge(batch: &[Arc<Message>], answers: Vec<Sent<Confirmation>>) -> Vec<PublishResult> {
     let returned: HashSet<Uuid> = answers
         .iter()
         .filter_map(|answer| match answer {
@@ -149,17 +146,17 @@ fn judge(batch: &[Arc<Message>], answers: Vec<Sent<Confirmation>>) -> Vec<Verdic
             _ => None,
         })
         .collect();
-    let verdict = |(message, answer): (&Arc<Message>, _)| match answer {
-        Sent::Unsendable(reason) => Verdict::Refused(reason),
-        _ if returned.contains(&message.meta.event_id()) => Verdict::Unrouted,
-        Sent::Out(Confirmation::Ack(_)) => Verdict::Confirmed,
-        _ => Verdict::Refused(NACKED.into()),
+    let result = |(message, answer): (&Arc<Message>, _)| match answer {
+        Sent::Unsendable(reason) => PublishResult::Refused(reason),
+        _ if returned.contains(&message.meta.event_id()) => PublishResult::Unrouted,
+        Sent::Out(Confirmation::Ack(_)) => PublishResult::Confirmed,
+        _ => PublishResult::Refused(NACKED.into()),
     };
-    batch.iter().zip(answers).map(verdict).collect()
+    batch.iter().zip(answers).map(result).collect()
 }
 
 #[async_trait]
-impl Publisher for Confirming {
+impl Publisher for RabbitPublisher {
     fn capacity(&self) -> Capacity {
         Capacity {
             batch: 256,
@@ -167,23 +164,23 @@ impl Publisher for Confirming {
         }
     }
 
-    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<Verdict>, BrokerError> {
+    async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<PublishResult>, BrokerError> {
         match self.attempt(batch).await? {
-            Attempt::Judged(verdicts) => return Ok(verdicts),
+            Attempt::Judged(results) => return Ok(results),
             Attempt::Closed(reason) if batch.len() == 1 => {
-                return Ok(vec![Verdict::Refused(reason)]);
+                return Ok(vec![PublishResult::Refused(reason)]);
             }
             Attempt::Closed(_) => {}
         }
         // Alone, each message answers for itself, and none arrives more than twice.
-        let mut verdicts = Vec::with_capacity(batch.len());
+        let mut results = Vec::with_capacity(batch.len());
         for message in batch {
             match self.attempt(slice::from_ref(message)).await? {
-                Attempt::Judged(verdict) => verdicts.extend(verdict),
-                Attempt::Closed(reason) => verdicts.push(Verdict::Refused(reason)),
+                Attempt::Judged(result) => results.extend(result),
+                Attempt::Closed(reason) => results.push(PublishResult::Refused(reason)),
             }
         }
-        Ok(verdicts)
+        Ok(results)
     }
 
     async fn target(&self) -> Option<String> {

@@ -9,7 +9,7 @@ use lapin::{Channel, ExchangeKind};
 
 use super::link::{DEADLINE, closed_for};
 use super::{Link, short};
-use crate::broker::transport::Subscription;
+use crate::broker::seam::Subscription;
 use crate::broker::{BrokerError, Queue};
 
 /// RabbitMQ 4 drops a message after 20 deliveries unless told otherwise, and with no limit 3.x puts

@@ -2,11 +2,11 @@
 
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable};
-use outbox_core::__private::{Envelope, is_reserved_header};
 use outbox_core::Metadata;
 
 use super::short;
 use crate::broker::BrokerError;
+use crate::message::{Envelope, is_reserved_header};
 
 const PREFIX: &str = "cloudEvents_";
 /// The CloudEvents binding for AMQP allows this one too.

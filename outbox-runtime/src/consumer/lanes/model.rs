@@ -4,11 +4,13 @@
 
 use std::collections::BTreeSet;
 
-use outbox_core::__private::store::RowId;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::db::RowId;
+use crate::group::parked::Due;
+use crate::message::Key;
 
 const KEYS: usize = 3;
 

@@ -1,30 +1,32 @@
 //! The Debezium mode: a row is marked only once its event has been seen on Kafka.
 //!
-//! Each round reads the topics to their ends and marks what [`sightings`] finds there. Debezium can
+//! Each round reads the topics to their ends and marks what [`seen`] finds there. Debezium can
 //! pass a row over, as at a restart. [`waiting`] decides when to give up on it, and [`sending`]
 //! sends it. If a later event of its key is on Kafka already, it is held for the operator instead.
 
-mod connector;
 mod presence;
+mod seen;
 mod sending;
-mod sightings;
 mod waiting;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
-use outbox_core::__private::store::{EventRef, Route};
-use tokio::time::{Instant, sleep};
+use presence::Presence;
+use seen::Unmatched;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use waiting::Waiting;
 
 use super::Mode;
 use super::database::Database;
-use crate::broker::debezium::Witness;
-use crate::monitor::metrics;
-use crate::{Broker, Error, Part};
-use presence::Presence;
-use sightings::Sightings;
-use waiting::Waiting;
+use super::tables::{HeldKeys, OvertakenEvents, PendingEvents, RelayRoute};
+use crate::broker::seam::TopicReader;
+use crate::capture::debezium::Debezium;
+use crate::db::{EventRef, Schema};
+use crate::telemetry::metrics;
+use crate::{Broker, ConnectorState, Error, Part};
 
 /// The pause between rounds.
 const LOOK: Duration = Duration::from_millis(500);
@@ -37,25 +39,34 @@ const WATCHED: usize = 10_000;
 const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(5);
 
 const READING: &str = "reading";
+const WATCHING: &str = "watching";
+
+#[derive(Debug, thiserror::Error)]
+enum NotRunning {
+    #[error(transparent)]
+    NotOwner(Error),
+    #[error("{0}")]
+    Connector(ConnectorState),
+}
 
 pub(super) struct Marker {
     database: Database,
     broker: Broker,
     presence: Presence,
     /// How long Debezium may send none of the oldest pending events.
-    patience: Duration,
+    timeout: Duration,
 }
 
 /// What lasts from one round to the next, until Kafka fails or another relay takes over.
-struct Shift {
-    witness: Box<dyn Witness>,
-    sightings: Sightings,
+struct Progress {
+    topic_reader: Box<dyn TopicReader>,
+    unmatched: Unmatched,
     waiting: Waiting,
 }
 
 impl Marker {
     pub fn new(database: Database, broker: Broker, lease: Duration) -> Self {
-        let route = Route {
+        let route = RelayRoute {
             mode: Mode::Debezium.name().into(),
             destination: broker.transport().destination(),
         };
@@ -63,12 +74,12 @@ impl Marker {
             presence: Presence::new(database.clone(), route, lease),
             database,
             broker,
-            patience: lease,
+            timeout: lease,
         }
     }
 
     pub async fn check_table(&self) -> Result<(), Error> {
-        let owner = self.database.store.debezium().await?;
+        let owner = Debezium(&self.database.db).ownership().await?;
         owner.map(drop).ok_or(Error::NotHandedOver)
     }
 
@@ -84,58 +95,82 @@ impl Marker {
     }
 
     async fn keep_marking(&self) -> Infallible {
-        let (mut shift, mut failures) = (None, 0u32);
-        loop {
-            let is_connected = connector::is_connected(&self.database).await;
+        let progress = Mutex::new(None);
+        let round = |_| async {
+            let (is_connected, progress) = (self.is_connected().await, &mut *progress.lock().await);
             let round = match self.presence.is_on_duty() {
-                true => self.round(&mut shift, is_connected).await,
+                true => self.round(progress, is_connected).await,
                 false => {
-                    shift = None;
+                    *progress = None;
                     Ok(LOOK)
                 }
             };
-            self.database.troubles.note(Part::Broker, READING, &round);
+            self.database.health.note(Part::Broker, READING, &round);
             self.presence.set_ready(round.is_ok());
-            failures = round.as_ref().map_or(failures.saturating_add(1), |_| 0);
-            sleep(round.unwrap_or_else(|_| self.database.backoff.after(failures))).await;
-        }
+            round
+        };
+        self.database.backoff.repeat(round).await
+    }
+
+    /// Whether Debezium is running. If it is not, health says why.
+    async fn is_connected(&self) -> bool {
+        let (state, _) = self
+            .database
+            .persist(WATCHING, |_| ConnectorState::check(&self.database.db))
+            .await;
+        let state = match state {
+            Some(ConnectorState::Connected) => Ok(()),
+            Some(state) => Err(NotRunning::Connector(state)),
+            None => Err(NotRunning::NotOwner(Error::NotHandedOver)),
+        };
+        self.database.health.note(Part::Connector, WATCHING, &state);
+        state.is_ok()
     }
 
     /// Returns the pause before the next one.
-    async fn round(&self, kept: &mut Option<Shift>, is_connected: bool) -> Result<Duration, Error> {
-        let (database, store) = (&self.database, &self.database.store);
-        let mut shift = match kept.take() {
-            Some(shift) => shift,
-            None => Shift {
-                witness: self.broker.for_debezium()?.witness().await?,
-                sightings: Sightings::default(),
-                waiting: Waiting::new(self.patience),
+    async fn round(
+        &self,
+        kept: &mut Option<Progress>,
+        is_connected: bool,
+    ) -> Result<Duration, Error> {
+        let (database, db) = (&self.database, &self.database.db);
+        let mut progress = match kept.take() {
+            Some(progress) => progress,
+            None => Progress {
+                topic_reader: self.broker.for_debezium()?.topic_reader().await?,
+                unmatched: Unmatched::default(),
+                waiting: Waiting::new(self.timeout),
             },
         };
 
         // Both are listed before Kafka is read, so that whatever was on its way is seen first.
-        let list = |deadline| store.oldest_pending(WATCHED, deadline);
+        let list = |deadline| PendingEvents(db).oldest(WATCHED, deadline);
         let (oldest, _) = database.persist(READING, list).await;
-        (shift.waiting).observe(Instant::now(), &oldest, is_connected);
-        let passed_over = shift.waiting.take_overdue(Instant::now(), sending::BATCH);
-        let list = |_| store.overtaken_to_hold(sending::BATCH);
+        (progress.waiting).observe(Instant::now(), &oldest, is_connected);
+        let passed_over = progress
+            .waiting
+            .take_overdue(Instant::now(), sending::BATCH);
+        let list = |_| OvertakenEvents(db).to_hold(sending::BATCH);
         let (overtaken, _) = database.persist(READING, list).await;
 
-        let list = |deadline| store.pending_types(deadline);
+        let list = |deadline| OvertakenEvents(db).awaited_types(deadline);
         let (mut types, took) = database.persist(READING, list).await;
         for (_, since) in &mut types {
             *since = (Utc::now().min(*since).checked_sub_signed(CLOCK_SKEW)).unwrap_or(*since);
         }
-        shift.witness.begin(&types).await?;
-        (shift.sightings.retry(self, oldest.iter().chain(&overtaken))).await;
-        while let Some(seen) = shift.witness.next().await? {
-            shift.sightings.settle(self, seen).await;
+        progress.topic_reader.begin(&types).await?;
+        (progress
+            .unmatched
+            .retry(self, oldest.iter().chain(&overtaken)))
+        .await;
+        while let Some(seen) = progress.topic_reader.next().await? {
+            progress.unmatched.settle(self, seen).await;
         }
 
         self.hold_overtaken(&overtaken).await;
         self.retry_holds().await?;
         self.send_passed_over(&passed_over).await?;
-        *kept = Some(shift);
+        *kept = Some(progress);
         // Finding the types reads every pending row, of which a dead connector leaves many.
         Ok(match passed_over.is_empty() {
             true => LOOK.max(took * 4),
@@ -150,9 +185,9 @@ impl Marker {
         }
         let database = &self.database;
         let mark = |_| async {
-            database.store.release_holds(events).await?;
+            HeldKeys(&database.db).release(events).await?;
             database.mark(events).await?;
-            database.store.service().await
+            Schema::of(&database.db).service().await
         };
         let (service, _) = database.persist("marking", mark).await;
         metrics::published(&service, events.len());

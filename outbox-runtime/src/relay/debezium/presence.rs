@@ -3,26 +3,27 @@
 //! The oldest one that can reach Kafka does. Two at once only repeat each other's work.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use outbox_core::__private::store::{RelayId, RelayRow, Route};
 use tokio::time::sleep;
 use uuid::Uuid;
 
 use crate::relay::database::Database;
+use crate::relay::tables::{LeaseTable, RelayId, RelayRoute, RelayRow};
 
 pub(super) struct Presence {
     id: RelayId,
     database: Database,
-    route: Route,
+    route: RelayRoute,
     lease: Duration,
     ready: AtomicBool,
     on_duty: AtomicBool,
 }
 
 impl Presence {
-    pub fn new(database: Database, route: Route, lease: Duration) -> Self {
+    pub fn new(database: Database, route: RelayRoute, lease: Duration) -> Self {
         Self {
             id: RelayId(Uuid::now_v7()),
             database,
@@ -51,24 +52,24 @@ impl Presence {
 
     pub async fn leave(&self) {
         // Otherwise its row expires.
-        let _ = self.database.store.remove_relays(&[self.id]).await;
+        let _ = LeaseTable(&self.database.db).remove(&[self.id]).await;
     }
 
     /// Returns whether this relay is on duty.
     async fn renew(&self) -> Result<bool, outbox_core::Error> {
-        let store = &self.database.store;
-        let leases = store.leases().await?;
+        let table = LeaseTable(&self.database.db);
+        let leases = table.read().await?;
         let dead = leases.relays.iter().filter(|relay| !relay.live);
         let gone = dead.map(|relay| relay.id);
         let gone = Vec::from_iter(gone.chain((!leases.debezium_owns).then_some(self.id)));
         if !gone.is_empty() {
-            store.remove_relays(&gone).await?;
+            table.remove(&gone).await?;
         }
         if !leases.debezium_owns {
             return Ok(false);
         }
         let ready = self.ready.load(Relaxed);
-        (store.announce(self.id, &self.route, ready, self.lease)).await?;
+        (table.announce(self.id, &self.route, ready, self.lease)).await?;
         let is_senior = |relay: &RelayRow| {
             relay.live && relay.ready && relay.route == self.route && relay.id < self.id
         };

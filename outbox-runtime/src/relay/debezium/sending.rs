@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::__private::store::{EventRef, Hold, HoldCause, Partitions, PendingEvent};
-use outbox_core::__private::text::{printable, reason};
-
 use super::{Marker, READING};
 use crate::BrokerError;
-use crate::broker::transport::{Message, Publisher, Verdict};
+use crate::broker::seam::{Message, PublishResult, Publisher};
+use crate::db::{EventRef, Schema};
+use crate::relay::plan::{Hold, HoldCause, Partitions};
+use crate::relay::tables::{HeldKeys, OvertakenEvents, PendingEvent, PendingEvents};
+use crate::text::{printable, reason};
 
 /// The most events that one round sends or holds, and the most bytes in memory.
 pub(super) const BATCH: usize = 512;
@@ -31,15 +32,15 @@ impl Marker {
     }
 
     pub(super) async fn retry_holds(&self) -> Result<(), BrokerError> {
-        let (database, store) = (&self.database, &self.database.store);
-        let find = |deadline| store.due_holds(Partitions::ALL, &[], BATCH, deadline);
+        let (database, db) = (&self.database, &self.database.db);
+        let find = |deadline| HeldKeys(db).due(Partitions::ALL, &[], BATCH, deadline);
         let (due, _) = database.persist(READING, find).await;
         let mut stale = Vec::from_iter(due.iter().map(|hold| hold.event));
         let mut rows = self.still_pending(&stale).await;
         rows.retain(|row| row.previous.is_none());
         stale.retain(|event| rows.iter().all(|row| row.event.at != *event));
         if !stale.is_empty() {
-            (database.persist("marking", |_| store.release_holds(&stale))).await;
+            (database.persist("marking", |_| HeldKeys(db).release(&stale))).await;
         }
         let attempts = due.iter().map(|hold| (hold.event, hold.attempts));
         self.send(rows, &attempts.collect()).await.map(drop)
@@ -58,9 +59,13 @@ impl Marker {
         if events.is_empty() {
             return Vec::new();
         }
-        let store = &self.database.store;
+        let db = &self.database.db;
         let ids = Vec::from_iter(events.iter().map(|event| event.row));
-        let read = |_| async { store.pending_rows(&ids, &store.service().await?).await };
+        let read = |_| async {
+            PendingEvents(db)
+                .rows(&ids, &Schema::of(db).service().await?)
+                .await
+        };
         let (mut rows, _) = self.database.persist(READING, read).await;
         rows.retain(|row| events.contains(&row.event.at));
         rows
@@ -75,12 +80,13 @@ impl Marker {
         if rows.is_empty() {
             return Ok(0);
         }
-        let (database, store) = (&self.database, &self.database.store);
+        let (database, db) = (&self.database, &self.database.db);
         let events = Vec::from_iter(rows.iter().map(|row| row.event.at));
-        let (barred, _) = (database.persist(READING, |_| store.barred_among(&events))).await;
-        rows.retain(|row| !barred.contains(&row.event.at));
+        let (blocked, _) =
+            (database.persist(READING, |_| OvertakenEvents(db).blocked_among(&events))).await;
+        rows.retain(|row| !blocked.contains(&row.event.at));
 
-        let publisher = self.broker.transport().publisher(store).await?;
+        let publisher = self.broker.transport().publisher(db).await?;
         let mut sent = HashSet::new();
         loop {
             let mut bytes = 0;
@@ -108,7 +114,7 @@ impl Marker {
     ) -> Result<Vec<EventRef>, BrokerError> {
         let load = |deadline| async move {
             let mut rows = wave.to_vec();
-            let loaded = self.database.store.load_payloads(&mut rows, deadline);
+            let loaded = PendingEvents(&self.database.db).load_payloads(&mut rows, deadline);
             loaded.await.map(|()| rows)
         };
         let (rows, _) = self.database.persist(READING, load).await;
@@ -133,11 +139,11 @@ impl Marker {
             }
         }
         let mut confirmed = Vec::new();
-        for (row, verdict) in going.iter().zip(publisher.publish(&messages).await?) {
-            match verdict {
-                Verdict::Confirmed => confirmed.push(row.event.at),
-                Verdict::Refused(why) => refuse(row, &why).await,
-                Verdict::Unrouted => {
+        for (row, result) in going.iter().zip(publisher.publish(&messages).await?) {
+            match result {
+                PublishResult::Confirmed => confirmed.push(row.event.at),
+                PublishResult::Refused(why) => refuse(row, &why).await,
+                PublishResult::Unrouted => {
                     let at = self.broker.transport().destination();
                     let why = format!(
                         "its topic is not among the {at}: give the relay the connector's cluster and namespace"
@@ -162,7 +168,7 @@ impl Marker {
             },
         };
         let events = [event.at];
-        (database.persist("marking", |_| database.store.hold(&events, &hold))).await;
+        (database.persist("marking", |_| HeldKeys(&database.db).hold(&events, &hold))).await;
         if attempts <= 1 {
             tracing::warn!(
                 "event {} holds its key {} {:?}: {}",

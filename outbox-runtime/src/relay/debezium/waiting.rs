@@ -7,20 +7,21 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use outbox_core::__private::store::EventRef;
 use tokio::time::Instant;
 
+use crate::db::EventRef;
+
 pub(super) struct Waiting {
-    patience: Duration,
+    timeout: Duration,
     /// In the order of their ids.
     watched: Vec<EventRef>,
     quiet_since: Option<Instant>,
 }
 
 impl Waiting {
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(timeout: Duration) -> Self {
         Self {
-            patience,
+            timeout,
             watched: Vec::new(),
             quiet_since: None,
         }
@@ -40,7 +41,7 @@ impl Waiting {
     /// The first of the events that were passed over.
     pub fn take_overdue(&mut self, now: Instant, most: usize) -> Vec<EventRef> {
         match self.quiet_since {
-            Some(since) if now >= since + self.patience => {
+            Some(since) if now >= since + self.timeout => {
                 self.watched.drain(..most.min(self.watched.len())).collect()
             }
             _ => Vec::new(),
@@ -50,9 +51,9 @@ impl Waiting {
 
 #[cfg(test)]
 mod tests {
-    use outbox_core::__private::store::RowId;
 
     use super::*;
+    use crate::db::RowId;
 
     #[test]
     fn only_a_connected_connector_that_sends_none_of_the_oldest_has_passed_them_over() {

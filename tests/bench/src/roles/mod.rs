@@ -4,9 +4,9 @@ mod bare;
 mod ours;
 
 use clap::Subcommand;
+pub use ours::insert_backlog;
 
 use crate::event::Shape;
-pub use ours::insert_backlog;
 
 /// The keys that a consumer works on at once.
 const CONCURRENCY: usize = 8;

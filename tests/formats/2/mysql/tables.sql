@@ -326,6 +326,7 @@ CREATE TABLE IF NOT EXISTS outbox_audits (
     unvouched       BIGINT NOT NULL, -- and those that never can be
     missing         BIGINT NOT NULL,
     audited_at      BIGINT NOT NULL,
+    deleted_through BIGINT, -- the last publication of an event that went before it was judged
     PRIMARY KEY (consumer_group, producer)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 

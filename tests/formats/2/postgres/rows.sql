@@ -3,7 +3,7 @@ DELETE FROM outbox_revision;
 DELETE FROM outbox_retention;
 INSERT INTO effects VALUES (1, 'a', 'a1');
 INSERT INTO effects VALUES (2, 'c', 'c2');
-INSERT INTO outbox_audits VALUES ('stock', '2343845b-184d-4222-925a-2b14c51f5b21', 'orders', 1798576286157517, 1, 1, 1, 1798576286608278);
+INSERT INTO outbox_audits VALUES ('stock', '2343845b-184d-4222-925a-2b14c51f5b21', 'orders', 1798576286157517, 1, 1, 1, 1798576286608278, NULL);
 INSERT INTO outbox_consumer_runs VALUES ('stock', 0);
 INSERT INTO outbox_deletions VALUES ('Order', 'Changed', 1, 1789936285000000);
 INSERT INTO outbox_discards VALUES (1, NULL, '228db782-99cc-4374-81da-141bf32b015e', 'Invoice', 'x', 'Paid', 'no queue takes its topic', 'a test invoice', '2026-12-29 20:31:25.603073+00', '{"attributes":{"aggregatetype":"Invoice","id":"228db782-99cc-4374-81da-141bf32b015e","source":"orders","specversion":"1.0","subject":"x","time":"2026-12-29T20:31:25.320641Z","type":"Paid"},"headers":{}}', '\x7b226e223a317d');

@@ -387,6 +387,7 @@ CREATE TABLE IF NOT EXISTS outbox_audits (
     unvouched       bigint NOT NULL, -- and those that never can be
     missing         bigint NOT NULL,
     audited_at      bigint NOT NULL,
+    deleted_through bigint, -- the last publication of an event that went before it was judged
     PRIMARY KEY (consumer_group, producer)
 );
 

@@ -3,7 +3,7 @@ DELETE FROM outbox_revision;
 DELETE FROM outbox_retention;
 INSERT INTO effects VALUES(1,'a','a1');
 INSERT INTO effects VALUES(2,'c','c2');
-INSERT INTO outbox_audits VALUES('stock','c55de203-49e5-357e-a222-daada281ada3','orders',1798576285168137,1,1,1,1798576285590000);
+INSERT INTO outbox_audits VALUES('stock','c55de203-49e5-357e-a222-daada281ada3','orders',1798576285168137,1,1,1,1798576285590000, NULL);
 INSERT INTO outbox_consumer_runs VALUES('stock',0);
 INSERT INTO outbox_deletions VALUES('Order','Changed',1,1789936284454000);
 INSERT INTO outbox_discards VALUES(1,NULL,'09eb267e-6db6-4d28-80de-27348b9767f4','Invoice','x','Paid','no queue takes its topic','a test invoice','2026-12-29 20:31:24.631','{"attributes":{"aggregatetype":"Invoice","id":"09eb267e-6db6-4d28-80de-27348b9767f4","source":"orders","specversion":"1.0","subject":"x","time":"2026-12-29T20:31:24.517000Z","type":"Paid"},"headers":{}}',X'7B226E223A317D');

@@ -333,6 +333,7 @@ CREATE TABLE IF NOT EXISTS outbox_audits (
     unvouched       INTEGER NOT NULL, -- and those that never can be
     missing         INTEGER NOT NULL,
     audited_at      INTEGER NOT NULL,
+    deleted_through INTEGER, -- the last publication of an event that went before it was judged
     PRIMARY KEY (consumer_group, producer)
 );
 

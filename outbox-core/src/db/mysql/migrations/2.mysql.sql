@@ -1,0 +1,185 @@
+
+-- Outbox tables, format 2, for MySQL 8 and MariaDB. It only adds, and is safe to run again.
+-- Times and durations in integer columns are microseconds, and those times count from 1970.
+
+-- The format of these tables. outbox_schema.version is the oldest format whose programs can work here.
+CREATE TABLE IF NOT EXISTS outbox_revision (
+    id              INT PRIMARY KEY,
+    revision        BIGINT NOT NULL,
+    database_id     CHAR(36) CHARACTER SET ascii NOT NULL,
+    upgraded        BIGINT NOT NULL, -- 1 if programs of format 1, which record no deletions, may have worked here
+    adopted_through BIGINT -- the last id that an adopted outbox_events had
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- What becomes of published events. With no row, nothing does.
+CREATE TABLE IF NOT EXISTS outbox_retention (
+    id             INT PRIMARY KEY,
+    keep_published BIGINT NOT NULL,
+    keep_archived  BIGINT NOT NULL,
+    archive        BIGINT NOT NULL,
+    named          BIGINT NOT NULL -- 0 for the default, which leaves adopted rows and values in other columns alone
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- How far cleanup has deleted each type of event.
+CREATE TABLE IF NOT EXISTS outbox_deletions (
+    aggregate_type    VARBINARY(1020) NOT NULL,
+    event_type        VARBINARY(1020) NOT NULL,
+    last_row          BIGINT NOT NULL,
+    last_published_at BIGINT NOT NULL,
+    PRIMARY KEY (aggregate_type, event_type)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Held events that were discarded, in their place in the history. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_events_discarded (
+    id                BIGINT NOT NULL,
+    event_id          CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type    VARBINARY(1020) NOT NULL,
+    aggregate_id      VARBINARY(1020) NOT NULL,
+    event_type        VARBINARY(1020) NOT NULL,
+    payload           LONGTEXT NOT NULL,
+    created_at        DATETIME(6) NOT NULL,
+    published_at      DATETIME(6),
+    topic             TEXT,
+    event_version     BIGINT NOT NULL,
+    aggregate_version BIGINT,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           MEDIUMTEXT,
+    exact_payload     LONGTEXT COLLATE utf8mb4_bin,
+    discarded_at      DATETIME(6) NOT NULL,
+    reason            TEXT NOT NULL,
+    PRIMARY KEY (id, event_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- The inbox rows that an event had when its group discarded it, with the '*'. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_group_discards (
+    consumer_group VARBINARY(255) NOT NULL,
+    handler        VARBINARY(255) NOT NULL,
+    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    PRIMARY KEY (event_id, consumer_group, handler)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- What tells a relay's broker from another with the same names.
+CREATE TABLE IF NOT EXISTS outbox_relay_targets (
+    relay_id CHAR(36) CHARACTER SET ascii PRIMARY KEY,
+    target   TEXT NOT NULL
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- The groups whose inbox is here.
+CREATE TABLE IF NOT EXISTS outbox_groups (
+    consumer_group   VARBINARY(255) PRIMARY KEY,
+    roster           BIGINT NOT NULL DEFAULT 0, -- rises with each change of its handlers or instances
+    is_local         BIGINT NOT NULL DEFAULT 0, -- 1 if its broker is local:
+    inherited        BIGINT NOT NULL DEFAULT 0, -- 1 if it may have run before it was recorded
+    keep_inbox       BIGINT,
+    caught_up_at     BIGINT, -- all that the broker had for it then is applied or stored
+    unwanted         BIGINT NOT NULL DEFAULT 0,
+    dead_letters     BIGINT NOT NULL DEFAULT 0,
+    audit_id         CHAR(36) CHARACTER SET ascii, -- the one audit that is running
+    audit_expires_at BIGINT NOT NULL DEFAULT 0,
+    delivering       BIGINT NOT NULL DEFAULT 0 -- 1 while that audit holds the keys that have missing events
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- A row for each type of event that a handler takes.
+CREATE TABLE IF NOT EXISTS outbox_handlers (
+    consumer_group VARBINARY(255) NOT NULL,
+    handler        VARBINARY(255) NOT NULL,
+    route          VARBINARY(1020) NOT NULL, -- both types in snake case
+    aggregate_type VARBINARY(255) NOT NULL,
+    event_type     VARBINARY(255) NOT NULL,
+    recorded_at    BIGINT NOT NULL,
+    bound_at       BIGINT, -- since then the broker has kept these events for the group
+    absent_for     BIGINT NOT NULL DEFAULT 0, -- how long the group has run without it
+    counted_at     BIGINT NOT NULL DEFAULT 0,
+    retired_at     BIGINT, -- the row stays as long as its inbox rows, for a successor under another name
+    PRIMARY KEY (consumer_group, handler, route)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Each set of handlers that an instance has had, as JSON pairs of handler and route.
+CREATE TABLE IF NOT EXISTS outbox_handler_sets (
+    consumer_group VARBINARY(255) NOT NULL,
+    set_id         BIGINT NOT NULL,
+    handlers       LONGTEXT NOT NULL,
+    recorded_at    BIGINT NOT NULL,
+    PRIMARY KEY (consumer_group, set_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- The running instances of each group.
+CREATE TABLE IF NOT EXISTS outbox_consumers (
+    id             CHAR(36) CHARACTER SET ascii PRIMARY KEY,
+    consumer_group VARBINARY(255) NOT NULL,
+    set_id         BIGINT NOT NULL,
+    seen_at        BIGINT NOT NULL,
+    idle_since     BIGINT, -- it had no delivery between these two times
+    idle_at        BIGINT
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Copies for handlers that no running instance has. Each holds its key for that handler alone.
+CREATE TABLE IF NOT EXISTS outbox_kept_messages (
+    id             BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    consumer_group VARBINARY(255) NOT NULL,
+    handler        VARBINARY(255) NOT NULL,
+    route          VARBINARY(1020) NOT NULL,
+    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type VARBINARY(255) NOT NULL,
+    aggregate_id   VARBINARY(255) NOT NULL,
+    event_type     VARBINARY(255) NOT NULL,
+    kept_at        DATETIME(6) NOT NULL,
+    envelope       LONGTEXT NOT NULL,
+    payload        LONGBLOB NOT NULL,
+    UNIQUE (event_id, consumer_group, handler),
+    INDEX outbox_kept_messages_key (aggregate_id, aggregate_type, consumer_group, handler),
+    INDEX outbox_kept_messages_handler (consumer_group, handler, id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- The inbox lacks no row of this handler that was written after cleaned_through.
+CREATE TABLE IF NOT EXISTS outbox_inbox_marks (
+    consumer_group  VARBINARY(255) NOT NULL,
+    handler         VARBINARY(255) NOT NULL,
+    cleaned_through BIGINT NOT NULL,
+    PRIMARY KEY (consumer_group, handler)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- How far each group is audited against each producer.
+CREATE TABLE IF NOT EXISTS outbox_audits (
+    consumer_group  VARBINARY(255) NOT NULL,
+    producer        VARBINARY(255) NOT NULL,
+    service         VARBINARY(1020) NOT NULL,
+    checked_through BIGINT NOT NULL, -- a time of publishing, by the producer's clock
+    checked         BIGINT NOT NULL, -- the events up to that time that were judged
+    unvouched       BIGINT NOT NULL, -- and those that never can be
+    missing         BIGINT NOT NULL,
+    audited_at      BIGINT NOT NULL,
+    deleted_through BIGINT, -- the last publication of an event that went before it was judged
+    PRIMARY KEY (consumer_group, producer)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- What the audits have found. Times are by the producer's clock.
+CREATE TABLE IF NOT EXISTS outbox_missing_events (
+    consumer_group VARBINARY(255) NOT NULL,
+    producer       VARBINARY(255) NOT NULL,
+    event_row      BIGINT NOT NULL,
+    event_id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type VARBINARY(255) NOT NULL,
+    aggregate_id   VARBINARY(255) NOT NULL,
+    event_type     VARBINARY(255) NOT NULL,
+    created_at     BIGINT NOT NULL,
+    published_at   BIGINT NOT NULL,
+    PRIMARY KEY (consumer_group, producer, event_row),
+    INDEX outbox_missing_events_key (aggregate_id, aggregate_type, consumer_group, producer, event_row)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- A new database starts with the default: archive after 7 days, and delete after 90.
+INSERT IGNORE INTO outbox_retention (id, keep_published, keep_archived, archive, named)
+SELECT 1, 604800000000, 7776000000000, 1, 0 FROM (SELECT 1) AS one
+WHERE NOT EXISTS (SELECT 1 FROM outbox_schema);
+
+-- The revision itself is raised when all is done.
+INSERT IGNORE INTO outbox_revision (id, revision, database_id, upgraded, adopted_through)
+SELECT 1, 1, UUID(),
+    (SELECT COUNT(*) FROM outbox_schema),
+    CASE WHEN NOT EXISTS (SELECT 1 FROM information_schema.table_constraints
+        WHERE table_schema = DATABASE() AND constraint_name = 'outbox_events_key_is_utf8')
+    THEN COALESCE((SELECT MAX(id) FROM outbox_events), (SELECT MAX(id) FROM outbox_events_archive), 0) END;

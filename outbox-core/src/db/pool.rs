@@ -1,0 +1,140 @@
+//! Unprepared messages on a pooled connection, which is closed if its statement is given up.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use sea_orm::{DbErr, QueryResult, RuntimeErr};
+use sqlx::pool::PoolConnection;
+use sqlx::{AssertSqlSafe, Database, Either, Executor};
+
+use crate::Error;
+
+/// How long a statement on the pool may take, with the wait for a connection.
+pub const DEADLINE: Duration = Duration::from_secs(10);
+
+/// What the last statement of a message gave.
+#[derive(Default)]
+pub(crate) struct Answer {
+    pub rows: Vec<QueryResult>,
+    pub affected: u64,
+    /// By the statement before it.
+    pub affected_before: u64,
+}
+
+/// Gives database work a deadline.
+pub async fn within<T>(
+    deadline: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let timed = tokio::time::timeout(deadline, work).await;
+    timed.unwrap_or(Err(Error::Timeout { waited: deadline }))
+}
+
+/// For an error of a statement that did not go through SeaORM.
+pub fn db_err(error: sqlx::Error) -> DbErr {
+    DbErr::Query(RuntimeErr::SqlxError(error.into()))
+}
+
+/// What to do with a connection whose statement was given up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Abandoned {
+    /// The link may be silent, and the pool would wait for it without end.
+    Close,
+    /// There is no link, and closing an in-memory database would lose it.
+    Keep,
+}
+
+struct InUse<D: Database>(PoolConnection<D>, Abandoned, fn(&D::QueryResult) -> u64);
+
+impl<D: Database> Drop for InUse<D> {
+    fn drop(&mut self) {
+        if self.1 == Abandoned::Close {
+            self.0.close_on_drop();
+        }
+    }
+}
+
+/// One connection, for work that rests on its session.
+#[async_trait]
+pub(crate) trait Connection: Send {
+    /// Runs unprepared statements, and gives the answer to the last.
+    async fn run(&mut self, sql: String) -> Result<Answer, DbErr>;
+}
+
+#[async_trait]
+impl<D: Database> Connection for InUse<D>
+where
+    for<'c> &'c mut D::Connection: Executor<'c, Database = D>,
+    QueryResult: From<D::Row>,
+{
+    async fn run(&mut self, sql: String) -> Result<Answer, DbErr> {
+        let (mut answer, mut rows) = (Answer::default(), Vec::new());
+        // Safe: the text is ours, and `Sql` has escaped every value in it.
+        let mut parts = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(&mut *self.0);
+        while let Some(part) = parts.try_next().await.map_err(db_err)? {
+            match part {
+                Either::Right(row) => rows.push(row.into()),
+                Either::Left(end) => {
+                    answer = Answer {
+                        rows: std::mem::take(&mut rows),
+                        affected: self.2(&end),
+                        affected_before: answer.affected,
+                    };
+                }
+            }
+        }
+        Ok(answer)
+    }
+}
+
+#[async_trait]
+pub(crate) trait Pool: Send + Sync {
+    fn size(&self) -> u32;
+
+    /// With [`Abandoned::Close`], nothing that is set on its session reaches the pool.
+    async fn connection(&self) -> Result<Box<dyn Connection>, DbErr>;
+
+    async fn run(&self, sql: String) -> Result<Answer, DbErr>;
+}
+
+pub(super) struct SqlxPool<'a, D: Database> {
+    pub pool: &'a sqlx::Pool<D>,
+    pub abandoned: Abandoned,
+    pub affected: fn(&D::QueryResult) -> u64,
+}
+
+impl<D: Database> SqlxPool<'_, D> {
+    async fn take(&self) -> Result<InUse<D>, DbErr> {
+        let connection = self.pool.acquire().await.map_err(db_err)?;
+        Ok(InUse(connection, self.abandoned, self.affected))
+    }
+}
+
+#[async_trait]
+impl<D: Database> Pool for SqlxPool<'_, D>
+where
+    InUse<D>: Connection,
+{
+    fn size(&self) -> u32 {
+        self.pool.options().get_max_connections()
+    }
+
+    async fn connection(&self) -> Result<Box<dyn Connection>, DbErr> {
+        Ok(Box::new(self.take().await?))
+    }
+
+    async fn run(&self, sql: String) -> Result<Answer, DbErr> {
+        let mut connection = self.take().await?;
+        let answer = connection.run(sql).await?;
+        // After an error it is closed too: after a failover it may lead to a server that only reads.
+        connection.1 = Abandoned::Keep;
+        if self.abandoned == Abandoned::Close {
+            // The pool pings what it takes back, with no deadline. A link that went silent just now
+            // would keep its place in the pool until the operating system gave it up.
+            let returning = connection.0.return_to_pool();
+            tokio::spawn(tokio::time::timeout(DEADLINE / 2, returning));
+        }
+        Ok(answer)
+    }
+}

@@ -1,0 +1,204 @@
+//! PostgreSQL.
+
+mod adoption;
+mod grants;
+mod locking;
+mod migrating;
+mod syntax;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use outbox_macros::sql;
+use sea_orm::{
+    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, IsolationLevel,
+    TransactionTrait,
+};
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgDatabaseError, PgListener, PgPoolOptions, PgQueryResult};
+
+use super::dialect::{Dialect, ErrorClass, OnNotify};
+use super::pool::{Abandoned, DEADLINE, Pool, SqlxPool};
+use super::row::Row;
+use super::sql::{Raw, Sql};
+use super::values::RowId;
+use crate::error::TransactionId;
+
+const CHANNEL: &str = "outbox_events";
+
+/// How long a listener may hear nothing before it checks that its link is alive.
+const LISTENER_CHECK: Duration = Duration::from_secs(30);
+
+/// The pause between two looks at a transaction that is in progress.
+const POLL: Duration = Duration::from_millis(50);
+
+pub(super) struct Postgres;
+
+#[async_trait]
+impl Dialect for Postgres {
+    fn address(&self, db: &DatabaseConnection) -> String {
+        let to = db.get_postgres_connection_pool().connect_options();
+        let name = to.get_database().unwrap_or_default();
+        format!("postgres://{}:{}/{name}", to.get_host(), to.get_port())
+    }
+
+    fn pool<'a>(&self, db: &'a DatabaseConnection) -> Box<dyn Pool + 'a> {
+        Box::new(SqlxPool {
+            pool: db.get_postgres_connection_pool(),
+            abandoned: Abandoned::Close,
+            affected: PgQueryResult::rows_affected,
+        })
+    }
+
+    fn preamble(&self) -> &'static str {
+        // Rows that a policy would hide cause an error instead. The setting ends with the message.
+        "SET LOCAL row_security = off; "
+    }
+
+    async fn begin(
+        &self,
+        db: &DatabaseConnection,
+        isolation: Option<IsolationLevel>,
+    ) -> Result<DatabaseTransaction, DbErr> {
+        db.begin_with_config(isolation, None).await
+    }
+
+    async fn check_transaction(&self, transaction: &DatabaseTransaction) -> Result<(), DbErr> {
+        // COMMIT would answer an aborted transaction with a silent rollback.
+        transaction.execute_unprepared("SELECT 1").await.map(drop)
+    }
+
+    async fn insert_events(
+        &self,
+        transaction: &DatabaseTransaction,
+        insert: Sql,
+    ) -> Result<(RowId, Option<TransactionId>), DbErr> {
+        let insert = insert.then_raw(" ").then(&sql!(
+            "RETURNING id, txid_current(), tableoid::int8, @micros(pg_postmaster_start_time()), @micros(@now)"
+        ));
+        let rows = transaction.query_all_raw(insert.bound(self)).await?;
+        let first = rows
+            .into_iter()
+            .min_by_key(|row| row.try_get_by_index::<i64>(0).ok());
+        let mut row = Row::new(first.ok_or(DbErr::RecordNotInserted)?, DbBackend::Postgres);
+        let id = RowId(row.int()?);
+        let transaction = TransactionId {
+            id: row.int()?,
+            table: row.int()?,
+            server_started: row.int()?,
+            inserted_at: row.int()?,
+        };
+        Ok((id, Some(transaction)))
+    }
+
+    async fn await_transaction(
+        &self,
+        db: &DatabaseConnection,
+        _row: RowId,
+        transaction: Option<TransactionId>,
+    ) -> Result<Option<bool>, DbErr> {
+        let Some(TransactionId {
+            id,
+            table,
+            server_started,
+            inserted_at,
+        }) = transaction
+        else {
+            return Ok(None);
+        };
+        // The second column is 1 unless a crash or a failover may have given the id to another
+        // transaction. Recovery from a crash resets the statistics. On a standby, which may lag, it fails.
+        let status = sql!(
+            "SELECT CASE WHEN 'outbox_events'::regclass::oid::int8 <> {table} THEN NULL
+                 WHEN {id} >= txid_current() THEN 'aborted' ELSE txid_status({id}) END,
+             (@micros(pg_postmaster_start_time()) = {server_started}
+                 AND @micros(pg_stat_get_bgwriter_stat_reset_time()) < {inserted_at})::int::int8"
+        );
+        while let Some(row) = self.run(db, status.literal(self)).await?.rows.pop() {
+            let mut row = Row::new(row, DbBackend::Postgres);
+            match (row.text()?.as_str(), row.flag()?) {
+                ("in progress", _) => tokio::time::sleep(POLL).await,
+                // An id is given out again only if its first transaction left nothing.
+                ("aborted", _) => return Ok(Some(false)),
+                ("committed", true) => return Ok(Some(true)),
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+
+    fn classify(&self, error: &dyn DatabaseError) -> ErrorClass {
+        let code = error.code().unwrap_or_default();
+        match (code.get(..2).unwrap_or_default(), &*code) {
+            // Serialization failure, deadlock, lock time-out.
+            (_, "40001" | "40P01" | "55P03") => ErrorClass::Contention,
+            (_, "42P01") => ErrorClass::MissingTable,
+            (_, "42501") => ErrorClass::Denied,
+            (_, "42703") => ErrorClass::MissingColumn,
+            // Connection, resources, system; a standby; an evicted session; a shutdown or start-up.
+            ("08" | "53" | "58", _)
+            | (_, "25006" | "25P03" | "25P04" | "57P01" | "57P02" | "57P03" | "57P05") => {
+                ErrorClass::Outage
+            }
+            _ => ErrorClass::Other,
+        }
+    }
+
+    fn proves_rollback(&self, error: &dyn DatabaseError) -> bool {
+        let code = error.code().unwrap_or_default();
+        match (code.get(..2).unwrap_or_default(), &*code) {
+            // Completion unknown; a connection, resources, an operator, the system, an internal error.
+            (_, "40003") | ("08" | "53" | "57" | "58" | "XX", _) => false,
+            // Data, a constraint, a rollback, a lock time-out, a RAISE.
+            ("22" | "23" | "40" | "P0", _) | (_, "55P03") => true,
+            // A deferred trigger can raise any code, and the error then says where.
+            _ => details(error).is_some_and(|error| error.r#where().is_some()),
+        }
+    }
+
+    fn is_row_security(&self, error: &dyn DatabaseError) -> bool {
+        // The code is that of any lacking privilege, and the message may be translated.
+        details(error).is_some_and(|error| error.routine() == Some("check_enable_rls"))
+    }
+
+    fn is_stale_snapshot(&self, error: &dyn DatabaseError) -> bool {
+        error.code().is_some_and(|code| code == "40001")
+    }
+
+    fn notify(&self, payload: &str) -> Option<Sql> {
+        Some(sql!("NOTIFY {Raw(CHANNEL)}, {payload}"))
+    }
+
+    async fn listen(
+        &self,
+        db: &DatabaseConnection,
+        notified: &OnNotify<'_>,
+    ) -> Result<(), sqlx::Error> {
+        // A listener keeps its connection, so it must not take one of the application's.
+        let options = (*db.get_postgres_connection_pool().connect_options()).clone();
+        let own = PgPoolOptions::new()
+            .max_connections(1)
+            .acquire_timeout(DEADLINE)
+            .connect_lazy_with(options);
+        let mut listener = PgListener::connect_with(&own).await?;
+        listener.eager_reconnect(false);
+        loop {
+            let listening = tokio::time::timeout(DEADLINE, listener.listen(CHANNEL)).await;
+            listening.map_err(|_| sqlx::Error::PoolTimedOut)??;
+            // Whatever was committed while nobody listened.
+            notified("");
+            while let Ok(next) = tokio::time::timeout(LISTENER_CHECK, listener.try_recv()).await {
+                match next? {
+                    Some(notification) => notified(notification.payload()),
+                    None => return Ok(()),
+                }
+            }
+            let silent = tokio::time::timeout(DEADLINE, listener.unlisten_all()).await;
+            silent.map_err(|_| sqlx::Error::PoolTimedOut)??;
+        }
+    }
+}
+
+fn details(error: &dyn DatabaseError) -> Option<&PgDatabaseError> {
+    error.try_downcast_ref()
+}

@@ -1,0 +1,188 @@
+
+-- Outbox tables, format 2, for SQLite. It only adds, and is safe to run again.
+-- Times and durations in integer columns are microseconds, and those times count from 1970.
+
+-- The format of these tables. outbox_schema.version is the oldest format whose programs can work here.
+CREATE TABLE IF NOT EXISTS outbox_revision (
+    id              INTEGER PRIMARY KEY CHECK (id = 1),
+    revision        INTEGER NOT NULL,
+    database_id     TEXT COLLATE NOCASE NOT NULL,
+    upgraded        INTEGER NOT NULL, -- 1 if programs of format 1, which record no deletions, may have worked here
+    adopted_through INTEGER -- the last id that an adopted outbox_events had
+);
+
+-- What becomes of published events. With no row, nothing does.
+CREATE TABLE IF NOT EXISTS outbox_retention (
+    id             INTEGER PRIMARY KEY CHECK (id = 1),
+    keep_published INTEGER NOT NULL,
+    keep_archived  INTEGER NOT NULL,
+    archive        INTEGER NOT NULL,
+    named          INTEGER NOT NULL -- 0 for the default, which leaves adopted rows and values in other columns alone
+);
+
+-- How far cleanup has deleted each type of event.
+CREATE TABLE IF NOT EXISTS outbox_deletions (
+    aggregate_type    TEXT NOT NULL,
+    event_type        TEXT NOT NULL,
+    last_row          INTEGER NOT NULL,
+    last_published_at INTEGER NOT NULL,
+    PRIMARY KEY (aggregate_type, event_type)
+);
+
+-- Held events that were discarded, in their place in the history. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_events_discarded (
+    id                INTEGER NOT NULL,
+    event_id          TEXT COLLATE NOCASE NOT NULL,
+    aggregate_type    TEXT NOT NULL,
+    aggregate_id      TEXT NOT NULL,
+    event_type        TEXT NOT NULL,
+    payload           TEXT NOT NULL,
+    created_at        TEXT NOT NULL,
+    published_at      TEXT,
+    topic             TEXT,
+    event_version     INTEGER NOT NULL,
+    aggregate_version INTEGER,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           TEXT,
+    exact_payload     TEXT,
+    discarded_at      TEXT NOT NULL,
+    reason            TEXT NOT NULL,
+    PRIMARY KEY (id, event_id)
+);
+
+-- The inbox rows that an event had when its group discarded it, with the '*'. Cleanup leaves them.
+CREATE TABLE IF NOT EXISTS outbox_group_discards (
+    consumer_group TEXT NOT NULL,
+    handler        TEXT NOT NULL,
+    event_id       TEXT COLLATE NOCASE NOT NULL,
+    PRIMARY KEY (event_id, consumer_group, handler)
+);
+
+-- What tells a relay's broker from another with the same names.
+CREATE TABLE IF NOT EXISTS outbox_relay_targets (
+    relay_id TEXT COLLATE NOCASE PRIMARY KEY,
+    target   TEXT NOT NULL
+);
+
+-- The groups whose inbox is here.
+CREATE TABLE IF NOT EXISTS outbox_groups (
+    consumer_group   TEXT PRIMARY KEY,
+    roster           INTEGER NOT NULL DEFAULT 0, -- rises with each change of its handlers or instances
+    is_local         INTEGER NOT NULL DEFAULT 0, -- 1 if its broker is local:
+    inherited        INTEGER NOT NULL DEFAULT 0, -- 1 if it may have run before it was recorded
+    keep_inbox       INTEGER,
+    caught_up_at     INTEGER, -- all that the broker had for it then is applied or stored
+    unwanted         INTEGER NOT NULL DEFAULT 0,
+    dead_letters     INTEGER NOT NULL DEFAULT 0,
+    audit_id         TEXT COLLATE NOCASE, -- the one audit that is running
+    audit_expires_at INTEGER NOT NULL DEFAULT 0,
+    delivering       INTEGER NOT NULL DEFAULT 0 -- 1 while that audit holds the keys that have missing events
+);
+
+-- A row for each type of event that a handler takes.
+CREATE TABLE IF NOT EXISTS outbox_handlers (
+    consumer_group TEXT NOT NULL,
+    handler        TEXT NOT NULL,
+    route          TEXT NOT NULL, -- both types in snake case
+    aggregate_type TEXT NOT NULL,
+    event_type     TEXT NOT NULL,
+    recorded_at    INTEGER NOT NULL,
+    bound_at       INTEGER, -- since then the broker has kept these events for the group
+    absent_for     INTEGER NOT NULL DEFAULT 0, -- how long the group has run without it
+    counted_at     INTEGER NOT NULL DEFAULT 0,
+    retired_at     INTEGER, -- the row stays as long as its inbox rows, for a successor under another name
+    PRIMARY KEY (consumer_group, handler, route)
+);
+
+-- Each set of handlers that an instance has had, as JSON pairs of handler and route.
+CREATE TABLE IF NOT EXISTS outbox_handler_sets (
+    consumer_group TEXT NOT NULL,
+    set_id         INTEGER NOT NULL,
+    handlers       TEXT NOT NULL,
+    recorded_at    INTEGER NOT NULL,
+    PRIMARY KEY (consumer_group, set_id)
+);
+
+-- The running instances of each group.
+CREATE TABLE IF NOT EXISTS outbox_consumers (
+    id             TEXT COLLATE NOCASE PRIMARY KEY,
+    consumer_group TEXT NOT NULL,
+    set_id         INTEGER NOT NULL,
+    seen_at        INTEGER NOT NULL,
+    idle_since     INTEGER, -- it had no delivery between these two times
+    idle_at        INTEGER
+);
+
+-- Copies for handlers that no running instance has. Each holds its key for that handler alone.
+CREATE TABLE IF NOT EXISTS outbox_kept_messages (
+    id             INTEGER PRIMARY KEY AUTOINCREMENT,
+    consumer_group TEXT NOT NULL,
+    handler        TEXT NOT NULL,
+    route          TEXT NOT NULL,
+    event_id       TEXT COLLATE NOCASE NOT NULL,
+    aggregate_type TEXT NOT NULL,
+    aggregate_id   TEXT NOT NULL,
+    event_type     TEXT NOT NULL,
+    kept_at        TEXT NOT NULL,
+    envelope       TEXT NOT NULL,
+    payload        BLOB NOT NULL,
+    UNIQUE (event_id, consumer_group, handler)
+);
+CREATE INDEX IF NOT EXISTS outbox_kept_messages_key
+    ON outbox_kept_messages (aggregate_id, aggregate_type, consumer_group, handler);
+CREATE INDEX IF NOT EXISTS outbox_kept_messages_handler
+    ON outbox_kept_messages (consumer_group, handler, id);
+
+-- The inbox lacks no row of this handler that was written after cleaned_through.
+CREATE TABLE IF NOT EXISTS outbox_inbox_marks (
+    consumer_group  TEXT NOT NULL,
+    handler         TEXT NOT NULL,
+    cleaned_through INTEGER NOT NULL,
+    PRIMARY KEY (consumer_group, handler)
+);
+
+-- How far each group is audited against each producer.
+CREATE TABLE IF NOT EXISTS outbox_audits (
+    consumer_group  TEXT NOT NULL,
+    producer        TEXT NOT NULL,
+    service         TEXT NOT NULL,
+    checked_through INTEGER NOT NULL, -- a time of publishing, by the producer's clock
+    checked         INTEGER NOT NULL, -- the events up to that time that were judged
+    unvouched       INTEGER NOT NULL, -- and those that never can be
+    missing         INTEGER NOT NULL,
+    audited_at      INTEGER NOT NULL,
+    deleted_through INTEGER, -- the last publication of an event that went before it was judged
+    PRIMARY KEY (consumer_group, producer)
+);
+
+-- What the audits have found. Times are by the producer's clock.
+CREATE TABLE IF NOT EXISTS outbox_missing_events (
+    consumer_group TEXT NOT NULL,
+    producer       TEXT NOT NULL,
+    event_row      INTEGER NOT NULL,
+    event_id       TEXT COLLATE NOCASE NOT NULL,
+    aggregate_type TEXT NOT NULL,
+    aggregate_id   TEXT NOT NULL,
+    event_type     TEXT NOT NULL,
+    created_at     INTEGER NOT NULL,
+    published_at   INTEGER NOT NULL,
+    PRIMARY KEY (consumer_group, producer, event_row)
+);
+CREATE INDEX IF NOT EXISTS outbox_missing_events_key
+    ON outbox_missing_events (aggregate_id, aggregate_type, consumer_group, producer, event_row);
+
+-- A new database starts with the default: archive after 7 days, and delete after 90.
+INSERT OR IGNORE INTO outbox_retention (id, keep_published, keep_archived, archive, named)
+SELECT 1, 604800000000, 7776000000000, 1, 0 FROM (SELECT 1) AS one
+WHERE NOT EXISTS (SELECT 1 FROM outbox_schema);
+
+-- The revision itself is raised when all is done.
+INSERT OR IGNORE INTO outbox_revision (id, revision, database_id, upgraded, adopted_through)
+SELECT 1, 1, lower(printf('%s-%s-%s-%s-%s',
+        hex(randomblob(4)), hex(randomblob(2)), hex(randomblob(2)), hex(randomblob(2)), hex(randomblob(6)))),
+    (SELECT COUNT(*) FROM outbox_schema),
+    CASE WHEN EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND name = 'outbox_events_check')
+    THEN COALESCE((SELECT MAX(id) FROM outbox_events), (SELECT MAX(id) FROM outbox_events_archive), 0) END;

@@ -1,0 +1,16 @@
+//! What travels with a payload: its metadata, its key, and their form as a message's headers.
+
+pub(crate) mod context;
+mod envelope;
+#[doc(hidden)]
+mod key;
+mod metadata;
+mod route;
+pub(crate) mod trace;
+
+pub use context::is_reserved_header;
+pub use envelope::Envelope;
+pub use key::Key;
+pub use metadata::Metadata;
+pub use route::Route;
+pub use trace::continue_trace;

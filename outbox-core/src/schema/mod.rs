@@ -1,0 +1,11 @@
+//! Our tables as a whole: checking their format, migrating them, and adopting a hand-made one.
+
+mod adoption;
+mod format;
+mod migrate;
+
+#[cfg(feature = "migrator")]
+pub(crate) use format::REVISION;
+pub use format::{Format, Schema, check_version};
+pub(crate) use format::{PayloadColumn, check_in_transaction};
+pub(crate) use migrate::Plan;

@@ -1,0 +1,88 @@
+//! The end of a unit of work: inserting its events and committing, or rolling back.
+
+use std::sync::Arc;
+
+use tracing::Instrument;
+
+use super::{UnitOfWork, still_open, within};
+use crate::db::transaction;
+use crate::message::context::HEADERS_LIMIT;
+use crate::message::trace;
+use crate::write::insert::insert_events;
+use crate::{Error, Limited, UnknownCommit};
+
+impl UnitOfWork {
+    /// Inserts the events and commits. After any error but [`Error::CommitUnknown`], nothing was
+    /// committed. If this future is dropped half way, as by a time-out, it may still commit.
+    pub async fn commit(self) -> Result<(), Error> {
+        self.commit_and(None).await
+    }
+
+    /// Commits, and runs `reset` on the connection before the pool gets it back.
+    pub(crate) async fn commit_and(self, reset: Option<&str>) -> Result<(), Error> {
+        if let Some(tick) = self.savepoint_tick() {
+            return self.release(tick).await;
+        }
+        drop(self.ready().await?);
+        let span = {
+            let journal = &mut *self.journal.lock();
+            let events = journal.events().count();
+            trace::committing(&mut journal.context, journal.trace_is_chosen, events)
+        };
+        self.store_and_commit(reset).instrument(span).await
+    }
+
+    async fn store_and_commit(self, reset: Option<&str>) -> Result<(), Error> {
+        let session = Arc::into_inner(self.session).ok_or_else(still_open)?;
+        let (events, context) = {
+            let mut journal = self.journal.lock();
+            (journal.take_events()?, std::mem::take(&mut journal.context))
+        };
+        let (writer, transaction) = (session.writer, session.transaction);
+        let event_ids = events.iter().map(|event| event.event_id).collect();
+        let mut trace = None;
+        if let Some(first) = events.first() {
+            // Headers may have been set after the events were recorded.
+            within(
+                first.info.event_type(),
+                Limited::Headers,
+                context.size(),
+                HEADERS_LIMIT,
+            )?;
+            let column = writer.check_schema_once(&transaction).await?;
+            trace = insert_events(&writer.db, &transaction, events, &context, column).await?;
+        }
+        let result = transaction::commit(transaction, reset).await;
+        if trace.is_some() {
+            writer.waker.wake(&writer.db);
+        }
+        match result {
+            Err(source) if !writer.db.proves_rollback(&source) => {
+                Err(Error::CommitUnknown(UnknownCommit {
+                    event_ids,
+                    trace: trace.map(Box::new),
+                    source,
+                }))
+            }
+            known => Ok(known?),
+        }
+    }
+
+    /// Undoes the writes and forgets the events. Dropping does the same, without waiting for it.
+    pub async fn rollback(self) -> Result<(), Error> {
+        self.rollback_and(None).await
+    }
+
+    /// Rolls back, and runs `reset` on the connection before the pool gets it back.
+    pub(crate) async fn rollback_and(mut self, reset: Option<&str>) -> Result<(), Error> {
+        if self.savepoint.take().is_some() {
+            drop(self.catch_up().await);
+            return self.check_poison();
+        }
+        // A savepoint that is still open keeps the transaction, which rolls back when that is dropped.
+        match Arc::into_inner(self.session) {
+            Some(session) => Ok(transaction::rollback(session.transaction, reset).await?),
+            None => Ok(()),
+        }
+    }
+}

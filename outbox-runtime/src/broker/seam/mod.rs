@@ -1,0 +1,23 @@
+//! What a broker implements: [`Publish`] for relays, [`Subscribe`] for consumers, and [`Administer`].
+//!
+//! Every call ends within a deadline, unless its doc says that it waits. After an `Err`, the
+//! publisher or the deliveries are spent: drop them and ask for new ones.
+
+mod administer;
+mod debezium;
+mod publish;
+mod subscribe;
+
+pub use administer::Queue;
+pub(crate) use administer::{Administer, QueueReport};
+pub(crate) use debezium::{DebeziumBroker, SeenEvent, TopicReader};
+pub(crate) use publish::{Capacity, Message, Publish, PublishResult, Publisher};
+pub(crate) use subscribe::{
+    Ack, Deliveries, Delivery, PREFETCH, Progress, Redeliveries, Subscribe, Subscription,
+    TopicProblem,
+};
+
+/// All three.
+pub(crate) trait Transport: Publish + Subscribe + Administer + Send + Sync {}
+
+impl<T: Publish + Subscribe + Administer + Send + Sync> Transport for T {}

@@ -1,0 +1,156 @@
+//! Trying parked messages: finding those that are due, and beginning and ending an attempt.
+
+use std::time::Duration;
+
+use outbox_core::Error;
+use sea_orm::DbErr;
+use uuid::Uuid;
+
+use super::{Disposition, ParkedMessages, State, read_envelope};
+use crate::db::{LockKey, Row, RowId, Sql, is_event, names, sql};
+use crate::inbox::parked_head;
+use crate::message::{Envelope, Key};
+
+/// A key's head that will be tried.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Due {
+    pub row: RowId,
+    pub key: Key,
+    pub event_type: String,
+    pub attempts: u32,
+    /// Nothing else may run in the process meanwhile.
+    pub alone: bool,
+    /// Zero if it is due now.
+    pub wait: Duration,
+}
+
+/// A message whose attempt is recorded.
+pub struct Claimed {
+    pub event_id: Uuid,
+    pub envelope: Envelope,
+    pub payload: Vec<u8>,
+    /// With this one.
+    pub attempts: u32,
+    pub suspect: bool,
+    /// The handler that failed last.
+    pub handler: Option<String>,
+    pub age: Duration,
+}
+
+impl ParkedMessages<'_> {
+    /// The heads that are due within `horizon`, the earliest first.
+    pub async fn due(self, horizon: Duration, limit: usize) -> Result<Vec<Due>, Error> {
+        let select = sql!(
+            "@prefer_indexes {select_due()} @index(outbox_parked_messages_due)
+             WHERE consumer_group = {self.1} AND retry_at <= @now_plus({horizon}) ORDER BY retry_at LIMIT {limit}"
+        );
+        self.0.query(select, read_due).await
+    }
+
+    /// One key's head, unless it has none or that is dead.
+    pub async fn next_due(self, key: &Key) -> Result<Option<Due>, Error> {
+        let select =
+            sql!("{select_due()} WHERE id = ({parked_head(self.1, key)}) AND retry_at IS NOT NULL");
+        self.0.query_one(select, read_due).await
+    }
+
+    /// Records an attempt and gives the message, if it is still due and nobody is running its key.
+    /// Should the attempt never end, it is due again after `lease`. The call can be repeated.
+    pub async fn claim(
+        self,
+        due: &Due,
+        attempt: Uuid,
+        lease: Duration,
+    ) -> Result<Option<Claimed>, Error> {
+        let (Self(db, group), Due { key, row: id, .. }) = (self, due);
+        let head = parked_head(group, key);
+        // An operator's retry can put an older message in front of a head.
+        let demote = sql!(
+            "@prefer_indexes @remember({head})
+             UPDATE outbox_parked_messages SET retry_at = NULL WHERE id = {id} AND id <> @remembered({head})"
+        );
+        let claim = match db.is_key_free(LockKey::of(group, key)).await? {
+            false => sql!("UPDATE outbox_parked_messages SET retry_at = @now_plus({lease}) WHERE id = {id} AND retry_at <= @now"),
+            // An attempt that was cut short beside others is not held against the message.
+            true => sql!(
+                "UPDATE outbox_parked_messages SET retry_at = @now_plus({lease}), attempt_id = {attempt},
+                     attempts = attempts + CASE state WHEN 'running' THEN 0 ELSE 1 END,
+                     state = CASE WHEN state IN ('running', 'suspect') THEN 'suspect' ELSE 'running' END
+                 WHERE id = {id} AND retry_at <= @now AND (attempt_id IS NULL OR attempt_id <> {attempt})
+                 AND ({due.alone} = 1 OR state NOT IN ('running', 'suspect'))"
+            ),
+        };
+        self.change(key, vec![demote, claim]).await?;
+
+        let select = sql!(
+            "SELECT @text(event_id), envelope, payload, attempts, state, handler, @micros(@now) - @micros(parked_at)
+             FROM outbox_parked_messages WHERE id = {id} AND attempt_id = {attempt}"
+        );
+        let read = |row: &mut Row| {
+            Ok(Claimed {
+                event_id: row.uuid()?,
+                envelope: read_envelope(row)?,
+                payload: row.bytes()?,
+                attempts: row.attempts()?,
+                suspect: State::read(row)? == State::Suspect,
+                handler: row.opt_text()?,
+                age: Duration::from_micros(row.count()?),
+            })
+        };
+        db.query_one(select, read).await
+    }
+
+    /// Ends an attempt that did not apply the message, unless a later one has begun.
+    pub async fn end_attempt(
+        self,
+        key: &Key,
+        event_id: Uuid,
+        attempt: Uuid,
+        to: &Disposition,
+    ) -> Result<(), Error> {
+        let update = self.update(event_id, &sql!("attempt_id = {attempt}"), to);
+        self.change(
+            key,
+            vec![update, self.schedule_head(key, Some((event_id, to.wait)))],
+        )
+        .await
+    }
+
+    /// Removes a message that is done, with its copies but for those of the `absent` handlers.
+    pub async fn unpark(self, key: &Key, event_id: Uuid, absent: &[String]) -> Result<(), Error> {
+        let event = is_event(self.1, event_id);
+        let delete = sql!(
+            "@prefer_indexes DELETE FROM outbox_kept_messages WHERE {event} AND handler NOT IN ({names(absent)});
+             DELETE FROM outbox_parked_messages WHERE {event}"
+        );
+        self.change(key, vec![delete, self.schedule_head(key, None)])
+            .await
+    }
+
+    /// Makes due the heads that wait for a newer program.
+    pub async fn wake_too_new(self) -> Result<(), Error> {
+        let update = sql!(
+            "UPDATE outbox_parked_messages SET retry_at = @now
+             WHERE consumer_group = {self.1} AND retry_at > @now AND state = 'too_new'"
+        );
+        self.0.run(update).await
+    }
+}
+
+fn select_due() -> Sql {
+    sql!(
+        "SELECT id, aggregate_type, aggregate_id, event_type, attempts, state, @micros(retry_at) - @micros(@now)
+         FROM outbox_parked_messages"
+    )
+}
+
+fn read_due(row: &mut Row) -> Result<Due, DbErr> {
+    Ok(Due {
+        row: RowId(row.int()?),
+        key: row.key()?,
+        event_type: row.text()?,
+        attempts: row.attempts()?,
+        alone: matches!(State::read(row)?, State::Running | State::Suspect),
+        wait: Duration::from_micros(row.count()?),
+    })
+}

@@ -1,0 +1,170 @@
+//! `outbox_groups`, with each group's handlers, the sets that they come in, and its instances.
+
+mod writing;
+
+use std::time::Duration;
+
+use outbox_core::Error;
+use sea_orm::DbErr;
+pub use writing::{CaughtUp, Heartbeat, Registration};
+
+use super::roster::{GroupRow, HandlerRoute, HandlerRow, HandlerSet, Roster};
+use crate::db::{Db, Micros, Row, Schema, Sql, sql};
+
+/// An instance whose heartbeat is older counts as stopped.
+const INSTANCE_LEASE: Duration = Duration::from_secs(15);
+
+/// One group's record.
+#[derive(Clone, Copy)]
+pub struct GroupRecord<'a>(pub &'a Db, pub &'a str);
+
+/// The records of all groups.
+#[derive(Clone, Copy)]
+pub struct Groups<'a>(pub &'a Db);
+
+/// What only the status needs, and costs more to count.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GroupCounts {
+    pub kept: u64,
+    /// `None` until an audit has found events for the group.
+    pub missing: Option<u64>,
+}
+
+impl GroupRecord<'_> {
+    /// Only the number of the roster, which is all that a delivery needs while that is unchanged.
+    pub async fn roster_number(self) -> Result<Option<i64>, Error> {
+        let select = sql!("SELECT roster FROM outbox_groups WHERE consumer_group = {self.1}");
+        self.0.query_one(select, Row::int).await
+    }
+
+    pub async fn row(self) -> Result<Option<GroupRow>, Error> {
+        let select =
+            sql!("SELECT {group_columns()} FROM outbox_groups g WHERE consumer_group = {self.1}");
+        self.0.query_one(select, read_group).await
+    }
+
+    /// The number is read first, so a change that is half seen shows in the next number. A handler is
+    /// recorded with its set, so the sets come last.
+    pub async fn roster(self) -> Result<Option<Roster>, Error> {
+        let Self(db, name) = self;
+        let Some(group) = self.row().await? else {
+            return Ok(None);
+        };
+        let select = sql!(
+            "SELECT handler, route, aggregate_type, event_type, recorded_at, bound_at, absent_for, retired_at
+             FROM outbox_handlers WHERE consumer_group = {name} ORDER BY handler, route"
+        );
+        let read = |row: &mut Row| {
+            Ok(HandlerRow {
+                entry: HandlerRoute::read(row)?,
+                aggregate_type: row.text()?,
+                event_type: row.text()?,
+                recorded_at: row.micros()?,
+                bound_at: row.opt_micros()?,
+                absent_for: row.micros()?.duration(),
+                retired_at: row.opt_micros()?,
+            })
+        };
+        let handlers = db.query(select, read).await?;
+        let select = sql!(
+            "SELECT handlers, recorded_at, (SELECT COUNT(*) FROM outbox_consumers
+                 WHERE consumer_group = g.consumer_group AND set_id = g.set_id AND {is_live()})
+             FROM outbox_handler_sets g WHERE consumer_group = {name}"
+        );
+        let read = |row: &mut Row| {
+            let entries = serde_json::from_str(&row.text()?);
+            Ok(HandlerSet {
+                entries: entries.map_err(|error| DbErr::Json(error.to_string()))?,
+                recorded_at: row.micros()?,
+                is_live: row.flag()?,
+            })
+        };
+        Ok(Some(Roster {
+            group,
+            handlers,
+            sets: db.query(select, read).await?,
+        }))
+    }
+
+    /// Fails for a group that has no handler on record.
+    pub async fn known_roster(self) -> Result<Roster, crate::Error> {
+        Schema::of(self.0).format().await?;
+        if let Some(roster) = self
+            .roster()
+            .await?
+            .filter(|it| it.current().next().is_some())
+        {
+            return Ok(roster);
+        }
+        let rows = Groups(self.0).all().await?.into_iter();
+        let known = Vec::from_iter(rows.filter_map(|(row, _)| row.recorded_at.map(|_| row.name)));
+        let reason = format!(
+            "is not recorded in this database, which has the groups {known:?}. A consumer records its group when it starts"
+        );
+        Err(crate::Error::group(self.1, reason))
+    }
+}
+
+impl Groups<'_> {
+    pub async fn all(self) -> Result<Vec<(GroupRow, GroupCounts)>, Error> {
+        let select = sql!(
+            "SELECT {group_columns()},
+                 (SELECT COUNT(*) FROM outbox_kept_messages WHERE consumer_group = g.consumer_group),
+                 (SELECT @int(SUM(missing)) FROM outbox_audits
+                     WHERE consumer_group = g.consumer_group AND checked + missing > 0)
+             FROM outbox_groups g"
+        );
+        let read = |row: &mut Row| {
+            let (group, kept) = (read_group(row)?, row.count()?);
+            Ok((
+                group,
+                GroupCounts {
+                    kept,
+                    missing: row.opt_int()?.map(i64::unsigned_abs),
+                },
+            ))
+        };
+        self.0.query(select, read).await
+    }
+
+    /// Each handler of the groups on `local:`, after its group's name.
+    pub async fn local_handlers(self) -> Result<Vec<(String, HandlerRoute)>, Error> {
+        let select = sql!(
+            "SELECT g.consumer_group, handler, route FROM outbox_groups g
+             JOIN outbox_handlers h ON h.consumer_group = g.consumer_group WHERE is_local = 1 AND retired_at IS NULL"
+        );
+        self.0
+            .query(select, |row| Ok((row.text()?, HandlerRoute::read(row)?)))
+            .await
+    }
+}
+
+/// A condition for `outbox_consumers`.
+fn is_live() -> Sql {
+    sql!("(seen_at > @micros(@now) - {INSTANCE_LEASE})")
+}
+
+/// Of the group with the alias `g`.
+fn group_columns() -> Sql {
+    sql!(
+        "consumer_group, roster, inherited, keep_inbox, caught_up_at, unwanted, dead_letters,
+         (SELECT COUNT(*) FROM outbox_consumers WHERE consumer_group = g.consumer_group AND {is_live()}),
+         (SELECT MIN(recorded_at) FROM outbox_handlers WHERE consumer_group = g.consumer_group AND retired_at IS NULL),
+         @micros(@now)"
+    )
+}
+
+fn read_group(row: &mut Row) -> Result<GroupRow, DbErr> {
+    Ok(GroupRow {
+        name: row.text()?,
+        roster: row.int()?,
+        inherited: row.flag()?,
+        keep_inbox: row.opt_micros()?.map(Micros::duration),
+        caught_up_at: row.opt_micros()?,
+        unwanted: row.count()?,
+        dead_letters: row.count()?,
+        instances: row.count()?,
+        recorded_at: row.opt_micros()?,
+        now: row.micros()?,
+    })
+}

@@ -1,0 +1,4 @@
+//! Metrics and spans.
+
+pub(crate) mod metrics;
+pub(crate) mod spans;

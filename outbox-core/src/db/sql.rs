@@ -25,7 +25,7 @@ enum Part {
     Call(Function, Vec<Sql>),
 }
 
-/// What `@name(..)` can call. Each database spells them in its [`Syntax::spell`].
+/// What `@name(..)` can call. Each database spells them in its `syntax.rs`.
 #[derive(Clone, Copy, Debug)]
 pub enum Function {
     /// The database's clock.

@@ -12,12 +12,12 @@ use crate::{Broker, ConnectorState, Error};
 
 impl Admin {
     /// Makes Debezium the table's owner, after which other relays stop sending. It makes the
-    /// connector's publication and slot, and waits up to `patience` until the running relays have
+    /// connector's publication and slot, and waits up to `wait` until the running relays have
     /// published every event from before the slot. If Debezium owns the table, it does nothing.
-    pub async fn hand_to_debezium(&self, patience: Duration) -> Result<(), Error> {
-        check_duration("the wait", patience)?;
+    pub async fn hand_to_debezium(&self, wait: Duration) -> Result<(), Error> {
+        check_duration("the wait", wait)?;
         if Debezium(self.db()).ownership().await?.is_none() {
-            Debezium(self.db()).hand_over(patience).await?;
+            Debezium(self.db()).hand_over(wait).await?;
         }
         Ok(())
     }

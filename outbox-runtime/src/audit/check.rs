@@ -9,7 +9,7 @@ use super::lease::Lease;
 use super::missing::MissingEvents;
 use super::producer::{EventHead, ProducerEvents};
 use super::progress::{Audited, Checkpoint, InboxMarks, Location};
-use super::rules::{Offset, Rules, Verdict};
+use super::rules::{EventState, Offset, Rules};
 use super::{Audit, AuditReport, MissingEvent};
 use crate::cleanup::PublishedEvents;
 use crate::db::{Db, Micros, RowId, Schema};
@@ -222,25 +222,25 @@ impl<'a> Check<'a> {
             let next = page.last().filter(|last| last.at.row < *ids.end());
             rest = next.map(|last| RowId(last.at.row.0 + 1)..=*ids.end());
             page.retain(|event| event.published_at > Some(start));
-            let judged = self.judge(&mut rules, page).await?;
-            for (event, verdict) in &judged {
+            let classified = self.classify(&mut rules, page).await?;
+            for (event, state) in &classified {
                 let is_final = u64::from(event.published_at <= Some(after.checked_through));
-                match verdict {
-                    Verdict::Unwanted => {}
-                    Verdict::OnItsWay => report.unchecked += 1,
-                    Verdict::TooOld => {
+                match state {
+                    EventState::Unwanted => {}
+                    EventState::OnItsWay => report.unchecked += 1,
+                    EventState::TooOld => {
                         (report.too_old, after.unvouched) =
                             (report.too_old + 1, after.unvouched + is_final)
                     }
-                    Verdict::Settled | Verdict::Missing => {
+                    EventState::Settled | EventState::Missing => {
                         (report.checked, after.checked) =
                             (report.checked + 1, after.checked + is_final)
                     }
                 }
             }
-            let missing = judged
+            let missing = classified
                 .iter()
-                .filter(|(_, verdict)| *verdict == Verdict::Missing);
+                .filter(|(_, state)| *state == EventState::Missing);
             let missing = Vec::from_iter(missing.map(|(event, _)| event));
             self.missing().add(&missing).await?;
         }
@@ -271,9 +271,9 @@ impl<'a> Check<'a> {
             };
             after = last.at.row;
             let mut resolved = BTreeSet::from_iter(page.iter().map(|event| event.at.row));
-            for (event, verdict) in self.judge(rules, page).await? {
+            for (event, state) in self.classify(rules, page).await? {
                 // The offset between the clocks is measured anew, which must not undo a finding.
-                if matches!(verdict, Verdict::Missing | Verdict::OnItsWay) {
+                if matches!(state, EventState::Missing | EventState::OnItsWay) {
                     resolved.remove(&event.at.row);
                 }
             }
@@ -290,25 +290,22 @@ impl<'a> Check<'a> {
     }
 
     /// Leaves out the events that no handler takes.
-    async fn judge(
+    async fn classify(
         &self,
         rules: &mut Rules,
         events: Vec<EventHead>,
-    ) -> Result<Vec<(EventHead, Verdict)>, Error> {
+    ) -> Result<Vec<(EventHead, EventState)>, Error> {
         let located = self.locate(rules, events).await?;
-        let judge = |rules: &Rules, it: &Located| rules.judge(&it.event, &it.route, &it.found);
+        let classify =
+            |rules: &Rules, it: &Located| rules.classify(&it.event, &it.route, &it.found);
         if located
             .iter()
-            .any(|it| judge(rules, it) == Verdict::Missing)
+            .any(|it| classify(rules, it) == EventState::Missing)
         {
             rules.marks = InboxMarks::read(self.inbox, &self.audited.group).await?;
         }
-        let verdicts = Vec::from_iter(located.iter().map(|it| judge(rules, it)));
-        Ok(located
-            .into_iter()
-            .map(|it| it.event)
-            .zip(verdicts)
-            .collect())
+        let states = Vec::from_iter(located.iter().map(|it| classify(rules, it)));
+        Ok(located.into_iter().map(|it| it.event).zip(states).collect())
     }
 
     /// Leaves out the events that no handler takes.

@@ -25,7 +25,7 @@ pub(super) struct Offset {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum EventState {
     /// No handler is owed it.
     Unwanted,
     Settled,
@@ -128,27 +128,27 @@ impl Rules {
         (limit >= since && !late_reaches).then_some(limit)
     }
 
-    pub fn judge(&self, event: &EventHead, route: &Route, found: &Location) -> Verdict {
+    pub fn classify(&self, event: &EventHead, route: &Route, found: &Location) -> EventState {
         let Some(published) = event.published_at else {
-            return Verdict::Unwanted;
+            return EventState::Unwanted;
         };
         let mut owed = self
             .of(route)
             .filter(|recipient| self.is_owed(recipient, event, published, found))
             .peekable();
         if owed.peek().is_none() {
-            return Verdict::Unwanted;
+            return EventState::Unwanted;
         }
         let is_stored = found.parked || found.applied.iter().any(|(name, _)| name == EVERY_HANDLER);
         let mut lacking = owed.filter(|recipient| !recipient.has(found)).peekable();
         if is_stored || lacking.peek().is_none() {
-            Verdict::Settled
+            EventState::Settled
         } else if published > self.arrived_through {
-            Verdict::OnItsWay
+            EventState::OnItsWay
         } else if lacking.any(|recipient| event.created_at > self.vouches_after(recipient)) {
-            Verdict::Missing
+            EventState::Missing
         } else {
-            Verdict::TooOld
+            EventState::TooOld
         }
     }
 

@@ -3,8 +3,8 @@
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Part, Relay};
 use outbox_tests::{
-    Certificates, ClientCertificate, Engine, Server, TestDb, TestRabbit, connect, local_tests,
-    tier_tests,
+    Certificates, ClientCertificate, Engine, Server, TestDb, TestRabbit, connect, eventually,
+    local_tests, password_of, tier_tests, with_host,
 };
 
 use super::{follower, stage};
@@ -14,6 +14,7 @@ use crate::relaying::{Bench, problem, recovery};
 local_tests!(only_postgres_has_the_mode);
 tier_tests!(faults:
     each_missing_thing_is_named_with_a_remedy_that_works,
+    the_logs_connection_checks_the_certificate_and_takes_each_login,
     the_log_is_read_over_tls
 );
 
@@ -110,4 +111,53 @@ async fn the_log_is_read_over_tls() {
     let _relay = follower(bench.builder().await).await;
     bench.write(3, 1..=3).await;
     assert_eq!(bench.all_arrive(3, 3).await, 0);
+}
+
+async fn the_logs_connection_checks_the_certificate_and_takes_each_login() {
+    let (ours, others) = (
+        Certificates::generate().await,
+        Certificates::generate().await,
+    );
+    let server = Server::start_tls(Engine::Postgres, &ours, ClientCertificate::Required).await;
+    let db = TestDb::on(&server).await;
+    let broker = Broker::connect("local:").await.unwrap();
+    let start = async |outbox: &Outbox| {
+        let relay = Relay::builder(outbox, &broker).cdc().start().await?;
+        relay.shutdown().await
+    };
+
+    // The name is not the certificate's, which `verify-ca` allows.
+    let by_address = with_host(db.url(), "127.0.0.1").replace("verify-full", "verify-ca");
+    let outbox = Outbox::new(connect(&by_address, 1).await);
+    outbox.migrate().await.unwrap();
+    start(&outbox).await.unwrap();
+
+    // The pool has its one connection already, so only the log's reads the file again.
+    let authority = std::fs::read(ours.ca()).unwrap();
+    for (file, cause) in [
+        (std::fs::read(others.ca()).unwrap(), "certificate"),
+        (Vec::new(), "sslrootcert holds no certificate"),
+    ] {
+        std::fs::write(ours.ca(), file).unwrap();
+        let refusal = start(&outbox).await.unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+    std::fs::write(ours.ca(), authority).unwrap();
+
+    let password = password_of(db.url());
+    let hash =
+        format!("SET password_encryption = md5; ALTER ROLE CURRENT_USER PASSWORD '{password}'");
+    let rules: String = db.scalar("SELECT current_setting('hba_file')").await;
+    let loaded = "SELECT pg_conf_load_time()::text";
+    for method in ["md5", "password"] {
+        let before: String = db.scalar(loaded).await;
+        std::fs::write(&rules, format!("hostssl all all 127.0.0.1/32 {method}\n")).unwrap();
+        db.execute("SELECT pg_reload_conf()").await;
+        eventually("the rules are loaded", async || {
+            db.scalar::<String>(loaded).await > before
+        })
+        .await;
+        db.execute(&hash).await;
+        start(&outbox).await.unwrap();
+    }
 }

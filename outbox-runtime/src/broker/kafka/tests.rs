@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::Kafka;
 use crate::broker::seam::{Progress, Publisher, Subscribe, Subscription};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[tokio::test]
 #[ignore = "tests/run brokers"]
@@ -29,16 +29,16 @@ async fn a_group_is_caught_up_once_it_has_acknowledged_a_transaction_in_an_optio
     let created = admin.create_topics([&new], &AdminOptions::new()).await;
     created.unwrap().remove(0).unwrap();
     let producer: BaseProducer = config.set("transactional.id", &namespace).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     let record = BaseRecord::to(&topic).key("a").payload("1");
     producer.send(record).unwrap();
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(TIMEOUT).unwrap();
 
     let mut group = Subscription::new("stock");
     group.add("Order");
     let mut deliveries = kafka.subscribe(&group).await.unwrap();
-    let delivery = timeout(PATIENCE, deliveries.next()).await.unwrap().unwrap();
+    let delivery = timeout(TIMEOUT, deliveries.next()).await.unwrap().unwrap();
     let mut progress = deliveries.progress();
     let early = timeout(super::tracking::LOOK * 3 / 2, progress.changed()).await;
     assert!(early.is_err(), "it was caught up with a message in hand");
@@ -46,6 +46,6 @@ async fn a_group_is_caught_up_once_it_has_acknowledged_a_transaction_in_an_optio
     delivery.ack.ack().await;
     let caught_up =
         progress.wait_for(|it| matches!(it, Progress::CaughtUp(at) if *at > acknowledged));
-    timeout(PATIENCE, caught_up).await.unwrap().unwrap();
+    timeout(TIMEOUT, caught_up).await.unwrap().unwrap();
     deliveries.close().await;
 }

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use crate::broker::seam::{Ack, PREFETCH};
 
 /// Acknowledgements go out after this long, or once there are this many.
-const PATIENCE: Duration = Duration::from_millis(20);
+const LINGER: Duration = Duration::from_millis(20);
 const ENOUGH: usize = PREFETCH as usize / 4;
 
 /// A delivery's number on its channel.
@@ -89,7 +89,7 @@ impl Acks {
             if self.ledger.lock().settled.is_empty() {
                 self.any.notified().await;
             }
-            let _ = timeout(PATIENCE, self.enough.notified()).await;
+            let _ = timeout(LINGER, self.enough.notified()).await;
             self.send(false).await;
         }
     }

@@ -1,7 +1,7 @@
 //! Publishing with confirms.
 //!
 //! lapin attaches a returned message to whichever confirm of its channel comes next, which may be
-//! another message's. So each batch has a channel to itself, and is judged only once all of its
+//! another message's. So each batch has a channel to itself, and gets its results only once all of its
 //! confirms are in: by then every return has been attached to one of them.
 
 use std::collections::HashSet;
@@ -36,7 +36,7 @@ pub(super) struct RabbitPublisher {
 }
 
 enum Attempt {
-    Judged(Vec<PublishResult>),
+    Answered(Vec<PublishResult>),
     /// The broker closed the channel over one of the messages, and did not say which.
     Closed(String),
 }
@@ -99,7 +99,7 @@ impl RabbitPublisher {
             };
         }
         self.idle.lock().push(channel);
-        Ok(Attempt::Judged(judge(batch, answers)))
+        Ok(Attempt::Answered(results(batch, answers)))
     }
 
     async fn send(&self, channel: &Channel, message: &Message) -> Sent<PublisherConfirm> {
@@ -135,7 +135,7 @@ fn about_a_message(error: &lapin::Error) -> Option<&str> {
             .filter(|said| said.contains("to topic")))
 }
 
-fn judge(batch: &[Arc<Message>], answers: Vec<Sent<Confirmation>>) -> Vec<PublishResult> {
+fn results(batch: &[Arc<Message>], answers: Vec<Sent<Confirmation>>) -> Vec<PublishResult> {
     let returned: HashSet<Uuid> = answers
         .iter()
         .filter_map(|answer| match answer {
@@ -166,7 +166,7 @@ impl Publisher for RabbitPublisher {
 
     async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<PublishResult>, BrokerError> {
         match self.attempt(batch).await? {
-            Attempt::Judged(results) => return Ok(results),
+            Attempt::Answered(results) => return Ok(results),
             Attempt::Closed(reason) if batch.len() == 1 => {
                 return Ok(vec![PublishResult::Refused(reason)]);
             }
@@ -176,7 +176,7 @@ impl Publisher for RabbitPublisher {
         let mut results = Vec::with_capacity(batch.len());
         for message in batch {
             match self.attempt(slice::from_ref(message)).await? {
-                Attempt::Judged(result) => results.extend(result),
+                Attempt::Answered(result) => results.extend(result),
                 Attempt::Closed(reason) => results.push(PublishResult::Refused(reason)),
             }
         }

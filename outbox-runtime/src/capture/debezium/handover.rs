@@ -21,7 +21,7 @@ const LOOK: Duration = Duration::from_millis(100);
 
 impl Debezium<'_> {
     /// If it fails or is dropped, no slot is left.
-    pub async fn hand_over(self, patience: Duration) -> Result<(), Error> {
+    pub async fn hand_over(self, wait: Duration) -> Result<(), Error> {
         self.check_columns().await?;
         let name = Replication(self.0)
             .publish_inserts(Publication::Debezium)
@@ -38,7 +38,7 @@ impl Debezium<'_> {
                 .await;
             Ok(ran.map(drop).map_err(db_err)?)
         };
-        let (id, deadline) = (Uuid::new_v4().simple(), Instant::now() + patience);
+        let (id, deadline) = (Uuid::new_v4().simple(), Instant::now() + wait);
         let (trial, slot) = (format!("outbox_trial_{id}"), format!("{name}_{id}"));
 
         let made = async {
@@ -57,13 +57,13 @@ impl Debezium<'_> {
             Ok(made) => made?,
             Err(_) => {
                 return Err(Error::change_capture(format!(
-                    "a transaction was still open after {patience:?}: find it in pg_stat_activity"
+                    "a transaction was still open after {wait:?}: find it in pg_stat_activity"
                 )));
             }
         }
         timeout_at(deadline, self.await_pending_events()).await.map_err(|_| {
             Error::change_capture(format!(
-                "events from before its slot were still pending after {patience:?}, and Debezium would never send them: \
+                "events from before its slot were still pending after {wait:?}, and Debezium would never send them: \
                  keep a relay running, and see `outbox held`"
             ))
         })??;

@@ -74,10 +74,15 @@ fn config(mode: PgSslMode, url: &Url) -> Result<ClientConfig, AnyError> {
     };
     let certificates =
         |pem: Vec<u8>| CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>();
-    let mut roots = RootCertStore::from_iter(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-    roots.add_parsable_certificates(certificates(
-        pem("sslrootcert").transpose()?.unwrap_or_default(),
-    )?);
+    // An authority that the URL names is the only one.
+    let mut roots = RootCertStore::empty();
+    match pem("sslrootcert").transpose()? {
+        Some(pem) => _ = roots.add_parsable_certificates(certificates(pem)?),
+        None => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
+    }
+    if roots.is_empty() {
+        return Err("sslrootcert holds no certificate in PEM form".into());
+    }
     #[allow(deprecated, reason = "ring is the one provider that we link")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let strict =
@@ -86,10 +91,11 @@ fn config(mode: PgSslMode, url: &Url) -> Result<ClientConfig, AnyError> {
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { mode, strict }));
-    Ok(match pem("sslcert").zip(pem("sslkey")) {
-        Some((chain, key)) => config
+    Ok(match (pem("sslcert"), pem("sslkey")) {
+        (Some(chain), Some(key)) => config
             .with_client_auth_cert(certificates(chain?)?, PrivateKeyDer::from_pem_slice(&key?)?)?,
-        None => config.with_no_client_auth(),
+        (None, None) => config.with_no_client_auth(),
+        _ => return Err("sslcert and sslkey go together".into()),
     })
 }
 

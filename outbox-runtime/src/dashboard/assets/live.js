@@ -2,7 +2,7 @@
 "use strict";
 
 const PAUSE_MS = 2000;
-const PATIENCE_MS = 15000;
+const TIMEOUT_MS = 15000;
 
 // A part that someone is clicking, tabbing through or copying from is left alone.
 function inUse(part) {
@@ -14,7 +14,7 @@ function inUse(part) {
 async function refresh() {
   // Built from parts, because fetch refuses a URL that holds a password.
   const url = location.origin + location.pathname + location.search;
-  const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!response.ok) throw new Error(`status ${response.status}`);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   document.title = page.title;

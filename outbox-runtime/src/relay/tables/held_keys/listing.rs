@@ -25,7 +25,7 @@ pub struct HeldKey {
     pub event_type: String,
     /// The event's topic.
     pub topic: String,
-    /// The kind of trouble.
+    /// The kind of failure.
     pub cause: HoldCause,
     /// How often it was sent. One event of an unrouted topic is sent for all of them.
     pub attempts: u32,

@@ -14,7 +14,10 @@ tier_tests!(brokers [Postgres, Mysql, Sqlite]:
     a_held_keys_backlog_keeps_no_other_key_waiting,
     a_full_queue_delays_events_and_reorders_none,
 );
-tier_tests!(brokers [Postgres]: retries_back_off_and_leave_the_processor_idle);
+tier_tests!(brokers [Postgres]:
+    held_keys_go_on_once_a_full_queues_limit_is_removed,
+    retries_back_off_and_leave_the_processor_idle,
+);
 
 /// The first event of the key `k0` of `Invoice`, over the test broker's limit of 1 MiB.
 async fn write_oversized(bench: &Bench) {
@@ -128,6 +131,35 @@ async fn a_full_queue_delays_events_and_reorders_none(engine: Engine) {
     assert_eq!(assert_each_key_in_order(&arrivals, 10, 20), 0);
     bench.wait_for_pending(0).await;
     bench.wait_for_held_keys(0).await;
+}
+
+async fn held_keys_go_on_once_a_full_queues_limit_is_removed(engine: Engine) {
+    let bench = Bench::new(engine).await;
+    let mut quorum = FieldTable::default();
+    quorum.insert(
+        "x-queue-type".into(),
+        AMQPValue::LongString("quorum".into()),
+    );
+    bench.rabbit.delete_queue(QUEUE).await;
+    bench.rabbit.declare_queue_with(QUEUE, quorum).await;
+    bench.rabbit.bind(QUEUE, EXCHANGE, "order.#").await;
+    let definition = serde_json::json!({"max-length": 5, "overflow": "reject-publish"});
+    let policy = serde_json::json!({"pattern": "", "definition": definition});
+    let path = "policies/{vhost}/full";
+    bench.rabbit.api("PUT", path, Some(policy)).await;
+    let _relay = bench.relay().await;
+    // A policy takes effect a moment after it is set.
+    let mut written = 0;
+    eventually("the queue refuses", async || {
+        written += 1;
+        bench.write(10, written..=written).await;
+        bench.db.count("outbox_held_keys").await == 10
+    })
+    .await;
+
+    bench.rabbit.api("DELETE", path, None).await;
+    bench.wait_for_pending(0).await;
+    assert_each_key_in_order(&bench.rabbit.drain(QUEUE).await, 10, written);
 }
 
 /// The user and system time of a process, which Linux counts in hundredths of a second.

@@ -98,7 +98,11 @@ impl RabbitPublisher {
                 None => Err(self.link.explain("publish", error)),
             };
         }
-        self.idle.lock().push(channel);
+        // Once a full quorum queue's limit is removed, RabbitMQ 3.10 still refuses each channel that met it.
+        let is_nack = |answer: &_| matches!(answer, Sent::Out(Confirmation::Nack(_)));
+        if !answers.iter().any(is_nack) {
+            self.idle.lock().push(channel);
+        }
         Ok(Attempt::Answered(results(batch, answers)))
     }
 

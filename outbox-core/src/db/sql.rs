@@ -6,7 +6,7 @@ use std::time::Duration;
 use sea_orm::{DbBackend, Statement, Value};
 use uuid::Uuid;
 
-/// A statement, several, or a piece of one. Usually made by [`sql!`](super::sql).
+/// A statement, several, or a piece of one. Usually made by `sql!`.
 #[derive(Clone, Debug, Default)]
 pub struct Sql(Vec<Part>);
 

@@ -28,10 +28,10 @@ pub fn columns() -> Sql {
     // One character more than fits, so that what is cut is over the limit. JSON's escapes take six.
     let (text, json) = (HEADERS_LIMIT + 1, HEADERS_LIMIT * 6 + 1);
     sql!(
-        "@int(e.id), @text(e.event_id), e.aggregate_type, e.aggregate_id, e.event_type, substr(e.topic, 1, 256),
+        "@int(e.id), @text(e.event_id), e.aggregate_type, e.aggregate_id, e.event_type, @start(e.topic, 256),
          e.event_version, e.aggregate_version, @micros(e.created_at),
-         substr(e.correlation_id, 1, {text}), substr(e.causation_id, 1, {text}),
-         substr(e.traceparent, 1, {text}), substr(e.tracestate, 1, {text}), substr(@text(e.headers), 1, {json})"
+         @start(e.correlation_id, {text}), @start(e.causation_id, {text}),
+         @start(e.traceparent, {text}), @start(e.tracestate, {text}), @start(e.headers, {json})"
     )
 }
 
@@ -49,11 +49,10 @@ pub fn read(row: &mut Row, source: &str) -> Result<StoredEvent, DbErr> {
         tracestate: row.opt_text()?,
         headers: BTreeMap::new(),
     };
-    let mut flaw = headers(row.opt_text()?)
-        .map(|headers| context.headers = headers)
-        .err();
-    let headers_size = context.size();
-    if headers_size > HEADERS_LIMIT {
+    let json = row.opt_text()?;
+    let headers_size = context.size() + json.as_ref().map_or(0, String::len);
+    let mut flaw = headers(json).map(|headers| context.headers = headers).err();
+    if context.size() > HEADERS_LIMIT {
         flaw = Some(format!(
             "its headers are over the limit of {HEADERS_LIMIT} bytes"
         ));

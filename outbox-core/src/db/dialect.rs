@@ -1,7 +1,10 @@
 //! The operations that each database does in its own way.
 
+use std::ops::Range;
+use std::time::Duration;
+
 use async_trait::async_trait;
-use sea_orm::{DatabaseConnection, DatabaseTransaction, DbErr, IsolationLevel};
+use sea_orm::{DatabaseConnection, DatabaseTransaction, DbErr, IsolationLevel, RuntimeErr};
 use sqlx::error::DatabaseError;
 
 use super::catalog::Adopting;
@@ -9,6 +12,7 @@ use super::locking::Locking;
 use super::migrating::Migrating;
 use super::pool::{Answer, Pool};
 use super::sql::Sql;
+use super::transaction::begin_on_server;
 use super::values::RowId;
 use crate::error::TransactionId;
 
@@ -40,6 +44,25 @@ impl ErrorClass {
     }
 }
 
+/// Whose trouble an outage or contention is, if it keeps coming back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The work that met it can be the cause, as with a conflict or a limit on one statement.
+    Own,
+    /// Any work would have met it, as with another transaction's lock or a full disk.
+    Shared,
+}
+
+/// What the server said, if the error came from there.
+pub(super) fn answer_in(error: &DbErr) -> Option<&dyn DatabaseError> {
+    match error {
+        DbErr::Exec(RuntimeErr::SqlxError(cause)) | DbErr::Query(RuntimeErr::SqlxError(cause)) => {
+            cause.as_database_error()
+        }
+        _ => None,
+    }
+}
+
 pub(crate) type OnNotify<'a> = dyn Fn(&str) + Sync + 'a;
 
 #[async_trait]
@@ -49,9 +72,9 @@ pub(crate) trait Dialect: Adopting + Locking + Migrating {
 
     fn pool<'a>(&self, db: &'a DatabaseConnection) -> Box<dyn Pool + 'a>;
 
-    /// Statements that go before each message on the pool.
-    fn preamble(&self) -> &'static str {
-        ""
+    /// Statements that go before each message on the pool. The client gives up after `deadline`.
+    fn preamble(&self, _deadline: Duration) -> String {
+        String::new()
     }
 
     fn has_one_writer(&self) -> bool {
@@ -69,8 +92,13 @@ pub(crate) trait Dialect: Adopting + Locking + Migrating {
     }
 
     /// Runs unprepared statements on the pool, and gives the answer to the last.
-    async fn run(&self, db: &DatabaseConnection, sql: String) -> Result<Answer, DbErr> {
-        self.pool(db).run([self.preamble(), &sql].concat()).await
+    async fn run(
+        &self,
+        db: &DatabaseConnection,
+        deadline: Duration,
+        sql: &str,
+    ) -> Result<Answer, DbErr> {
+        self.pool(db).run(self.preamble(deadline) + sql).await
     }
 
     /// It is safe to cancel.
@@ -78,7 +106,15 @@ pub(crate) trait Dialect: Adopting + Locking + Migrating {
         &self,
         db: &DatabaseConnection,
         isolation: Option<IsolationLevel>,
-    ) -> Result<DatabaseTransaction, DbErr>;
+    ) -> Result<DatabaseTransaction, DbErr> {
+        begin_on_server(db, isolation).await
+    }
+
+    /// Whether a statement of ours with an age in this range may be running, on a server that would
+    /// go on with it after its client has gone.
+    async fn may_be_working(&self, _db: &DatabaseConnection, _ages: Range<Duration>) -> bool {
+        false
+    }
 
     /// Fails if the server has ended or aborted the transaction.
     async fn check_transaction(&self, transaction: &DatabaseTransaction) -> Result<(), DbErr>;
@@ -101,6 +137,13 @@ pub(crate) trait Dialect: Adopting + Locking + Migrating {
     ) -> Result<Option<bool>, DbErr>;
 
     fn classify(&self, error: &dyn DatabaseError) -> ErrorClass;
+
+    fn scope(&self, error: &dyn DatabaseError) -> Scope;
+
+    /// Whether a write was refused because the connection leads to a server that only reads.
+    fn is_read_only(&self, _error: &dyn DatabaseError) -> bool {
+        false
+    }
 
     /// Whether this answer to COMMIT shows that nothing was committed. A pooler whose own link broke
     /// answers with an error too, so only those that the server gives for a rollback count.

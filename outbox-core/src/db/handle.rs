@@ -8,9 +8,9 @@ use sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseConnectionType, DatabaseTransaction, DbBackend,
     DbErr, IsolationLevel, RuntimeErr,
 };
-use sqlx::error::DatabaseError;
 
-use super::dialect::{Dialect, ErrorClass};
+use super::dialect::{Dialect, ErrorClass, Scope, answer_in};
+use super::guarded::Transaction;
 use super::locking::LockKey;
 use super::pool::{Answer, DEADLINE, within};
 use super::row::Row;
@@ -102,11 +102,24 @@ impl Db {
     }
 
     pub(crate) async fn send(&self, deadline: Duration, sql: Sql) -> Result<Answer, Error> {
-        let sending = self.dialect()?.run(&self.pool, self.render(&sql)?);
-        within(deadline, async {
-            sending.await.map_err(|error| self.explain(error))
+        let sql = self.render(&sql)?;
+        self.on_pool(deadline, self.dialect()?.run(&self.pool, deadline, &sql))
+            .await
+    }
+
+    async fn on_pool<T>(
+        &self,
+        deadline: Duration,
+        work: impl Future<Output = Result<T, DbErr>>,
+    ) -> Result<T, Error> {
+        let result = within(deadline, async {
+            work.await.map_err(|error| self.explain(error))
         })
-        .await
+        .await;
+        if result.as_ref().is_err_and(|error| self.is_read_only(error)) {
+            self.dialect()?.pool(&self.pool).close_idle();
+        }
+        result
     }
 
     pub async fn run(&self, sql: Sql) -> Result<(), Error> {
@@ -154,11 +167,13 @@ impl Db {
     /// The first row of a query in a transaction of our own.
     pub async fn query_in(
         &self,
-        transaction: &DatabaseTransaction,
+        transaction: &Transaction,
         sql: &Sql,
     ) -> Result<Option<Row>, Error> {
         let dialect = self.dialect()?;
-        let row = transaction.query_one_raw(sql.bound(dialect)).await;
+        let row = transaction
+            .run(transaction.query_one_raw(sql.bound(dialect)))
+            .await;
         Ok(row
             .map_err(|error| self.explain(error))?
             .map(|row| Row::new(row, dialect.backend())))
@@ -166,13 +181,10 @@ impl Db {
 
     /// Runs statements as one transaction under a parking lock, and counts the rows of the last.
     pub async fn run_locked(&self, key: LockKey, statements: Vec<Sql>) -> Result<u64, Error> {
-        let dialect = self.dialect()?;
-        let statements = statements.iter().map(|sql| sql.literal(dialect)).collect();
-        let running = dialect.run_under_parking_lock(&self.pool, key, statements);
-        within(DEADLINE, async {
-            running.await.map_err(|error| self.explain(error))
-        })
-        .await
+        let running = self
+            .dialect()?
+            .run_under_parking_lock(&self.pool, key, statements);
+        self.on_pool(DEADLINE, running).await
     }
 
     /// For [`run_locked`](Self::run_locked): takes the handler lock, or soon fails as contention.
@@ -182,8 +194,7 @@ impl Db {
 
     /// Whether no handler is running for the key right now.
     pub async fn is_key_free(&self, key: LockKey) -> Result<bool, Error> {
-        self.exists(Sql::raw(self.dialect()?.try_handler_lock(key)))
-            .await
+        self.exists(self.dialect()?.try_handler_lock(key)).await
     }
 
     pub async fn clock(&self) -> Result<Micros, Error> {
@@ -196,8 +207,25 @@ impl Db {
         self.run(Sql::raw("SELECT 1")).await
     }
 
-    pub async fn begin(&self, level: Option<IsolationLevel>) -> Result<DatabaseTransaction, Error> {
-        Ok(self.dialect()?.begin(&self.pool, level).await?)
+    pub(crate) async fn begin(&self, level: Option<IsolationLevel>) -> Result<Transaction, Error> {
+        let open = self.dialect()?.begin(&self.pool, level).await?;
+        Ok(Transaction::new(open, (self.dialect, &self.pool), false))
+    }
+
+    /// Begins a transaction whose statements have the settings of those on the pool.
+    pub async fn begin_own(&self) -> Result<Transaction, Error> {
+        let transaction = self.begin(Some(IsolationLevel::ReadCommitted)).await?;
+        let preamble = self.dialect()?.preamble(DEADLINE);
+        if !preamble.is_empty() {
+            transaction
+                .run(transaction.execute_unprepared(&preamble))
+                .await?;
+        }
+        Ok(transaction)
+    }
+
+    pub(crate) fn adopt(&self, open: DatabaseTransaction) -> Transaction {
+        Transaction::new(open, (self.dialect, &self.pool), true)
     }
 
     /// Tries work again after each of the pauses, for as long as it meets contention.
@@ -218,6 +246,38 @@ impl Db {
             Error::SchemaMissing => ErrorClass::MissingTable,
             _ => ErrorClass::Other,
         }
+    }
+
+    /// For an error whose class is transient.
+    pub fn scope(&self, error: &Error) -> Scope {
+        match error {
+            Error::Database(cause) | Error::Poisoned { source: cause } => self.scope_orm(cause),
+            Error::CommitUnknown(commit) => self.scope_orm(&commit.source),
+            Error::Conflict { .. } => Scope::Own,
+            _ => Scope::Shared,
+        }
+    }
+
+    pub(crate) fn scope_orm(&self, error: &DbErr) -> Scope {
+        match (error, answer_in(error).zip(self.dialect)) {
+            (_, Some((answer, dialect))) => dialect.scope(answer),
+            // A statement can break its own link, as one that is too large does.
+            (
+                DbErr::Exec(RuntimeErr::SqlxError(cause))
+                | DbErr::Query(RuntimeErr::SqlxError(cause)),
+                _,
+            ) if matches!(**cause, sqlx::Error::Io(_) | sqlx::Error::Protocol(_)) => Scope::Own,
+            _ => Scope::Shared,
+        }
+    }
+
+    /// Whether a write met a server that only reads. That connection has then left the pool.
+    pub(crate) fn is_read_only(&self, error: &Error) -> bool {
+        let (Error::Database(cause) | Error::Poisoned { source: cause }) = error else {
+            return false;
+        };
+        let answer = answer_in(cause).zip(self.dialect);
+        answer.is_some_and(|(answer, dialect)| dialect.is_read_only(answer))
     }
 
     pub(crate) fn classify_orm(&self, error: &DbErr) -> ErrorClass {
@@ -260,14 +320,5 @@ impl Db {
             _ if self.classify_orm(&error) == ErrorClass::MissingTable => Error::SchemaMissing,
             _ => Error::Database(error),
         }
-    }
-}
-
-fn answer_in(error: &DbErr) -> Option<&dyn DatabaseError> {
-    match error {
-        DbErr::Exec(RuntimeErr::SqlxError(cause)) | DbErr::Query(RuntimeErr::SqlxError(cause)) => {
-            cause.as_database_error()
-        }
-        _ => None,
     }
 }

@@ -71,7 +71,7 @@ pub struct HandlerRules {
 #[async_trait]
 pub(crate) trait Locking {
     /// A query that never waits, and gives a row if it got the handler lock.
-    fn try_handler_lock(&self, key: LockKey) -> String;
+    fn try_handler_lock(&self, key: LockKey) -> Sql;
 
     /// Takes the handler lock, or soon fails as contention.
     fn handler_lock(&self, key: LockKey) -> String;
@@ -82,7 +82,7 @@ pub(crate) trait Locking {
         &self,
         db: &DatabaseConnection,
         key: LockKey,
-        statements: Vec<String>,
+        statements: Vec<Sql>,
     ) -> Result<u64, DbErr>;
 
     /// Sets the time-outs, takes the handler lock and inserts the inbox row in one message, if the

@@ -15,6 +15,7 @@
 
 pub(crate) mod catalog;
 mod dialect;
+mod guarded;
 mod handle;
 pub(crate) mod locking;
 pub(crate) mod migrating;
@@ -23,6 +24,7 @@ mod mysql;
 pub(crate) mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod returning;
 pub(crate) mod roles;
 mod row;
 mod sql;
@@ -32,7 +34,8 @@ pub(crate) mod transaction;
 mod values;
 
 pub(crate) use dialect::Dialect;
-pub use dialect::ErrorClass;
+pub use dialect::{ErrorClass, Scope};
+pub use guarded::Transaction;
 pub use handle::Db;
 pub(crate) use handle::dialect_of;
 pub use locking::{LockKey, fnv};

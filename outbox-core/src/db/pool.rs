@@ -6,12 +6,16 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sea_orm::{DbErr, QueryResult, RuntimeErr};
 use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, Database, Either, Executor};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Database, Either, Executor};
+use tokio::time::timeout;
 
 use crate::Error;
 
 /// How long a statement on the pool may take, with the wait for a connection.
 pub const DEADLINE: Duration = Duration::from_secs(10);
+
+/// A connection does not keep a buffer that a message of this size has grown.
+const LARGE: usize = 1 << 20;
 
 /// What the last statement of a message gave.
 #[derive(Default)]
@@ -27,7 +31,7 @@ pub async fn within<T>(
     deadline: Duration,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    let timed = tokio::time::timeout(deadline, work).await;
+    let timed = timeout(deadline, work).await;
     timed.unwrap_or(Err(Error::Timeout { waited: deadline }))
 }
 
@@ -96,6 +100,9 @@ pub(crate) trait Pool: Send + Sync {
     async fn connection(&self) -> Result<Box<dyn Connection>, DbErr>;
 
     async fn run(&self, sql: String) -> Result<Answer, DbErr>;
+
+    /// After a switch-over, they lead where the connection did that was just found to only read.
+    fn close_idle(&self);
 }
 
 pub(super) struct SqlxPool<'a, D: Database> {
@@ -106,8 +113,31 @@ pub(super) struct SqlxPool<'a, D: Database> {
 
 impl<D: Database> SqlxPool<'_, D> {
     async fn take(&self) -> Result<InUse<D>, DbErr> {
-        let connection = self.pool.acquire().await.map_err(db_err)?;
-        Ok(InUse(connection, self.abandoned, self.affected))
+        let mut acquiring = std::pin::pin!(self.pool.acquire());
+        let connection = match timeout(DEADLINE * 7 / 10, &mut acquiring).await {
+            Ok(Err(late @ sqlx::Error::PoolTimedOut)) => Err(self.refusal().await.unwrap_or(late)),
+            Ok(acquired) => acquired,
+            Err(_) => tokio::select! {
+                acquired = acquiring => acquired,
+                Some(refusal) = self.refusal() => Err(refusal),
+            },
+        };
+        Ok(InUse(
+            connection.map_err(db_err)?,
+            self.abandoned,
+            self.affected,
+        ))
+    }
+
+    /// Why the server takes no connection. The pool tries again until its time-out, and keeps no cause.
+    async fn refusal(&self) -> Option<sqlx::Error> {
+        if self.abandoned == Abandoned::Keep {
+            return None;
+        }
+        let options = self.pool.connect_options();
+        let trying = async { options.connect().await?.close().await };
+        let error = timeout(DEADLINE / 5, trying).await.ok()?.err()?;
+        error.as_database_error().is_some().then_some(error)
     }
 }
 
@@ -125,16 +155,27 @@ where
     }
 
     async fn run(&self, sql: String) -> Result<Answer, DbErr> {
-        let mut connection = self.take().await?;
+        let (mut connection, is_large) = (self.take().await?, sql.len() > LARGE);
         let answer = connection.run(sql).await?;
+        if is_large {
+            connection.0.shrink_buffers();
+        }
         // After an error it is closed too: after a failover it may lead to a server that only reads.
         connection.1 = Abandoned::Keep;
         if self.abandoned == Abandoned::Close {
             // The pool pings what it takes back, with no deadline. A link that went silent just now
             // would keep its place in the pool until the operating system gave it up.
             let returning = connection.0.return_to_pool();
-            tokio::spawn(tokio::time::timeout(DEADLINE / 2, returning));
+            tokio::spawn(timeout(DEADLINE / 2, returning));
         }
         Ok(answer)
+    }
+
+    fn close_idle(&self) {
+        for _ in 0..self.pool.num_idle() {
+            if let Some(mut idle) = self.pool.try_acquire() {
+                idle.close_on_drop();
+            }
+        }
     }
 }

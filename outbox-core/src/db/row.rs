@@ -12,6 +12,7 @@ pub struct Row {
     result: QueryResult,
     backend: DbBackend,
     column: usize,
+    is_garbled: bool,
 }
 
 impl Row {
@@ -20,6 +21,7 @@ impl Row {
             result,
             backend,
             column: 0,
+            is_garbled: false,
         }
     }
 
@@ -70,10 +72,35 @@ impl Row {
     /// The bytes of a text column.
     pub fn opt_text_bytes(&mut self) -> Result<Option<Vec<u8>>, DbErr> {
         match self.backend {
-            DbBackend::Postgres => Ok(self.next::<Option<String>>()?.map(String::into_bytes)),
+            DbBackend::Postgres => match self.next::<Option<String>>() {
+                Ok(text) => Ok(text.map(String::into_bytes)),
+                Err(error) => self.garbled_text().map(Some).ok_or(error),
+            },
             // MySQL keeps keys as binary, and SQLite lets a writer put anything anywhere.
             _ => self.next(),
         }
+    }
+
+    /// The last column, if it is not UTF-8. PostgreSQL checks no text under the encoding SQL_ASCII.
+    #[cfg(feature = "postgres")]
+    fn garbled_text(&mut self) -> Option<Vec<u8>> {
+        let value = sqlx::Row::try_get_raw(self.result.try_as_pg_row()?, self.column - 1).ok()?;
+        let bytes = value
+            .as_bytes()
+            .ok()
+            .filter(|bytes| str::from_utf8(bytes).is_err())?;
+        self.is_garbled = true;
+        Some(bytes.to_vec())
+    }
+
+    #[cfg(not(feature = "postgres"))]
+    fn garbled_text(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Whether a column so far had text that PostgreSQL should not have taken.
+    pub fn is_garbled(&self) -> bool {
+        self.is_garbled
     }
 
     pub fn opt_text(&mut self) -> Result<Option<String>, DbErr> {

@@ -1,6 +1,7 @@
 //! A statement whose values are kept apart from its text, until a database's syntax renders it.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sea_orm::{DbBackend, Statement, Value};
@@ -15,7 +16,7 @@ enum Part {
     Raw(Cow<'static, str>),
     Text(String),
     Int(i64),
-    Bytes(Vec<u8>),
+    Bytes(Arc<[u8]>),
     Name(String),
     /// Numbers or UUIDs, with commas between them.
     OneOf {
@@ -50,6 +51,10 @@ pub enum Function {
     Bytes,
     /// Their number.
     Size,
+    /// A text or JSON column as text, cut to a number of characters. What is cut is of no use.
+    Start,
+    /// The number of bytes in the payload of the event with this alias.
+    PayloadSize,
     /// The payload of the event with this alias as it was written, as text.
     Payload,
     /// The condition that a column has the same bytes as another text.
@@ -144,6 +149,17 @@ impl Sql {
         Self(vec![Part::OneOf { list, are_text }])
     }
 
+    /// Puts other SQL in the place of each binary value for which `replace` gives some.
+    pub(super) fn replace_bytes(&mut self, mut replace: impl FnMut(&Arc<[u8]>) -> Option<String>) {
+        for part in &mut self.0 {
+            if let Part::Bytes(bytes) = part
+                && let Some(text) = replace(bytes)
+            {
+                *part = Part::Raw(text.into());
+            }
+        }
+    }
+
     /// With its values as escaped literals.
     pub(crate) fn literal(&self, syntax: &dyn Syntax) -> String {
         let mut text = String::new();
@@ -170,7 +186,7 @@ impl Sql {
                 (Part::OneOf { list, are_text }, _) => *out += &syntax.one_of(list, *are_text),
                 (Part::Text(text), Some(values)) => *out += &bind(values, text.as_str().into()),
                 (Part::Text(text), None) => *out += &syntax.text(text),
-                (Part::Bytes(bytes), Some(values)) => *out += &bind(values, bytes.clone().into()),
+                (Part::Bytes(bytes), Some(values)) => *out += &bind(values, bytes.to_vec().into()),
                 (Part::Bytes(bytes), None) => *out += &syntax.bytes(&hex::encode(bytes)),
                 (Part::Int(number), Some(values)) => *out += &bind(values, (*number).into()),
                 // After a minus, another would begin a comment.

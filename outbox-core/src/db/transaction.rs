@@ -2,36 +2,29 @@
 //!
 //! Savepoints are written out here, because the driver's own can unwind two levels when cancelled.
 
+use std::task::Poll;
+
+use futures_util::FutureExt;
 use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, TransactionOptions,
+    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, IsolationLevel,
     TransactionTrait,
 };
 
-/// For a driver whose `begin` is not safe to cancel, since it can leave a pooled connection inside a
-/// transaction. On a task it runs to its end, and the result rolls back if it is dropped.
-pub(super) async fn begin_on_task(
+use super::returning::CloseOnDrop;
+
+/// If it is cancelled, its connection is closed: that may be silent, or inside a transaction that
+/// the driver does not know of.
+pub(super) async fn begin_on_server(
     db: &DatabaseConnection,
-    options: TransactionOptions,
+    isolation: Option<IsolationLevel>,
 ) -> Result<DatabaseTransaction, DbErr> {
-    let db = db.clone();
-    let begun = tokio::spawn(async move { db.begin_with_options(options).await }).await;
-    begun.map_err(|error| DbErr::Custom(error.to_string()))?
-}
-
-/// `reset` goes in one message with the COMMIT, so that the session's time-outs last as long as
-/// its locks do.
-pub(crate) async fn commit(db: DatabaseTransaction, reset: Option<&str>) -> Result<(), DbErr> {
-    if let Some(reset) = reset {
-        db.execute_unprepared(&format!("COMMIT; {reset}")).await?;
-    }
-    db.commit().await
-}
-
-pub(crate) async fn rollback(db: DatabaseTransaction, reset: Option<&str>) -> Result<(), DbErr> {
-    if let Some(reset) = reset {
-        db.execute_unprepared(&format!("ROLLBACK; {reset}")).await?;
-    }
-    db.rollback().await
+    let mut beginning = CloseOnDrop(Some(db.begin_with_config(isolation, None)));
+    let begun = std::future::poll_fn(|context| {
+        (beginning.0.as_mut()).map_or(Poll::Pending, |work| work.poll_unpin(context))
+    });
+    let begun = begun.await;
+    beginning.0 = None;
+    begun
 }
 
 pub(crate) async fn savepoint(db: &DatabaseTransaction, number: u64) -> Result<(), DbErr> {

@@ -4,7 +4,7 @@ use sea_orm::{ConnectionTrait, DatabaseTransaction, DbErr, IsolationLevel};
 
 use crate::Error;
 use crate::db::locking::InboxRequest;
-use crate::db::{Db, Dialect, LockKey, Row, Sql, is_key, names, sql};
+use crate::db::{Db, Dialect, LockKey, Row, Sql, Transaction, is_key, names, sql};
 use crate::handler::EVERY_HANDLER;
 use crate::message::Key;
 
@@ -21,16 +21,17 @@ pub(super) enum Entry {
     Busy,
 }
 
-/// Begins a handler's transaction. Whatever the entry, restore the session at its end.
+/// Begins a handler's transaction.
 pub(super) async fn enter(
     db: &Db,
     request: &InboxRequest<'_>,
-) -> Result<(DatabaseTransaction, Entry), Error> {
+) -> Result<(Transaction, Entry), Error> {
     let dialect = db.dialect()?;
     let at_once = dialect.enter_inbox(request).map(|sql| sql.literal(dialect));
-    let transaction = db
+    let mut transaction = db
         .begin(at_once.is_none().then_some(IsolationLevel::ReadCommitted))
         .await?;
+    transaction.reset_with(dialect.restore_session());
     let entry = async {
         let Some(call) = at_once else {
             return enter_in_steps(dialect, &transaction, request).await;
@@ -42,7 +43,10 @@ pub(super) async fn enter(
             .await?
             .unwrap_or(Entry::Busy))
     };
-    let entry = entry.await.map_err(|error| db.explain(error))?;
+    let entry = transaction
+        .run(entry)
+        .await
+        .map_err(|error| db.explain(error))?;
     Ok((transaction, entry))
 }
 
@@ -54,7 +58,7 @@ async fn enter_in_steps(
     if let Some(limits) = dialect.limit_session(request.timeouts) {
         transaction.execute_unprepared(&limits).await?;
     }
-    let lock = Sql::raw(dialect.try_handler_lock(LockKey::of(request.group, request.key)));
+    let lock = dialect.try_handler_lock(LockKey::of(request.group, request.key));
     let locked = transaction
         .query_one_raw(lock.bound(dialect))
         .await?

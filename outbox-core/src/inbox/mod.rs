@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout};
 
 pub use crate::db::locking::HandlerRules;
 use crate::db::locking::{InboxRequest, Timeouts};
-use crate::db::{DEADLINE, ErrorClass, RowId, within};
+use crate::db::{DEADLINE, ErrorClass, RowId, Scope, within};
 pub use crate::handler::{EVERY_HANDLER, Handler};
 use crate::handler::{HandlerError, Prepared, States};
 use crate::message::Key;
@@ -91,10 +91,10 @@ pub enum NotApplied {
     KeyBusy,
     /// A deadlock, a lock wait or a conflict.
     #[error("{0}")]
-    Contention(HandlerError),
+    Contention(HandlerError, Scope),
     /// The database is out of order. After a lost COMMIT, the next call finds out from the inbox.
-    #[error(transparent)]
-    Outage(Error),
+    #[error("{}", crate::text::with_causes(.0))]
+    Outage(Error, Scope),
 }
 
 impl Inbox {
@@ -149,9 +149,11 @@ impl Inbox {
         let db = self.outbox.database();
         let entered = within(DEADLINE, entry::enter(db, &request)).await;
         let (transaction, entry) = entered.map_err(|error| match db.classify(&error) {
-            ErrorClass::Contention | ErrorClass::Duplicate => NotApplied::Contention(error.into()),
+            ErrorClass::Contention | ErrorClass::Duplicate => {
+                NotApplied::Contention(error.into(), Scope::Shared)
+            }
             // Whatever keeps us out of our own tables is not the message's fault.
-            _ => NotApplied::Outage(error),
+            _ => NotApplied::Outage(error, Scope::Shared),
         })?;
         let mut uow = UnitOfWork::new(self.outbox.writer.clone(), transaction);
         let again = match (entry, source) {
@@ -174,13 +176,12 @@ impl Inbox {
             Entry::BehindParked => Ok(Applied::BehindParked),
             Entry::Busy => Err(NotApplied::KeyBusy),
         };
-        let reset = db.dialect().ok().and_then(|it| it.restore_session());
         if matches!(result, Ok(Applied::Now)) {
-            let committed = within(DEADLINE, uow.commit_and(reset)).await;
+            let committed = within(DEADLINE, uow.commit()).await;
             committed.map_err(|error| self.classify(Some(error), None))?;
         } else {
             // If this fails, dropping the transaction or losing the connection rolls back too.
-            let _ = timeout(ROLLBACK_WAIT, uow.rollback_and(reset)).await;
+            let _ = timeout(ROLLBACK_WAIT, uow.rollback()).await;
         }
         result
     }
@@ -214,26 +215,40 @@ impl Inbox {
     /// Decides whose fault a failure is. Only an error from the unit of work itself can be an
     /// outage: another database that a handler uses may stay down while this one works.
     fn classify(&self, own: Option<Error>, returned: Option<HandlerError>) -> NotApplied {
-        let class = own.as_ref().map(|own| self.outbox.database().classify(own));
+        let db = self.outbox.database();
+        let class = own.as_ref().map(|own| (db.classify(own), db.scope(own)));
         match (own, class, returned) {
-            (Some(own), Some(ErrorClass::Outage), _) => NotApplied::Outage(own),
-            (Some(own), Some(ErrorClass::Contention), _) => NotApplied::Contention(own.into()),
-            (_, _, Some(error)) if self.is_contention(&error) => NotApplied::Contention(error),
-            (_, _, Some(error)) => NotApplied::Failed(error),
+            (Some(own), Some((ErrorClass::Outage, scope)), _) => NotApplied::Outage(own, scope),
+            (Some(own), Some((ErrorClass::Contention, scope)), _) => {
+                NotApplied::Contention(own.into(), scope)
+            }
+            (_, _, Some(error)) => match self.contention_in(&error) {
+                Some(scope) => NotApplied::Contention(error, scope),
+                None => NotApplied::Failed(error),
+            },
             (Some(own), _, None) => NotApplied::Failed(own.into()),
             (None, _, None) => NotApplied::Failed("the handler failed".into()),
         }
     }
 
-    fn is_contention(&self, error: &HandlerError) -> bool {
+    fn contention_in(&self, error: &HandlerError) -> Option<Scope> {
         let db = self.outbox.database();
         let first: &(dyn StdError + 'static) = error.cause();
         let causes = std::iter::successors(Some(first), |&cause| cause.source());
         let mut classes = causes.take(16).filter_map(|cause| {
-            let ours = cause.downcast_ref::<Error>().map(|e| db.classify(e));
-            ours.or_else(|| cause.downcast_ref::<DbErr>().map(|e| db.classify_orm(e)))
+            let ours = cause
+                .downcast_ref::<Error>()
+                .map(|e| (db.classify(e), db.scope(e)));
+            ours.or_else(|| {
+                cause
+                    .downcast_ref::<DbErr>()
+                    .map(|e| (db.classify_orm(e), db.scope_orm(e)))
+            })
         });
-        !error.is_permanent() && classes.any(|class| class == ErrorClass::Contention)
+        let found = classes.find(|(class, _)| *class == ErrorClass::Contention);
+        found
+            .filter(|_| !error.is_permanent())
+            .map(|(_, scope)| scope)
     }
 }
 

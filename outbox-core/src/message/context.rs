@@ -8,6 +8,9 @@ use crate::text::NAME_LIMIT;
 /// The most bytes in an event's context. It keeps the headers within one AMQP frame.
 pub(crate) const HEADERS_LIMIT: usize = 16 * 1024;
 
+/// The W3C trace context, as CloudEvents attributes and as plain headers.
+pub(super) const TRACE: [&str; 2] = ["traceparent", "tracestate"];
+
 /// Header names that carry our metadata, or that a broker acts on or rewrites. In lower case.
 const RESERVED_PREFIXES: [&str; 7] = [
     "cloudevents_",

@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::context::Context;
+use super::context::{Context, TRACE};
 use crate::text::NAME_LIMIT;
 use crate::{Error, Metadata};
 
@@ -23,9 +24,22 @@ impl Envelope {
     /// Checks the attributes and gives them their types.
     pub fn read(&self) -> Result<Metadata, Error> {
         let text = |name: &str| self.attributes.get(name).map(|text| text.replace('\0', ""));
+        let mut headers = self.headers.clone();
+        // Other languages' tracing knows only the plain headers. Ours are copies of the attributes.
+        let is_plain = !self.attributes.contains_key(TRACE[0]);
+        let [traceparent, tracestate] = TRACE.map(|name| {
+            let plain = headers
+                .get(name)
+                .filter(|_| is_plain)
+                .map(|text| text.replace('\0', ""));
+            if headers.get(name) == self.attributes.get(name) {
+                headers.remove(name);
+            }
+            plain.or_else(|| text(name))
+        });
         Ok(Metadata {
             event_id: self
-                .parse("id")?
+                .event_id()
                 .ok_or_else(|| refuse("id", "it is missing"))?,
             source: text("source").unwrap_or_default(),
             aggregate_type: self.name("aggregatetype")?,
@@ -38,11 +52,21 @@ impl Envelope {
             context: Context {
                 correlation_id: text("correlationid"),
                 causation_id: text("causationid"),
-                traceparent: text("traceparent"),
-                tracestate: text("tracestate"),
-                headers: self.headers.clone(),
+                traceparent,
+                tracestate,
+                headers,
             },
         })
+    }
+
+    /// CloudEvents allows any text as an id, unique within its source. Such a pair gives a UUID.
+    pub fn event_id(&self) -> Option<Uuid> {
+        let id = self.attributes.get("id").filter(|id| !id.is_empty())?;
+        Some(id.parse().unwrap_or_else(|_| {
+            let source = self.attributes.get("source").map_or("", String::as_str);
+            let namespace = Uuid::new_v5(&Uuid::NAMESPACE_URL, source.as_bytes());
+            Uuid::new_v5(&namespace, id.as_bytes())
+        }))
     }
 
     /// An attribute that is stored as a name or a key.

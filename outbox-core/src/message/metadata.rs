@@ -3,7 +3,7 @@
 use chrono::{DateTime, SecondsFormat, Utc};
 use uuid::Uuid;
 
-use super::context::Context;
+use super::context::{Context, TRACE};
 use crate::RawEvent;
 
 /// Everything about an event but its payload. A handler can take `&Metadata`.
@@ -113,6 +113,17 @@ impl Metadata {
             version: self.event_version,
             payload,
         }
+    }
+
+    /// The headers that travel with no prefix: the extra ones, and the trace context unless they have one.
+    #[doc(hidden)]
+    pub fn plain_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let trace = TRACE
+            .into_iter()
+            .zip([self.traceparent(), self.tracestate()]);
+        let is_free = TRACE.iter().all(|name| self.header(name).is_none());
+        let trace = trace.filter_map(move |(name, value)| Some((name, value.filter(|_| is_free)?)));
+        self.headers().chain(trace)
     }
 
     /// The CloudEvents attributes, without a broker's prefix.

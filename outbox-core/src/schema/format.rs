@@ -1,10 +1,10 @@
 //! Checking that the tables are ours, and of this program's version.
 
-use sea_orm::{ConnectionTrait, DatabaseTransaction};
+use sea_orm::ConnectionTrait;
 use uuid::Uuid;
 
 use crate::Error;
-use crate::db::{Db, ErrorClass, Raw, Row, RowId, Sql, sql};
+use crate::db::{Db, ErrorClass, Raw, Row, RowId, Sql, Transaction, sql};
 
 /// What `outbox_schema.version` must be: the oldest format whose programs can work beside this one.
 pub(super) const VERSION: i64 = 1;
@@ -170,7 +170,7 @@ impl<'a> Schema<'a> {
 /// Checks the schema's version, and finds out how payloads must be written.
 pub(crate) async fn check_in_transaction(
     db: &Db,
-    transaction: &DatabaseTransaction,
+    transaction: &Transaction,
 ) -> Result<PayloadColumn, Error> {
     let dialect = db.dialect()?;
     let select = sql!("SELECT version, ({Raw(dialect.rewrites_payloads())}) FROM outbox_schema");

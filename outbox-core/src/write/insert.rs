@@ -1,9 +1,8 @@
 //! Inserting a unit of work's events.
 
-use sea_orm::DatabaseTransaction;
 use uuid::Uuid;
 
-use crate::db::{Db, Sql, list, sql};
+use crate::db::{Db, Sql, Transaction, list, sql};
 use crate::error::CommitTrace;
 use crate::event::Encoded;
 use crate::message::context::Context;
@@ -40,7 +39,7 @@ impl NewEvent {
 /// Inserts the events in order. Gives nothing if there are none.
 pub(super) async fn insert_events(
     db: &Db,
-    transaction: &DatabaseTransaction,
+    transaction: &Transaction,
     events: Vec<NewEvent>,
     context: &Context,
     column: PayloadColumn,
@@ -59,7 +58,10 @@ pub(super) async fn insert_events(
         let inserting = db
             .dialect()?
             .insert_events(transaction, insert(chunk, context, column));
-        let (row, transaction) = inserting.await.map_err(|error| db.explain(error))?;
+        let (row, transaction) = transaction
+            .run(inserting)
+            .await
+            .map_err(|error| db.explain(error))?;
         trace = Some(CommitTrace {
             row: row.0,
             event_id,

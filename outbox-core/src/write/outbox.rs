@@ -49,6 +49,21 @@ impl Outbox {
         self
     }
 
+    /// Turns off the wake-ups between processes, which use PostgreSQL's `NOTIFY` and `LISTEN`. Do
+    /// that behind a pooler in transaction mode, where they cannot arrive. Relays of this outbox still
+    /// hear of commits in their own process, and poll for the others.
+    ///
+    /// ```no_run
+    /// # fn pooled(db: sea_orm::DatabaseConnection) {
+    /// let outbox = outbox_core::Outbox::new(db).without_wake_ups();
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn without_wake_ups(mut self) -> Self {
+        self.writer.waker.reaches_other_processes = false;
+        self
+    }
+
     /// The connection pool.
     pub fn db(&self) -> &DatabaseConnection {
         self.writer.db.pool()
@@ -71,13 +86,13 @@ impl Outbox {
     /// Makes a unit of work of a transaction that is already open on this database, such as one
     /// with another isolation level.
     pub fn adopt(&self, transaction: DatabaseTransaction) -> UnitOfWork {
-        UnitOfWork::adopted(self.writer.clone(), transaction)
+        UnitOfWork::adopted(self.writer.clone(), self.writer.db.adopt(transaction))
     }
 
     /// Loads an aggregate, runs one command, saves and commits.
     ///
-    /// After a conflict or a deadlock it starts again, up to 8 times, now with the row locked. So
-    /// the command may run more than once. If the command fails, nothing is written and its
+    /// After a conflict, a deadlock or a switch-over it starts again, up to 8 times, now with the row
+    /// locked. So the command may run more than once. If the command fails, nothing is written and its
     /// `Err` is returned inside the `Ok`.
     ///
     /// ```no_run
@@ -106,8 +121,9 @@ impl Outbox {
             }
         };
         let attempts = attempt.retry(pauses).context((command, false));
+        let db = &self.writer.db;
         attempts
-            .when(|error| self.writer.db.classify(error) == ErrorClass::Contention)
+            .when(|error| db.classify(error) == ErrorClass::Contention || db.is_read_only(error))
             .await
             .1
     }
@@ -146,6 +162,11 @@ impl Outbox {
     #[doc(hidden)]
     pub fn database(&self) -> &Db {
         &self.writer.db
+    }
+
+    #[doc(hidden)]
+    pub fn payload_limit(&self) -> usize {
+        self.writer.payload_limit
     }
 
     #[doc(hidden)]

@@ -28,6 +28,7 @@ pub struct Waker {
     shared: Arc<Shared>,
     /// Counts each [`SoleRelay`]. Another pool may lead to another schema, so it has its own.
     sole_relays: Arc<AtomicUsize>,
+    pub(super) reaches_other_processes: bool,
 }
 
 struct Shared {
@@ -68,6 +69,7 @@ impl Waker {
         Self {
             shared,
             sole_relays: Arc::default(),
+            reaches_other_processes: true,
         }
     }
 
@@ -79,7 +81,8 @@ impl Waker {
     /// Wakes the relays of this process, and of others where the database can reach them.
     pub fn wake(&self, db: &Db) {
         self.shared.signal.send_replace(());
-        if self.sole_relays.load(Ordering::Relaxed) == 0
+        if self.reaches_other_processes
+            && self.sole_relays.load(Ordering::Relaxed) == 0
             && let Some(notify) = &self.shared.notify
             && self.shared.unannounced.fetch_add(1, Ordering::AcqRel) == 0
         {
@@ -95,6 +98,9 @@ impl Waker {
 
     /// Passes other processes' notifications on to this one's relays, until the connection breaks.
     pub async fn listen(&self, db: &Db) -> Result<(), crate::Error> {
+        if !self.reaches_other_processes {
+            return std::future::pending().await;
+        }
         let heard = |sender: &str| {
             if sender != self.shared.token {
                 self.shared.signal.send_replace(());

@@ -2,11 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use sea_orm::DatabaseTransaction;
-
 use super::wake::Waker;
 use crate::Error;
-use crate::db::Db;
+use crate::db::{Db, Transaction};
 use crate::schema::{PayloadColumn, check_in_transaction};
 
 #[derive(Clone)]
@@ -30,7 +28,7 @@ impl Writer {
 
     pub async fn check_schema_once(
         &self,
-        transaction: &DatabaseTransaction,
+        transaction: &Transaction,
     ) -> Result<PayloadColumn, Error> {
         if let Some(column) = self.payload_column.get() {
             return Ok(*column);

@@ -176,7 +176,7 @@ impl Check<'_> {
             }
             let loaded = self
                 .producer
-                .load(&wanted, &self.service)
+                .load(&wanted, &self.service, CHUNK_BYTES)
                 .await
                 .map_err(unreadable)?;
             let loaded = HashMap::<_, _>::from_iter(

@@ -94,11 +94,14 @@ impl Lease {
     async fn write(&self, lasts: Duration, delivering: bool) -> Result<bool, Error> {
         let update = sql!(
             "UPDATE outbox_groups SET audit_id = {self.id}, audit_expires_at = @micros(@now) + {lasts}, delivering = {delivering}
-             WHERE consumer_group = {self.group} AND (audit_id = {self.id} OR audit_expires_at <= @micros(@now))"
+             WHERE consumer_group = {self.group} AND (audit_id = {self.id} OR audit_expires_at NOT BETWEEN @micros(@now) + 1 AND @micros(@now) + {BEYOND_ANY})"
         );
         Ok(self.db.count(update).await? > 0)
     }
 }
+
+/// A lease that ends later than this is from before the database's clock stepped back.
+const BEYOND_ANY: Duration = Duration::from_secs(600);
 
 fn lost() -> Error {
     Error::audit("it was held up for so long that it lost its turn: run it again")

@@ -121,13 +121,28 @@ impl ProducerEvents<'_> {
             .is_empty())
     }
 
-    /// Those of these events that still exist, each with its payload.
+    /// Those of these events that still exist, each with its payload, up to the one that uses up `bytes`.
     pub async fn load(
         self,
         events: &[EventRef],
         source: &str,
+        bytes: usize,
     ) -> Result<Vec<(StoredEvent, Vec<u8>)>, Error> {
         let wanted = among("id", events);
+        let select = in_both(|table| {
+            sql!("SELECT @int(e.id), @payload_size(e) FROM {table} e @by_id WHERE {wanted}")
+        });
+        let mut sizes = self
+            .0
+            .query(select, |row| Ok((row.int()?, row.count()?)))
+            .await?;
+        sizes.sort_unstable();
+        let mut used = 0;
+        let last = sizes.iter().find(|(_, size)| {
+            used += size;
+            used >= bytes as u64
+        });
+        let wanted = sql!("{wanted} AND e.id <= {last.map_or(i64::MAX, |(row, _)| *row)}");
         let select = in_both(|table| {
             sql!("SELECT {event_columns()}, @payload(e) FROM {table} e @by_id WHERE {wanted}")
         });

@@ -72,7 +72,7 @@ impl ConsumerBuilder {
     /// Sets how many keys run at once. Each takes a connection, so the default is half the pool.
     ///
     /// A higher number is lowered to what the database can serve: the pool's size less one, which
-    /// parking needs, and 1 on SQLite.
+    /// parking needs, and 1 on SQLite. Retries of messages that took long to fail get half at most.
     pub fn concurrency(mut self, keys: usize) -> Self {
         self.concurrency = Some(keys);
         self
@@ -243,6 +243,9 @@ impl ConsumerBuilder {
         let group = Arc::new(Instance {
             record,
             notes: Default::default(),
+            reached_at: tokio::time::Instant::now().into(),
+            attempts: Default::default(),
+            large_turn: Default::default(),
             inbox: self.inbox,
             policy: self.policy,
             health: health.clone(),

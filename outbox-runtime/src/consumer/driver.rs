@@ -9,7 +9,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::instance::{Instance, READING, STARTING, Stopping};
+use super::instance::{Instance, READING, STARTING, STORING, Stopping};
 use super::intake::{Arrival, Intake};
 use super::jobs::{Kind, Report};
 use super::lanes::{Lanes, Limits};
@@ -17,7 +17,7 @@ use super::message::Message;
 use super::replay::Replays;
 use crate::broker::seam::PREFETCH;
 use crate::db::Schema;
-use crate::group::parked::Due;
+use crate::group::parked::{Due, Pace};
 use crate::message::Route;
 use crate::{Error, Part};
 
@@ -46,6 +46,8 @@ struct Driver {
     /// At most one.
     polls: JoinSet<Result<Vec<Due>, Stopping>>,
     next_poll: Instant,
+    /// Its health names a message that could not be stored.
+    has_unstored: bool,
 }
 
 /// Runs until the group's shutdown has begun and ended.
@@ -62,6 +64,7 @@ pub(super) async fn run(group: Arc<Instance>, intake: Intake, limits: Limits, gr
         acks: JoinSet::new(),
         polls: JoinSet::new(),
         next_poll: Instant::now(),
+        has_unstored: false,
     };
     driver.serve(arrivals).await;
     driver.finish(grace).await;
@@ -77,7 +80,7 @@ async fn prepare(group: &Instance) -> Result<(), Stopping> {
         if group.record.routes().roster.is_none() {
             group.record.register(true).await?;
         }
-        group.parked().wake_too_new().await?;
+        group.parked().wake(group.policy.longest_wait()).await?;
         Replays(db, name).unfinished().await
     };
     while let Some((handler, _)) = group.persist(STARTING, check).await?.pop_last() {
@@ -98,7 +101,7 @@ impl Driver {
         let timer = sleep_until(Instant::now());
         tokio::pin!(timer);
         while !stop.is_cancelled() {
-            while let Some(job) = self.lanes.next_job() {
+            while let Some(job) = self.lanes.next_job(Instant::now().into_std()) {
                 let group = self.group.clone();
                 self.jobs.spawn(async move { group.work(job).await });
             }
@@ -129,9 +132,7 @@ impl Driver {
     fn arrived(&mut self, arrival: Arrival) {
         match arrival {
             Arrival::Message(message) => {
-                let (must_park, now) = (message.must_park(), Instant::now().into_std());
-                self.lanes
-                    .deliver(&message.key, message.clone(), must_park, now);
+                (self.lanes).deliver(&message.key, message.clone(), Instant::now().into_std());
             }
             Arrival::LinkLost => self.lanes.forget_deliveries(),
         }
@@ -139,9 +140,14 @@ impl Driver {
 
     fn job_ended(&mut self, ended: Result<Result<Report, Stopping>, JoinError>) {
         // A job that gave up keeps its lane shut, so nothing can pass its message.
-        let Some(Ok(report)) = joined(ended) else {
+        let Some(Ok(mut report)) = joined(ended) else {
             return;
         };
+        if !report.is_settled {
+            let unstored = std::mem::take(&mut report.deliveries);
+            (self.lanes).hand_back(&report.key, unstored, Instant::now().into_std());
+            self.has_unstored = true;
+        }
         match report.kind {
             Kind::Ran { held } => self.lanes.ran(&report.key, held),
             Kind::Parked => self.lanes.parked(&report.key),
@@ -151,14 +157,18 @@ impl Driver {
         }
         while self.acks.try_join_next().is_some() {}
         self.acks.spawn(async move {
-            for message in report.settled {
+            for message in report.deliveries {
                 message.ack().await;
             }
         });
     }
 
     fn tick(&mut self, now: Instant) {
-        self.lanes.overflow(now.into_std());
+        self.lanes.tick(now.into_std());
+        if self.has_unstored && !self.lanes.has_unstored() {
+            self.has_unstored = false;
+            self.group.health.end(Part::Database, STORING);
+        }
         if now < self.next_poll || !self.polls.is_empty() {
             return;
         }
@@ -175,7 +185,7 @@ impl Driver {
     }
 
     fn polled(&mut self, found: Vec<Due>) {
-        if found.len() == self.page() {
+        if found.iter().filter(|due| due.pace == Pace::Usual).count() == self.page() {
             self.poll_within(Duration::ZERO);
         }
         found.into_iter().for_each(|due| self.found(due));
@@ -212,6 +222,11 @@ impl Driver {
             self.jobs.abort_all();
             // A handler that blocks its thread cannot be stopped.
             let _ = timeout(CLOSING, self.drain()).await;
+        }
+        let cut_short = Vec::from_iter(self.group.attempts.lock().drain());
+        if !cut_short.is_empty() {
+            // If this is lost, each of them runs alone once.
+            let _ = timeout(CLOSING / 2, self.group.parked().withdraw(&cut_short)).await;
         }
         let _ = timeout(CLOSING, self.acks.join_all()).await;
     }

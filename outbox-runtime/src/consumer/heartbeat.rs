@@ -16,12 +16,17 @@ const INTERVAL: Duration = Duration::from_secs(2);
 /// How long an idle instance waits for the others to say that they were idle too.
 const CORROBORATION: Duration = Duration::from_secs(7);
 
+/// An instance that has had deliveries for this long beyond a handler's time-out shows that earlier
+/// crashes are over.
+const SURVIVAL: Duration = Duration::from_secs(15);
+
 struct Sender<'a> {
     group: &'a Instance,
     /// The database's clock showed at least this at that instant.
     clock: Option<(Micros, Instant)>,
     /// When this idle instance found the queue empty, until the others have said that they were idle too.
     found_empty: Option<Instant>,
+    has_survived: bool,
 }
 
 pub(super) async fn run(group: &Instance) -> Infallible {
@@ -29,6 +34,7 @@ pub(super) async fn run(group: &Instance) -> Infallible {
         group,
         clock: None,
         found_empty: None,
+        has_survived: false,
     };
     loop {
         let is_first = sender.clock.is_none();
@@ -44,10 +50,22 @@ impl Sender<'_> {
         let (group, record) = (self.group, &self.group.record);
         let (beat, is_member) = self.next_beat();
         let Some((now, number)) = record.table().beat(record.instance, &beat).await? else {
-            return record.register(true).await;
+            // It was taken for stopped, or the database's clock has stepped.
+            record.register(true).await?;
+            group.note_reached();
+            return group.parked().wake(group.policy.longest_wait()).await;
         };
+        group.note_reached();
         self.clock = Some((now, Instant::now()));
         group.notes.lock().unwanted -= beat.unwanted;
+        let first_delivery = group.notes.lock().first_delivery;
+        if !self.has_survived
+            && first_delivery
+                .is_some_and(|at| at.elapsed() > group.inbox.handler_timeout + SURVIVAL)
+        {
+            record.table().forget_crashes().await?;
+            self.has_survived = true;
+        }
 
         let (mut routes, own) = (record.routes(), record.own());
         // An instance that dies changes no number, so those with other handlers are looked at each time.

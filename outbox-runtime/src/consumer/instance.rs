@@ -1,12 +1,17 @@
 //! What a consumer's tasks share, and how they wait out a database outage.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
 
 use super::membership::Membership;
 use super::policy::Policy;
 use crate::broker::seam::{Progress, Subscription};
-use crate::db::Db;
+use crate::db::{Db, RowId};
 use crate::group::ParkedMessages;
 use crate::inbox::Inbox;
 use crate::task::{Backoff, HealthLog};
@@ -15,6 +20,7 @@ use crate::task::{Backoff, HealthLog};
 pub(super) const STARTING: &str = "starting";
 pub(super) const APPLYING: &str = "applying";
 pub(super) const PARKING: &str = "parking";
+pub(super) const STORING: &str = "storing one key's messages";
 pub(super) const READING: &str = "reading";
 pub(super) const RECORDING: &str = "recording";
 pub(super) const RESTORING: &str = "restoring";
@@ -23,6 +29,12 @@ pub(super) struct Instance {
     pub inbox: Inbox,
     pub record: Membership,
     pub notes: Mutex<Notes>,
+    /// When it last wrote a heartbeat or an effect.
+    pub reached_at: Mutex<Instant>,
+    /// The attempts at parked messages that are under way.
+    pub attempts: Mutex<HashMap<RowId, Uuid>>,
+    /// Held while a large message is stored, which takes several times its size.
+    pub large_turn: tokio::sync::Mutex<()>,
     pub policy: Policy,
     pub health: HealthLog,
     /// Cancelled when the shutdown begins.
@@ -36,6 +48,7 @@ pub(super) struct Notes {
     pub member: Option<(Subscription, watch::Receiver<Progress>)>,
     pub unwanted: u64,
     pub dead_letters: Option<u64>,
+    pub first_delivery: Option<Instant>,
 }
 
 /// The shutdown began while something waited for the database.
@@ -52,6 +65,25 @@ impl Instance {
 
     pub fn parked(&self) -> ParkedMessages<'_> {
         ParkedMessages(self.db(), self.name())
+    }
+
+    pub fn note_reached(&self) {
+        *self.reached_at.lock() = Instant::now();
+    }
+
+    /// Ends once it has written nothing for this long.
+    pub async fn until_cut_off(&self, patience: Duration) {
+        let deadline = || *self.reached_at.lock() + patience;
+        while Instant::now() < deadline() {
+            sleep_until(deadline()).await;
+        }
+    }
+
+    /// Ends once that is no longer so.
+    pub async fn until_reached(&self, patience: Duration) {
+        while self.reached_at.lock().elapsed() >= patience {
+            sleep(Backoff::RECONNECT.first).await;
+        }
     }
 
     /// Repeats database work until it succeeds.

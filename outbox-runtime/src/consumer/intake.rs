@@ -1,4 +1,4 @@
-//! Taking deliveries from the broker, through its outages, and spotting those that may kill us.
+//! Taking deliveries from the broker, through its outages, for as long as they can be applied.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,21 +6,18 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio::sync::{Mutex, mpsc};
 
-use super::instance::{Instance, READING, STARTING, Stopping};
+use super::instance::{Instance, READING, Stopping};
 use super::message::Message;
-use super::runs::Runs;
+use super::suspicion::Suspicion;
 use crate::Part;
-use crate::broker::seam::{Deliveries, Delivery, PREFETCH, Redeliveries, Subscription, Transport};
+use crate::broker::seam::{Deliveries, Delivery, PREFETCH, Subscription, Transport};
 use crate::task::Backoff;
 use crate::telemetry::metrics;
 
 pub(super) const SUBSCRIBING: &str = "subscribing";
 
-/// A message is a suspect once this many consumers have ended without settling it. One is any deploy.
-const SUSPICIOUS: u32 = 2;
-
-/// Where the consumer counts crashes itself, it suspects one prefetch of deliveries within this time.
-const CAUTION: Duration = Duration::from_secs(5);
+/// An instance that has been without its database for this long leaves the deliveries to the others.
+const CUT_OFF: Duration = Duration::from_secs(12);
 
 /// A subscription that lasted this long was no part of the outage that ends it.
 const STABLE: Duration = Duration::from_secs(5);
@@ -36,18 +33,7 @@ pub(super) struct Intake {
     transport: Arc<dyn Transport>,
     subscription: Subscription,
     deliveries: Option<Box<dyn Deliveries>>,
-    run: Run,
-}
-
-/// This run's entry in the group's count of crashes, for a broker that keeps none.
-enum Run {
-    Uncounted,
-    /// The runs before it crashed, so its first deliveries are suspects.
-    Cautious {
-        left: u16,
-        since: Instant,
-    },
-    Counted,
+    suspicion: Suspicion,
 }
 
 impl Intake {
@@ -62,7 +48,7 @@ impl Intake {
             transport,
             subscription,
             deliveries,
-            run: Run::Uncounted,
+            suspicion: Suspicion::default(),
         }
     }
 
@@ -82,49 +68,24 @@ impl Intake {
         if let Some(deliveries) = self.deliveries {
             deliveries.close().await;
         }
-        if !matches!(self.run, Run::Uncounted) {
-            // If this is lost, a later run is needlessly cautious.
-            let _ = Runs(self.group.db(), self.group.name())
-                .set_unfinished(0)
-                .await;
-        }
     }
 
     /// Subscribes if need be, and passes deliveries on until that subscription ends. Gives the pause
     /// before the next, unless it ended so soon that the back-off applies.
     async fn pass_on(&mut self, arrivals: &mpsc::Sender<Arrival>) -> Result<Duration, Interrupted> {
-        let (group, mut routes) = (&*self.group, self.group.record.watch());
-        routes.mark_changed();
-        let deliveries = match &mut self.deliveries {
-            Some(deliveries) => deliveries,
-            none => {
-                self.subscription = routes.borrow_and_update().subscription.clone();
-                let subscribed = self.transport.subscribe(&self.subscription).await;
-                group.health.note(Part::Broker, SUBSCRIBING, &subscribed);
-                none.insert(subscribed.map_err(|_| Interrupted)?)
-            }
-        };
-        let joined = Instant::now();
-        group.notes.lock().member = Some((self.subscription.clone(), deliveries.progress()));
-        loop {
-            tokio::select! {
-                taken = take_ready(&mut **deliveries) => match taken {
-                    Ok(taken) => sort(group, &mut self.run, taken, arrivals).await.map_err(|_| Interrupted)?,
-                    Err(error) => {
-                        group.health.begin(Part::Broker, SUBSCRIBING, &error);
-                        self.deliveries = None;
-                        break;
-                    }
-                },
-                Ok(()) = routes.changed() => {
-                    let wanted = routes.borrow().subscription.clone();
-                    if wanted != self.subscription && !deliveries.follow(&wanted) {
-                        break;
-                    }
-                    group.notes.lock().member = Some((wanted.clone(), deliveries.progress()));
-                    self.subscription = wanted;
-                }
-            }
+        let group = self.group.clone();
+        // No other instance could have these messages, or reach that file.
+        let steps_down = !self.transport.is_local() && !group.db().has_one_writer();
+        if steps_down && self.deliveries.is_none() {
+            group.until_reached(CUT_OFF).await;
+        }
+        let mut joined = Instant::now();
+        tokio::select! {
+            ended = self.serve(arrivals, &mut joined) => ended?,
+            () = group.until_cut_off(CUT_OFF), if steps_down => tracing::warn!(
+                "group {} has not reached its database for {CUT_OFF:?}, so this instance leaves the deliveries to others until it does",
+                group.name()
+            ),
         }
         group.notes.lock().member = None;
         arrivals
@@ -137,6 +98,47 @@ impl Intake {
         (joined.elapsed() >= STABLE)
             .then_some(Backoff::RECONNECT.first)
             .ok_or(Interrupted)
+    }
+
+    /// Ends with the subscription.
+    async fn serve(
+        &mut self,
+        arrivals: &mpsc::Sender<Arrival>,
+        joined: &mut Instant,
+    ) -> Result<(), Interrupted> {
+        let (group, mut routes) = (&*self.group, self.group.record.watch());
+        routes.mark_changed();
+        let deliveries = match &mut self.deliveries {
+            Some(deliveries) => deliveries,
+            none => {
+                self.subscription = routes.borrow_and_update().subscription.clone();
+                let subscribed = self.transport.subscribe(&self.subscription).await;
+                group.health.note(Part::Broker, SUBSCRIBING, &subscribed);
+                none.insert(subscribed.map_err(|_| Interrupted)?)
+            }
+        };
+        *joined = Instant::now();
+        group.notes.lock().member = Some((self.subscription.clone(), deliveries.progress()));
+        loop {
+            tokio::select! {
+                taken = take_ready(&mut **deliveries) => match taken {
+                    Ok(taken) => sort(group, &mut self.suspicion, taken, arrivals).await.map_err(|_| Interrupted)?,
+                    Err(error) => {
+                        group.health.begin(Part::Broker, SUBSCRIBING, &error);
+                        self.deliveries = None;
+                        return Ok(());
+                    }
+                },
+                Ok(()) = routes.changed() => {
+                    let wanted = routes.borrow().subscription.clone();
+                    if wanted != self.subscription && !deliveries.follow(&wanted) {
+                        return Ok(());
+                    }
+                    group.notes.lock().member = Some((wanted.clone(), deliveries.progress()));
+                    self.subscription = wanted;
+                }
+            }
+        }
     }
 }
 
@@ -157,17 +159,18 @@ async fn take_ready(deliveries: &mut dyn Deliveries) -> Result<Vec<Delivery>, cr
 /// Passes on the deliveries that some handler of the group wants.
 async fn sort(
     group: &Instance,
-    run: &mut Run,
+    suspicion: &mut Suspicion,
     deliveries: Vec<Delivery>,
     arrivals: &mpsc::Sender<Arrival>,
 ) -> Result<(), Stopping> {
     let routes = group
         .persist(READING, || group.record.fresh_routes())
         .await?;
+    (group.notes.lock().first_delivery).get_or_insert_with(tokio::time::Instant::now);
     for delivery in deliveries {
-        let suspect = run.is_suspect(group, delivery.redeliveries).await?;
+        let suspect = suspicion.is_suspect(group, delivery.redeliveries).await?;
         let message = Message::new(group, &routes, delivery, suspect);
-        if message.is_unwanted() {
+        if message.is_unwanted {
             group.notes.lock().unwanted += 1;
             metrics::unwanted(group.name(), 1);
             message.ack().await;
@@ -177,37 +180,4 @@ async fn sort(
         }
     }
     Ok(())
-}
-
-impl Run {
-    async fn is_suspect(
-        &mut self,
-        group: &Instance,
-        redeliveries: Redeliveries,
-    ) -> Result<bool, Stopping> {
-        if let Redeliveries::Counted(count) = redeliveries {
-            return Ok(count >= SUSPICIOUS);
-        }
-        let runs = Runs(group.db(), group.name());
-        if matches!(self, Run::Uncounted) {
-            let unfinished = group.persist(STARTING, || runs.begin()).await?;
-            *self = match unfinished > SUSPICIOUS.into() {
-                true => Run::Cautious {
-                    left: PREFETCH,
-                    since: Instant::now(),
-                },
-                false => Run::Counted,
-            };
-        }
-        // What was running at a crash is still pending at its producer, and so among the first to come.
-        if let Run::Cautious { left, since } = self {
-            if *left > 0 && since.elapsed() < CAUTION {
-                *left -= 1;
-                return Ok(true);
-            }
-            group.persist(STARTING, || runs.set_unfinished(1)).await?;
-            *self = Run::Counted;
-        }
-        Ok(false)
-    }
 }

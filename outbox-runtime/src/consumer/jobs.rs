@@ -1,4 +1,4 @@
-//! The work that the lanes ask for: running handlers, and parking.
+//! The work that the lanes ask for: running the handlers of a delivery or a parked message.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,14 +7,15 @@ use outbox_core::Metadata;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use super::instance::{APPLYING, Instance, PARKING, READING, Stopping};
-use super::lanes::Job;
+use super::instance::{APPLYING, Instance, READING, Stopping};
+use super::lanes::{Job, SLOW};
 use super::message::{Message, has_key};
 use super::policy::{Failure, FailureKind};
 use super::routes::Recipients;
-use crate::db::RowId;
+use super::storing::Halt;
+use crate::db::{RowId, Scope};
 use crate::group::parked::{Claimed, Due};
-use crate::group::{Disposition, InboxRows, KeptMessages, NewParked, State};
+use crate::group::{InboxRows, NewParked, State};
 use crate::inbox::{Applied, EVERY_HANDLER, Handler, HandlerRules, NotApplied};
 use crate::message::{Key, Route};
 use crate::telemetry::metrics::Call;
@@ -32,8 +33,9 @@ const QUICK_RETRIES: [Duration; 3] = [
 pub(super) struct Report {
     pub key: Key,
     pub kind: Kind,
-    /// Deliveries that are applied or parked, and so can be acknowledged.
-    pub settled: Vec<Arc<Message>>,
+    pub deliveries: Vec<Arc<Message>>,
+    /// Whether they are applied or parked, and so can be acknowledged.
+    pub is_settled: bool,
     /// The key's oldest parked message, if the job saw one that will be tried.
     pub next: Option<Due>,
 }
@@ -52,42 +54,48 @@ enum Ending {
 
 impl Instance {
     pub async fn work(&self, job: Job<Arc<Message>>) -> Result<Report, Stopping> {
-        let (key, kind, settled) = match job {
-            Job::Apply(key, message) => match self.apply(&message).await? {
-                Some(kind) => (key, kind, vec![message]),
-                None => {
-                    return Ok(Report {
-                        key,
-                        kind: Kind::Ran { held: false },
-                        settled: vec![message],
-                        next: None,
-                    });
-                }
-            },
+        let ran = |held: bool| Some(Kind::Ran { held });
+        let (key, deliveries, plain, ended) = match job {
+            Job::Apply(key, message) => {
+                let ended = self.apply(&message).await;
+                (key, vec![message], Kind::Ran { held: false }, ended)
+            }
             Job::Retry(due) => {
-                self.retry(&due).await?;
-                (due.key, Kind::Ran { held: false }, Vec::new())
+                let ended = self.retry(&due).await.map(ran);
+                if !matches!(ended, Err(Halt::Stopping)) {
+                    self.attempts.lock().remove(&due.row);
+                }
+                (due.key, Vec::new(), Kind::Ran { held: false }, ended)
             }
             Job::Park(key, messages) => {
-                let all = messages
-                    .iter()
-                    .map(|message| (&**message, message.disposition.as_ref()));
-                self.park(&key, &all.collect::<Vec<_>>()).await?;
-                (key, Kind::Parked, messages)
+                let all =
+                    Vec::from_iter(messages.iter().map(|it| (&**it, it.disposition.as_ref())));
+                let ended = self.park(&key, &all).await.map(|()| Some(Kind::Parked));
+                (key, messages, Kind::Parked, ended)
             }
         };
-        // This only saves the wait for the next poll, which also reports an outage.
-        let next = self.parked().next_due(&key).await;
+        let (kind, is_settled, next) = match ended {
+            Err(Halt::Stopping) => return Err(Stopping),
+            Err(Halt::Unstored) => (plain, false, None),
+            Ok(None) => (plain, true, None),
+            // This only saves the wait for the next poll, which also reports an outage.
+            Ok(Some(kind)) => (
+                kind,
+                true,
+                self.parked().next_due(&key).await.ok().flatten(),
+            ),
+        };
         Ok(Report {
             key,
             kind,
-            settled,
-            next: next.ok().flatten(),
+            deliveries,
+            is_settled,
+            next,
         })
     }
 
     /// Gives `None` if the message was applied, and so never parked.
-    async fn apply(&self, message: &Message) -> Result<Option<Kind>, Stopping> {
+    async fn apply(&self, message: &Message) -> Result<Option<Kind>, Halt> {
         let (key, recipients) = (&message.key, &message.recipients);
         let mut ending = match &message.meta {
             Some(meta) => self.run(recipients, meta, &message.payload, None).await?,
@@ -114,45 +122,13 @@ impl Instance {
         Ok(Some(Kind::Ran { held }))
     }
 
-    /// Keeps a copy for each absent handler.
-    async fn keep(
-        &self,
-        key: &Key,
-        route: &Route,
-        recipients: &Recipients,
-        message: NewParked<'_>,
-    ) -> Result<(), Stopping> {
-        let copy = NewParked {
-            handlers: recipients.absent.iter().map(String::as_str).collect(),
-            ..message
-        };
-        self.write(|| KeptMessages(self.db(), self.name()).keep(key, route, &copy))
-            .await
-    }
-
-    async fn park(
-        &self,
-        key: &Key,
-        messages: &[(&Message, Option<&Disposition>)],
-    ) -> Result<(), Stopping> {
-        let rows = messages
-            .iter()
-            .map(|(message, disposition)| message.to_park(*disposition));
-        let rows: Vec<_> = rows.collect();
-        self.write(|| self.parked().park(key, &rows)).await?;
-        for (message, disposition) in messages {
-            if let Some(disposition) = disposition {
-                self.log(key, message.event_id, disposition);
-            }
-        }
-        Ok(())
-    }
-
-    async fn retry(&self, due: &Due) -> Result<(), Stopping> {
+    /// Says whether the message failed again, and so holds its key.
+    async fn retry(&self, due: &Due) -> Result<bool, Halt> {
         let (parked, key) = (self.parked(), &due.key);
         let (attempt, lease) = (Uuid::new_v4(), self.policy.lease(due.attempts));
+        self.attempts.lock().insert(due.row, attempt);
         let Some(claimed) = self.write(|| parked.claim(due, attempt, lease)).await? else {
-            return Ok(());
+            return Ok(false);
         };
         let route = Route::of(&key.aggregate_type, &due.event_type);
         let recipients = self
@@ -169,10 +145,12 @@ impl Instance {
                     handlers: Vec::new(),
                     disposition: None,
                 };
-                self.keep(key, &route, &recipients, message).await?;
-                return self
-                    .write(|| parked.unpark(key, claimed.event_id, &recipients.absent))
-                    .await;
+                if !recipients.absent.is_empty() {
+                    self.keep(key, &route, &recipients, message).await?;
+                }
+                self.write(|| parked.unpark(key, claimed.event_id, &recipients.absent))
+                    .await?;
+                return Ok(false);
             }
             Ending::BehindParked => Failure::new(
                 FailureKind::Transient,
@@ -186,7 +164,7 @@ impl Instance {
         self.write(|| parked.end_attempt(key, claimed.event_id, attempt, &disposition))
             .await?;
         self.log(key, claimed.event_id, &disposition);
-        Ok(())
+        Ok(!disposition.set_aside)
     }
 
     async fn run_claimed(
@@ -200,7 +178,11 @@ impl Instance {
             let reason = "the process ended during its last attempt, in which it ran alone";
             return fail(FailureKind::Unprocessable, reason);
         }
-        let meta = match claimed.envelope.read() {
+        // Its row has the id that it goes by, whatever the message called itself.
+        let mut envelope = claimed.envelope.clone();
+        (envelope.attributes.entry("id".into()))
+            .and_modify(|id| *id = claimed.event_id.to_string());
+        let meta = match envelope.read() {
             Ok(meta) => meta,
             Err(error) => return fail(FailureKind::Unprocessable, &error.to_string()),
         };
@@ -262,29 +244,53 @@ impl Instance {
         payload: &[u8],
         parked: Option<RowId>,
     ) -> Result<Ending, Stopping> {
-        let mut pauses = QUICK_RETRIES.into_iter();
+        let (mut pauses, mut is_own, mut is_slow) = (QUICK_RETRIES.into_iter(), true, false);
         loop {
+            let began = Instant::now();
             let error = match self.call(recipient, meta, payload, parked).await {
                 Ok(Applied::BehindParked) => return Ok(Ending::BehindParked),
                 Ok(Applied::Now | Applied::Skipped) => {
+                    self.note_reached();
                     self.health.end(Part::Database, APPLYING);
                     return Ok(Ending::Applied);
                 }
                 Err(error) => self.detect_outage(error).await,
             };
-            if let NotApplied::Outage(cause) = &error {
+            let took = began.elapsed();
+            is_slow |= took >= SLOW;
+            is_own &= matches!(
+                error,
+                NotApplied::Contention(_, Scope::Own) | NotApplied::Outage(_, Scope::Own)
+            );
+            if let NotApplied::Outage(cause, _) = &error {
                 self.health.begin(Part::Database, APPLYING, cause);
                 // However long the outage, it takes one of the quick retries. So a message that
                 // breaks its connection each time is parked in the end, and frees its place.
                 self.persist(READING, || self.db().ping()).await?;
             }
-            let failure = Failure::of(handler.name(), &error);
+            let mut failure = Failure {
+                is_slow,
+                ..Failure::of(handler.name(), &error)
+            };
+            let waited_for_lock =
+                took >= SLOW && matches!(error, NotApplied::Contention(_, Scope::Shared));
             match pauses.next() {
-                Some(pause) if failure.kind == FailureKind::Transient => {
-                    tokio::time::sleep(pause).await
+                Some(pause) if failure.kind == FailureKind::Transient && !waited_for_lock => {
+                    tokio::time::sleep(pause).await;
+                    continue;
                 }
-                _ => return Ok(Ending::Failed(failure)),
+                // What comes back each time, and could be its own doing, is no bad luck.
+                None if is_own => {
+                    failure.kind = FailureKind::Attempt;
+                    metrics::handler(
+                        self.name(),
+                        handler.name(),
+                        Some((Call::Failed, took, meta)),
+                    );
+                }
+                _ => {}
             }
+            return Ok(Ending::Failed(failure));
         }
     }
 
@@ -329,38 +335,8 @@ impl Instance {
             && !self.db().has_one_writer()
             && let Err(outage) = self.db().ping().await
         {
-            return NotApplied::Outage(outage);
+            return NotApplied::Outage(outage, Scope::Shared);
         }
         error
-    }
-
-    async fn write<T, F: Future<Output = Result<T, outbox_core::Error>>>(
-        &self,
-        work: impl FnMut() -> F,
-    ) -> Result<T, Stopping> {
-        let written = self.persist(PARKING, work).await?;
-        // What still keeps a handler from the database is now its message's stored reason.
-        self.health.end(Part::Database, APPLYING);
-        Ok(written)
-    }
-
-    fn log(&self, key: &Key, event_id: Uuid, disposition: &Disposition) {
-        let (group, handler) = (self.name(), disposition.handler.as_deref());
-        let (attempts, reason) = (disposition.attempts, &disposition.reason);
-        let key = text::printable(&format!("{} {}", key.aggregate_type, key.aggregate_id));
-        match disposition.state {
-            State::Dead => tracing::error!(
-                group, handler, %event_id, key, attempts,
-                "a message is dead until it is retried or discarded: {reason}"
-            ),
-            State::Waiting => {}
-            State::Suspect => {
-                tracing::info!(group, %event_id, key, "a message is parked: {reason}")
-            }
-            _ => tracing::warn!(
-                group, handler, %event_id, key, attempts,
-                "a message is parked, and is tried again in {:.1?}: {reason}", disposition.wait
-            ),
-        }
     }
 }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::instance::Instance;
+use super::lanes::Delivered;
 use super::policy::{Failure, FailureKind};
 use super::routes::{Recipients, Routes};
 use crate::broker::seam::{Ack, Delivery};
@@ -24,6 +25,8 @@ pub(super) struct Message {
     pub recipients: Arc<Recipients>,
     envelope: Envelope,
     pub payload: Vec<u8>,
+    /// It says what it is, and no handler takes that.
+    pub is_unwanted: bool,
     /// Set if it must be parked without being tried.
     pub disposition: Option<Disposition>,
     /// A slow key's running message can be settled twice: by parking it, and by its handlers.
@@ -38,7 +41,7 @@ impl Message {
             Err(error) => Some(Failure::new(FailureKind::Unprocessable, &error.to_string())),
             Ok(_) if suspect => Some(Failure::new(
                 FailureKind::SuspectedCrash,
-                "consumers have stopped twice while it was delivered, so it runs alone",
+                "consumers have crashed twice while it may have been running, so it runs alone",
             )),
             Ok(_) => None,
         };
@@ -50,7 +53,10 @@ impl Message {
             disposition.set_aside |= !has_key(&envelope);
         }
         let meta = meta.ok();
-        let event_id = envelope.attributes.get("id").and_then(|id| id.parse().ok());
+        let event_id = envelope.event_id();
+        let is_unwanted = envelope
+            .name("type")
+            .is_ok_and(|name| !routes.may_take(aggregate_type.as_deref().ok(), &name));
         let key = Key {
             aggregate_type: aggregate_type.unwrap_or_default(),
             aggregate_id: aggregate_id.unwrap_or_default(),
@@ -65,22 +71,13 @@ impl Message {
                 .as_ref()
                 .map_or_else(Arc::default, |_| routes.recipients(&route)),
             route,
+            is_unwanted,
             meta,
             envelope,
             payload: delivery.payload,
             disposition,
             ack: Mutex::new(Some(delivery.ack)),
         }
-    }
-
-    /// Whether it is a well-formed event that no handler takes.
-    pub fn is_unwanted(&self) -> bool {
-        self.meta.is_some() && self.recipients.names().next().is_none()
-    }
-
-    /// Whether it goes to the parked messages without being tried here.
-    pub fn must_park(&self) -> bool {
-        self.disposition.is_some() || !self.recipients.elsewhere.is_empty()
     }
 
     pub fn to_park<'a>(&'a self, disposition: Option<&'a Disposition>) -> NewParked<'a> {
@@ -99,6 +96,16 @@ impl Message {
         if let Some(ack) = ack {
             ack.ack().await;
         }
+    }
+}
+
+impl Delivered for Arc<Message> {
+    fn must_park(&self) -> bool {
+        self.disposition.is_some() || !self.recipients.elsewhere.is_empty()
+    }
+
+    fn size(&self) -> usize {
+        self.payload.len()
     }
 }
 

@@ -17,7 +17,8 @@ mod message;
 mod policy;
 mod replay;
 mod routes;
-mod runs;
+mod storing;
+mod suspicion;
 mod topics;
 mod upkeep;
 

@@ -21,6 +21,8 @@ pub(super) struct Failure {
     pub kind: FailureKind,
     pub handler: Option<String>,
     pub reason: String,
+    /// It kept its slot for long.
+    pub is_slow: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,14 +73,19 @@ impl Policy {
         let attempts = earlier.saturating_add(used.into());
         // With no attempt to count, waiting as long as it has waited so far doubles the wait too.
         let by_age = age.clamp(self.backoff.first, self.backoff.longest);
+        let retrying = if failure.is_slow {
+            State::Slow
+        } else {
+            State::Retrying
+        };
         let (state, wait) = match failure.kind {
             FailureKind::Attempt if attempts < self.max_attempts => {
-                (State::Retrying, self.backoff.after(attempts))
+                (retrying, self.backoff.after(attempts))
             }
             FailureKind::Attempt | FailureKind::Permanent | FailureKind::Unprocessable => {
                 (State::Dead, Duration::ZERO)
             }
-            FailureKind::Transient => (State::Retrying, by_age.min(Backoff::RECONNECT.longest)),
+            FailureKind::Transient => (retrying, by_age.min(Backoff::RECONNECT.longest)),
             FailureKind::Unsupported => (State::TooNew, by_age),
             FailureKind::Elsewhere => (State::Waiting, Duration::from_millis(500)),
             FailureKind::SuspectedCrash => (State::Suspect, Duration::ZERO),
@@ -91,6 +98,11 @@ impl Policy {
             reason: failure.reason,
             wait,
         }
+    }
+
+    /// No message is due later than this.
+    pub fn longest_wait(&self) -> Duration {
+        self.lease(u32::MAX)
     }
 
     /// How long an attempt keeps its message from being due, should the process die.
@@ -107,6 +119,7 @@ impl Failure {
             kind,
             handler: None,
             reason: text::reason(reason),
+            is_slow: false,
         }
     }
 
@@ -118,7 +131,7 @@ impl Failure {
             NotApplied::Failed(_) | NotApplied::Panicked(_) | NotApplied::TimedOut(_) => {
                 FailureKind::Attempt
             }
-            NotApplied::KeyBusy | NotApplied::Contention(_) | NotApplied::Outage(_) => {
+            NotApplied::KeyBusy | NotApplied::Contention(..) | NotApplied::Outage(..) => {
                 FailureKind::Transient
             }
         };

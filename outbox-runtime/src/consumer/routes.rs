@@ -74,6 +74,24 @@ impl Routes {
         self.recipients.get(route).cloned().unwrap_or_default()
     }
 
+    /// Whether a handler takes this type of event: of its aggregate, or of any if it names none.
+    pub fn may_take(&self, aggregate_type: Option<&str>, event_type: &str) -> bool {
+        let is_taken = |aggregate| {
+            self.recipients(&Route::of(aggregate, event_type))
+                .names()
+                .next()
+                .is_some()
+        };
+        match aggregate_type {
+            Some(aggregate) => is_taken(aggregate),
+            None => self
+                .subscription
+                .types
+                .iter()
+                .any(|aggregate| is_taken(aggregate)),
+        }
+    }
+
     pub fn number(&self) -> Option<i64> {
         self.roster.as_ref().map(|roster| roster.group.roster)
     }

@@ -106,6 +106,12 @@ impl Export {
         let mut page = std::mem::replace(&mut self.ahead, waiting);
         let page_end = self.events + page.len() as u64;
         for event in &mut page {
+            if let Some(size) = event.payload_omitted {
+                tracing::warn!(
+                    "the export lacks the payload of event {}: {size} bytes are too large",
+                    event.event_id
+                );
+            }
             self.events += 1;
             event.export = Some(Mark {
                 id: self.id,

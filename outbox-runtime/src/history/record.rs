@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use super::IN_A_LINE;
 use super::mark::Mark;
 use super::walk::HistoryRow;
 use crate::db::RowId;
@@ -110,6 +111,10 @@ pub struct EventRecord {
     /// are, and otherwise the string `payload_text`, or the array `payload_bytes`.
     #[serde(flatten, serialize_with = "exactly")]
     pub payload: Vec<u8>,
+    /// The size of a payload that is too large to read, in which case `payload` is empty. That is
+    /// one above 16 MiB that was never published, or one that takes over 63 MiB in a line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload_omitted: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) export: Option<Mark>,
 }
@@ -117,7 +122,10 @@ pub struct EventRecord {
 impl EventRecord {
     pub(super) fn of(row: HistoryRow) -> Self {
         let meta = &row.event.meta;
-        let headers = meta.headers();
+        let (headers, payload) = (
+            meta.headers(),
+            row.payload.filter(|payload| fits_a_line(payload)),
+        );
         Self {
             id: Position::of(row.event.at.row),
             event_id: meta.event_id(),
@@ -142,10 +150,29 @@ impl EventRecord {
             traceparent: meta.traceparent().map(Into::into),
             tracestate: meta.tracestate().map(Into::into),
             headers: headers.map(|(k, v)| (k.into(), v.into())).collect(),
-            payload: row.payload,
+            payload_omitted: Some(row.payload_size).filter(|size| payload.is_none() && *size > 0),
+            payload: payload.unwrap_or_default(),
             export: None,
         }
     }
+}
+
+/// JSON's escapes take up to six bytes for one.
+fn fits_a_line(payload: &[u8]) -> bool {
+    struct Room(u64);
+    impl std::io::Write for Room {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 =
+                (self.0.checked_sub(bytes.len() as u64)).ok_or(std::io::ErrorKind::StorageFull)?;
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    payload.len() as u64 * 7 <= IN_A_LINE
+        || exactly(payload, &mut serde_json::Serializer::new(Room(IN_A_LINE))).is_ok()
 }
 
 pub(crate) fn exactly<S: Serializer>(payload: &[u8], serializer: S) -> Result<S::Ok, S::Error> {

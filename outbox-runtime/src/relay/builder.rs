@@ -7,10 +7,14 @@ use outbox_core::Outbox;
 use super::Mode;
 use super::plan::Pattern;
 use crate::cleanup::NamedRetention;
+use crate::history::PAYLOAD_LIMIT;
 use crate::task::{Backoff, check_duration};
 use crate::{Broker, Error, Keep, Retention};
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+
+/// No broker takes more by default.
+const LARGEST_PAYLOAD: usize = 128 << 20;
 
 /// The settings of a [`Relay`](super::Relay).
 #[derive(Clone, Debug)]
@@ -24,6 +28,7 @@ pub struct RelayBuilder {
     pub(super) poll_interval: Duration,
     pub(super) backoff: Backoff,
     pub(super) lease: Duration,
+    pub(super) payload_limit: usize,
     pub(super) shutdown_grace: Duration,
     pub(super) retention: Option<NamedRetention>,
 }
@@ -39,6 +44,7 @@ impl RelayBuilder {
             poll_interval: Duration::from_secs(1),
             backoff: Backoff::RECONNECT,
             lease: Duration::from_secs(7),
+            payload_limit: outbox.payload_limit().clamp(PAYLOAD_LIMIT, LARGEST_PAYLOAD),
             shutdown_grace: Duration::from_secs(5),
             retention: None,
         }
@@ -72,7 +78,8 @@ impl RelayBuilder {
     }
 
     /// Sets the waits between reconnects, retries of a refused event and probes of an unrouted
-    /// topic. They double from `first` to `longest`, by default from 100 ms to 5 s.
+    /// topic. They double from `first` to `longest`, by default from 100 ms to 5 s. Where each
+    /// retry may give other groups a copy, they go on to 12 times `longest`.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.backoff = Backoff { first, longest };
         self
@@ -82,6 +89,19 @@ impl RelayBuilder {
     /// paused. The default is 7 s, and the least 1 s. It is renewed three times as often.
     pub fn lease(mut self, lasts: Duration) -> Self {
         self.lease = lasts;
+        self
+    }
+
+    /// Sets the largest payload that it loads, up to 128 MiB. A larger event holds its key unread. The
+    /// default is 16 MiB, or the outbox's own limit if that is higher.
+    ///
+    /// ```no_run
+    /// # fn large(relay: outbox_runtime::RelayBuilder) {
+    /// let relay = relay.payload_limit(64 << 20);
+    /// # }
+    /// ```
+    pub fn payload_limit(mut self, bytes: usize) -> Self {
+        self.payload_limit = bytes;
         self
     }
 
@@ -129,6 +149,10 @@ impl RelayBuilder {
         check_duration("the lease", self.lease)?;
         if self.lease < SHORTEST_LEASE {
             return Err(Error::setting("the lease", "it is shorter than 1 s"));
+        }
+        if !(1..=LARGEST_PAYLOAD).contains(&self.payload_limit) {
+            let reason = format!("{} bytes is not between 1 and 128 MiB", self.payload_limit);
+            return Err(Error::setting("the payload limit", reason));
         }
         self.backoff.check("the relay's back-off")?;
         self.allow_unrouted

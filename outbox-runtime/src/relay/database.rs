@@ -8,7 +8,7 @@ use std::time::Duration;
 use outbox_core::Error;
 use tokio::time::Instant;
 
-use super::plan::{Outcomes, Partitions};
+use super::plan::{Outcomes, PARTLY_REFUSED_FACTOR, Partitions};
 use super::tables::{HeldKeys, PendingEvents};
 use crate::cleanup::{EventCleaner, PublishedEvents};
 use crate::db::{DEADLINE, Db, EventRef, Schema};
@@ -21,10 +21,16 @@ pub(super) struct Database {
     pub db: Db,
     pub health: HealthLog,
     pub backoff: Backoff,
+    pub payload_limit: usize,
     pub cleaner: Arc<EventCleaner>,
 }
 
 impl Database {
+    /// No hold is due later than this, unless the database's clock has stepped back.
+    pub fn longest_hold(&self) -> Duration {
+        self.backoff.longest * PARTLY_REFUSED_FACTOR
+    }
+
     pub async fn mark(&self, events: &[EventRef]) -> Result<(), Error> {
         // Fewer are deleted if the stored policy has changed.
         let is_done = events.is_empty()

@@ -18,7 +18,7 @@ use super::plan::{
     Wants, Window,
 };
 use super::reading::{Found, Outgoing, Query, Read, ReadResult};
-use super::tables::Scan;
+use super::tables::{HoldScan, Scan};
 use crate::Broker;
 use crate::broker::seam::PublishResult;
 use crate::capture::LogEvent;
@@ -208,10 +208,13 @@ impl Driver {
             Err(later) => return Some(later),
             Ok(Step::Peek { sweep }) => Query::Peek { sweep },
             Ok(Step::Refill) => Query::Refill(window.refills().collect()),
-            Ok(Step::Retry) => Query::Retry {
+            Ok(Step::Tail) => Query::Tail,
+            Ok(Step::Retry { all }) => Query::Retry(HoldScan {
                 partitions,
                 skip_rows: window.rows_after(RowId(i64::MIN)),
-            },
+                all,
+                longest: self.database.longest_hold(),
+            }),
             Ok(Step::Scan { after }) => Query::Scan(Scan {
                 after,
                 partitions,
@@ -224,6 +227,7 @@ impl Driver {
             query,
             source: self.source.clone(),
             bytes: READ.bytes.min(room.bytes),
+            payload_limit: self.database.payload_limit,
         };
         let database = self.database.clone();
         self.reading = true;
@@ -308,8 +312,13 @@ impl Driver {
             ReadResult::Refill { caught_up } => {
                 caught_up.iter().for_each(|key| self.window.caught_up(key))
             }
-            ReadResult::Retry { more, released } => {
-                self.schedule.retried(more, took, now);
+            ReadResult::Tail(first) => self.schedule.tailed(first, took, now),
+            ReadResult::Retry {
+                all,
+                more,
+                released,
+            } => {
+                self.schedule.retried(all, more, took, now);
                 if released {
                     self.schedule.want_sweep();
                 }

@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::Mode;
 use super::database::Database;
 use super::link::Current;
+use super::peers::Peers;
 use super::plan::Partitions;
 use super::tables::{LeaseTable, Leases, RelayId, RelayRoute, RelayRow};
 use super::targets::Targets;
@@ -45,6 +46,9 @@ pub(super) struct Leaseholder {
     announced: Option<(Instant, bool)>,
     assignments: mpsc::Sender<Assignment>,
     targets: Targets,
+    peers: Peers,
+    /// A new relay learns from a renewal how long this one's lease is.
+    owes_renewal: bool,
 }
 
 impl Leaseholder {
@@ -66,6 +70,8 @@ impl Leaseholder {
             announced: None,
             assignments,
             targets: Targets::new(lasts / 6),
+            peers: Peers::default(),
+            owes_renewal: false,
         }
     }
 
@@ -132,12 +138,12 @@ impl Leaseholder {
         let (now, ready) = (Instant::now(), self.is_ready());
         if self
             .announced
-            .is_none_or(|(at, was)| was != ready || now >= at + self.renewal())
+            .is_none_or(|(at, was)| self.owes_renewal || was != ready || now >= at + self.renewal())
         {
             LeaseTable(&db)
                 .announce(self.id, &self.route, ready, self.lasts)
                 .await?;
-            self.announced = Some((now, ready));
+            (self.announced, self.owes_renewal) = (Some((now, ready)), false);
         }
         let leases = async {
             let leases = self.refuse_conflicts(LeaseTable(&db).read().await?).await?;
@@ -166,7 +172,10 @@ impl Leaseholder {
     }
 
     /// Of two relays with different routes or brokers, the one that entered first stays.
-    async fn refuse_conflicts(&mut self, leases: Leases) -> Result<Leases, Error> {
+    async fn refuse_conflicts(&mut self, mut leases: Leases) -> Result<Leases, Error> {
+        self.owes_renewal |=
+            self.peers
+                .judge(&mut leases.relays, (self.id, self.lasts), Instant::now());
         if leases.debezium_owns {
             return Err(Error::DebeziumOwns);
         }

@@ -50,7 +50,9 @@ impl Session {
             match results.as_ref().and_then(|results| results.get(at)) {
                 Some(PublishResult::Confirmed) => {}
                 Some(PublishResult::Unrouted) => spans::fail(&span, "no queue takes its topic"),
-                Some(PublishResult::Refused(reason)) => spans::fail(&span, reason),
+                Some(PublishResult::Refused(reason) | PublishResult::PartlyRefused(reason)) => {
+                    spans::fail(&span, reason)
+                }
                 None => spans::fail(&span, "the link to the broker failed"),
             }
         }

@@ -9,6 +9,7 @@ mod debezium;
 mod driver;
 mod leases;
 mod link;
+mod peers;
 mod plan;
 mod reading;
 mod starting;

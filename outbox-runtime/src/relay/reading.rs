@@ -7,8 +7,8 @@ use std::time::Duration;
 use outbox_core::Error;
 use uuid::Uuid;
 
-use super::plan::{Body, Item, KeyScan, Partitions, Peek};
-use super::tables::{HeldKeys, PendingEvent, PendingEvents, Scan};
+use super::plan::{Body, Item, KeyScan, Peek};
+use super::tables::{HeldKeys, HoldScan, PendingEvent, PendingEvents, Scan};
 use crate::broker::seam::Message;
 use crate::db::{Db, EventRef, RowId};
 use crate::message::Key;
@@ -22,18 +22,15 @@ pub(super) struct Read {
     pub source: Arc<str>,
     /// The read stops after the row that uses this up.
     pub bytes: usize,
+    pub payload_limit: usize,
 }
 
 pub(super) enum Query {
-    Peek {
-        sweep: bool,
-    },
+    Peek { sweep: bool },
     Scan(Scan),
     Refill(Vec<KeyScan>),
-    Retry {
-        partitions: Partitions,
-        skip_rows: Vec<RowId>,
-    },
+    Retry(HoldScan),
+    Tail,
 }
 
 /// The events that a read found, each with the one before it, and what else it learnt.
@@ -43,10 +40,22 @@ pub(super) struct Found {
 }
 
 pub(super) enum ReadResult {
-    Peek { peek: Peek, sweep: bool },
-    Scan { resume: Option<RowId> },
-    Refill { caught_up: Vec<Key> },
-    Retry { more: bool, released: bool },
+    Peek {
+        peek: Peek,
+        sweep: bool,
+    },
+    Scan {
+        resume: Option<RowId>,
+    },
+    Refill {
+        caught_up: Vec<Key>,
+    },
+    Retry {
+        all: bool,
+        more: bool,
+        released: bool,
+    },
+    Tail(Option<RowId>),
 }
 
 #[derive(Debug)]
@@ -91,17 +100,23 @@ impl Read {
                 let caught_up = ended.map(|(scan, _)| scan.key.clone()).collect();
                 (rows, ReadResult::Refill { caught_up })
             }
-            Query::Retry {
-                partitions,
-                skip_rows,
-            } => {
-                let due = HeldKeys(db)
-                    .due(*partitions, skip_rows, RETRY_ROWS, deadline)
-                    .await?;
+            Query::Tail => (
+                Vec::new(),
+                ReadResult::Tail(PendingEvents(db).tail(deadline).await?),
+            ),
+            Query::Retry(scan @ HoldScan { all, .. }) => {
+                let due = HeldKeys(db).due(scan, RETRY_ROWS, deadline).await?;
                 attempts.extend(due.iter().map(|hold| (hold.event, hold.attempts)));
                 let (mut rows, released) = self.held_events(db, &attempts).await?;
                 let more = (due.len() == RETRY_ROWS || released) | self.cut(&mut rows);
-                (rows, ReadResult::Retry { more, released })
+                (
+                    rows,
+                    ReadResult::Retry {
+                        all: *all,
+                        more,
+                        released,
+                    },
+                )
             }
         };
         PendingEvents(db).load_payloads(&mut rows, deadline).await?;
@@ -131,7 +146,8 @@ impl Read {
     /// Drops the rows past the budget, and says whether there were any.
     fn cut(&self, rows: &mut Vec<PendingEvent>) -> bool {
         let (all, mut used) = (rows.len(), 0);
-        rows.retain(|row| {
+        rows.retain_mut(|row| {
+            row.limit_payload(self.payload_limit);
             let fits = used < self.bytes.max(1);
             used += row.size;
             fits

@@ -54,6 +54,7 @@ impl RelayBuilder {
                 db,
                 health: health.clone(),
                 backoff: settings.backoff,
+                payload_limit: settings.payload_limit,
                 cleaner: cleaner.clone(),
             },
             stop: stop.clone(),

@@ -67,7 +67,12 @@ impl Gauges {
                 groups.extend(status.groups.iter().map(|counts| counts.group.clone()));
                 for group in &groups {
                     let counts = status.groups.iter().find(|counts| counts.group == *group);
-                    metrics::parked(&status.service, group, counts);
+                    metrics::parked(
+                        &status.service,
+                        group,
+                        counts,
+                        counts.is_none() && own_group != Some(group),
+                    );
                 }
                 if was_down {
                     metrics::database_up(&name, true);

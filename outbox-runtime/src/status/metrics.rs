@@ -19,7 +19,7 @@ pub(super) fn status(status: &Status) {
 }
 
 /// `None` stands for a group that is removed, or not yet recorded.
-pub(super) fn parked(service: &str, group: &str, counts: Option<&GroupStatus>) {
+pub(super) fn parked(service: &str, group: &str, counts: Option<&GroupStatus>, is_removed: bool) {
     let labels = [("outbox", service.to_owned()), ("group", group.to_owned())];
     let count = |part: fn(&GroupStatus) -> u64| counts.map_or(0, part) as f64;
     gauge!("outbox_parked_messages", &labels).set(count(|group| group.parked));
@@ -27,6 +27,7 @@ pub(super) fn parked(service: &str, group: &str, counts: Option<&GroupStatus>) {
     gauge!("outbox_group_held_keys", &labels).set(count(|group| group.held_keys));
     gauge!("outbox_kept_messages", &labels).set(count(|group| group.kept));
     gauge!("outbox_dead_letters", &labels).set(count(|group| group.dead_letters));
+    gauge!("outbox_group_removed", &labels).set(u8::from(is_removed));
     let behind = counts.and_then(|group| group.behind).unwrap_or_default();
     gauge!("outbox_group_behind_seconds", &labels).set(behind);
     // A group that no audit covers has none, and not 0.

@@ -5,16 +5,13 @@ mod locking;
 mod syntax;
 
 use async_trait::async_trait;
-use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, IsolationLevel,
-    TransactionOptions,
-};
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr};
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult};
 
-use super::dialect::{Dialect, ErrorClass};
+use super::dialect::{Dialect, ErrorClass, Scope};
 use super::migrating::{Migrating, Script};
-use super::pool::{Abandoned, Pool, SqlxPool};
+use super::pool::{Abandoned, DEADLINE, Pool, SqlxPool};
 use super::sql::Sql;
 use super::transaction;
 use super::values::RowId;
@@ -49,18 +46,6 @@ impl Dialect for Mysql {
         })
     }
 
-    async fn begin(
-        &self,
-        db: &DatabaseConnection,
-        isolation_level: Option<IsolationLevel>,
-    ) -> Result<DatabaseTransaction, DbErr> {
-        let options = TransactionOptions {
-            isolation_level,
-            ..Default::default()
-        };
-        transaction::begin_on_task(db, options).await
-    }
-
     async fn check_transaction(&self, db: &DatabaseTransaction) -> Result<(), DbErr> {
         // After a deadlock each statement commits by itself, and a savepoint ends with its statement.
         transaction::savepoint(db, 0).await?;
@@ -86,14 +71,11 @@ impl Dialect for Mysql {
         _: Option<TransactionId>,
     ) -> Result<Option<bool>, DbErr> {
         let lock = format!("SELECT 1 FROM outbox_events WHERE id = {row} LOCK IN SHARE MODE");
-        self.run(db, lock).await.map(|_| None)
+        self.run(db, DEADLINE, &lock).await.map(|_| None)
     }
 
     fn classify(&self, error: &dyn DatabaseError) -> ErrorClass {
-        match error
-            .try_downcast_ref::<MySqlDatabaseError>()
-            .map(MySqlDatabaseError::number)
-        {
+        match number(error) {
             // A changed record, lock wait, deadlock, NOWAIT.
             Some(1020 | 1205 | 1213 | 3572) => ErrorClass::Contention,
             Some(1146) => ErrorClass::MissingTable,
@@ -113,8 +95,10 @@ impl Dialect for Mysql {
                 | 1158..=1161
                 | 1180
                 | 1203
+                | 1226
                 | 1290
                 | 1317
+                | 1792
                 | 1836
                 | 1927
                 | 4031,
@@ -123,16 +107,33 @@ impl Dialect for Mysql {
         }
     }
 
+    fn scope(&self, error: &dyn DatabaseError) -> Scope {
+        match number(error) {
+            // A full disk; no connection free; not ready; a lock wait.
+            Some(1021 | 1114 | 1180 | 1040 | 1203 | 1226 | 1047 | 1053 | 1205 | 3572) => {
+                Scope::Shared
+            }
+            _ if self.is_read_only(error) => Scope::Shared,
+            _ => Scope::Own,
+        }
+    }
+
+    fn is_read_only(&self, error: &dyn DatabaseError) -> bool {
+        matches!(number(error), Some(1290 | 1792 | 1836))
+    }
+
     fn proves_rollback(&self, error: &dyn DatabaseError) -> bool {
         // A changed record, a deadlock or Galera's conflict, Group Replication's conflict.
-        let error = error.try_downcast_ref::<MySqlDatabaseError>();
-        error.is_some_and(|error| matches!(error.number(), 1020 | 1213 | 3101))
+        matches!(number(error), Some(1020 | 1213 | 3101))
     }
 
     fn is_stale_snapshot(&self, error: &dyn DatabaseError) -> bool {
-        let error = error.try_downcast_ref::<MySqlDatabaseError>();
-        error.is_some_and(|error| error.number() == 1020)
+        number(error) == Some(1020)
     }
+}
+
+fn number(error: &dyn DatabaseError) -> Option<u16> {
+    error.try_downcast_ref().map(MySqlDatabaseError::number)
 }
 
 impl Migrating for Mysql {

@@ -20,6 +20,10 @@ impl Syntax for Mysql {
             Function::Text | Function::Uuid | Function::Json => "$1",
             Function::Letters => "CONVERT($1 USING utf8mb4)",
             Function::Bytes => "CAST($1 AS BINARY)",
+            Function::Start => "substr($1, 1, $2)",
+            Function::PayloadSize => {
+                "CAST(COALESCE(LENGTH($1.exact_payload), LENGTH($1.payload)) AS SIGNED)"
+            }
             Function::Size => "CAST(LENGTH($1) AS SIGNED)",
             Function::Payload => "COALESCE($1.exact_payload, $1.payload)",
             // An adopted table's collation may ignore case and trailing spaces. Its index needs the first half.

@@ -9,12 +9,13 @@ use sea_orm::{DatabaseConnection, DbErr};
 use super::Postgres;
 use crate::db::dialect::Dialect;
 use crate::db::locking::{InboxRequest, LockKey, Locking};
-use crate::db::sql::{Sql, names};
+use crate::db::pool::DEADLINE;
+use crate::db::sql::{Sql, join, names};
 
 #[async_trait]
 impl Locking for Postgres {
-    fn try_handler_lock(&self, LockKey(key): LockKey) -> String {
-        format!("SELECT 1 WHERE pg_try_advisory_xact_lock({key})")
+    fn try_handler_lock(&self, LockKey(key): LockKey) -> Sql {
+        sql!("SELECT 1 WHERE pg_try_advisory_xact_lock({key})")
     }
 
     fn handler_lock(&self, LockKey(key): LockKey) -> String {
@@ -25,15 +26,16 @@ impl Locking for Postgres {
         &self,
         db: &DatabaseConnection,
         LockKey(key): LockKey,
-        statements: Vec<String>,
+        statements: Vec<Sql>,
     ) -> Result<u64, DbErr> {
         // The statements of one message are one transaction. Handler locks are never negative.
-        let (key, statements) = (-key - 1, statements.join("; "));
-        let script = format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 5000; \
-             SELECT pg_advisory_xact_lock({key}); {statements}"
+        let script = sql!(
+            "SET LOCAL lock_timeout = 5000; SELECT pg_advisory_xact_lock({(-key - 1)}); {join(\"; \", statements)}"
         );
-        Ok(self.run(db, script).await?.affected)
+        Ok(self
+            .run(db, DEADLINE, &script.literal(self))
+            .await?
+            .affected)
     }
 
     fn enter_inbox(&self, request: &InboxRequest<'_>) -> Option<Sql> {

@@ -2,32 +2,27 @@
 
 mod adoption;
 mod grants;
+mod listening;
 mod locking;
 mod migrating;
 mod syntax;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_macros::sql;
-use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, IsolationLevel,
-    TransactionTrait,
-};
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr};
 use sqlx::error::DatabaseError;
-use sqlx::postgres::{PgDatabaseError, PgListener, PgPoolOptions, PgQueryResult};
+use sqlx::postgres::{PgDatabaseError, PgQueryResult};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
 
-use super::dialect::{Dialect, ErrorClass, OnNotify};
+use super::dialect::{Dialect, ErrorClass, OnNotify, Scope};
 use super::pool::{Abandoned, DEADLINE, Pool, SqlxPool};
 use super::row::Row;
 use super::sql::{Raw, Sql};
 use super::values::RowId;
 use crate::error::TransactionId;
-
-const CHANNEL: &str = "outbox_events";
-
-/// How long a listener may hear nothing before it checks that its link is alive.
-const LISTENER_CHECK: Duration = Duration::from_secs(30);
 
 /// The pause between two looks at a transaction that is in progress.
 const POLL: Duration = Duration::from_millis(50);
@@ -50,17 +45,33 @@ impl Dialect for Postgres {
         })
     }
 
-    fn preamble(&self) -> &'static str {
-        // Rows that a policy would hide cause an error instead. The setting ends with the message.
-        "SET LOCAL row_security = off; "
+    fn preamble(&self, deadline: Duration) -> String {
+        // The server does not notice that a client has given up. Rows that a policy would hide cause
+        // an error instead. A database that checks no text gives its bytes, so that a bad one spoils
+        // only its row. The settings end with the message.
+        let millis = (deadline.as_millis() + 1000).min(i32::MAX as u128);
+        format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {millis}; SET LOCAL row_security = off; \
+             SELECT set_config('client_encoding', 'SQL_ASCII', true) WHERE getdatabaseencoding() = 'SQL_ASCII'; "
+        )
     }
 
-    async fn begin(
-        &self,
-        db: &DatabaseConnection,
-        isolation: Option<IsolationLevel>,
-    ) -> Result<DatabaseTransaction, DbErr> {
-        db.begin_with_config(isolation, None).await
+    async fn may_be_working(&self, db: &DatabaseConnection, ages: Range<Duration>) -> bool {
+        let select = sql!(
+            "SELECT 1 FROM pg_stat_activity WHERE usename = session_user AND datname = current_database()
+             AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'
+             AND query_start BETWEEN @now_plus(-{ages.end} - 1000000) AND @now_plus(-{ages.start} + 1000000)"
+        );
+        // The pool may be full of such statements.
+        let options = db.get_postgres_connection_pool().connect_options();
+        let ask = async {
+            let mut own = options.connect().await?;
+            let found = sqlx::raw_sql(AssertSqlSafe(select.literal(self))).fetch_all(&mut own);
+            let is_found = !found.await?.is_empty();
+            own.close().await.map(|()| is_found)
+        };
+        let asked = tokio::time::timeout(DEADLINE / 2, ask).await;
+        asked.is_ok_and(|found| found.unwrap_or_else(|error| error.as_database_error().is_some()))
     }
 
     async fn check_transaction(&self, transaction: &DatabaseTransaction) -> Result<(), DbErr> {
@@ -114,7 +125,12 @@ impl Dialect for Postgres {
              (@micros(pg_postmaster_start_time()) = {server_started}
                  AND @micros(pg_stat_get_bgwriter_stat_reset_time()) < {inserted_at})::int::int8"
         );
-        while let Some(row) = self.run(db, status.literal(self)).await?.rows.pop() {
+        while let Some(row) = self
+            .run(db, DEADLINE, &status.literal(self))
+            .await?
+            .rows
+            .pop()
+        {
             let mut row = Row::new(row, DbBackend::Postgres);
             match (row.text()?.as_str(), row.flag()?) {
                 ("in progress", _) => tokio::time::sleep(POLL).await,
@@ -144,6 +160,21 @@ impl Dialect for Postgres {
         }
     }
 
+    fn scope(&self, error: &dyn DatabaseError) -> Scope {
+        let code = error.code().unwrap_or_default();
+        match (code.get(..2).unwrap_or_default(), &*code) {
+            // The system; a standby; a full disk; no connection free; a lock time-out; a crash or start-up.
+            ("58", _) | (_, "25006" | "53100" | "53300" | "55P03" | "57P02" | "57P03") => {
+                Scope::Shared
+            }
+            _ => Scope::Own,
+        }
+    }
+
+    fn is_read_only(&self, error: &dyn DatabaseError) -> bool {
+        error.code().is_some_and(|code| code == "25006")
+    }
+
     fn proves_rollback(&self, error: &dyn DatabaseError) -> bool {
         let code = error.code().unwrap_or_default();
         match (code.get(..2).unwrap_or_default(), &*code) {
@@ -166,7 +197,7 @@ impl Dialect for Postgres {
     }
 
     fn notify(&self, payload: &str) -> Option<Sql> {
-        Some(sql!("NOTIFY {Raw(CHANNEL)}, {payload}"))
+        Some(sql!("NOTIFY {Raw(listening::CHANNEL)}, {payload}"))
     }
 
     async fn listen(
@@ -174,28 +205,7 @@ impl Dialect for Postgres {
         db: &DatabaseConnection,
         notified: &OnNotify<'_>,
     ) -> Result<(), sqlx::Error> {
-        // A listener keeps its connection, so it must not take one of the application's.
-        let options = (*db.get_postgres_connection_pool().connect_options()).clone();
-        let own = PgPoolOptions::new()
-            .max_connections(1)
-            .acquire_timeout(DEADLINE)
-            .connect_lazy_with(options);
-        let mut listener = PgListener::connect_with(&own).await?;
-        listener.eager_reconnect(false);
-        loop {
-            let listening = tokio::time::timeout(DEADLINE, listener.listen(CHANNEL)).await;
-            listening.map_err(|_| sqlx::Error::PoolTimedOut)??;
-            // Whatever was committed while nobody listened.
-            notified("");
-            while let Ok(next) = tokio::time::timeout(LISTENER_CHECK, listener.try_recv()).await {
-                match next? {
-                    Some(notification) => notified(notification.payload()),
-                    None => return Ok(()),
-                }
-            }
-            let silent = tokio::time::timeout(DEADLINE, listener.unlisten_all()).await;
-            silent.map_err(|_| sqlx::Error::PoolTimedOut)??;
-        }
+        listening::listen(db, notified).await
     }
 }
 

@@ -23,7 +23,13 @@ impl Syntax for Postgres {
             Function::Letters => "$1",
             Function::Uuid => "$1::uuid",
             Function::Json => "$1::json",
-            Function::Bytes => "convert_to($1::text, 'UTF8')",
+            Function::Bytes => {
+                "convert_to($1::text, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)"
+            }
+            Function::Start => "substr($1::text, 1, $2)",
+            Function::PayloadSize => {
+                "octet_length(COALESCE($1.exact_payload::text, $1.payload::text))::int8"
+            }
             Function::Size => "octet_length($1::text)::int8",
             Function::Payload => "COALESCE($1.exact_payload::text, $1.payload::text)",
             Function::Same => "$1 = $2",

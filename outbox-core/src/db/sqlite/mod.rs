@@ -6,12 +6,12 @@ mod syntax;
 use async_trait::async_trait;
 use sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, IsolationLevel,
-    SqliteTransactionMode, TransactionOptions,
+    SqliteTransactionMode, TransactionOptions, TransactionTrait,
 };
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::SqliteQueryResult;
 
-use super::dialect::{Dialect, ErrorClass};
+use super::dialect::{Dialect, ErrorClass, Scope};
 use super::locking::{LockKey, Locking};
 use super::migrating::{Migrating, Script};
 use super::pool::{Abandoned, Pool, SqlxPool};
@@ -51,7 +51,11 @@ impl Dialect for Sqlite {
             sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
             ..Default::default()
         };
-        transaction::begin_on_task(db, options).await
+        // Cancelled, it could leave a pooled connection inside a transaction. On a task it runs to
+        // its end, and the result rolls back if it is dropped.
+        let db = db.clone();
+        let begun = tokio::spawn(async move { db.begin_with_options(options).await }).await;
+        begun.map_err(|error| DbErr::Custom(error.to_string()))?
     }
 
     async fn check_transaction(&self, db: &DatabaseTransaction) -> Result<(), DbErr> {
@@ -99,6 +103,10 @@ impl Dialect for Sqlite {
         }
     }
 
+    fn scope(&self, _: &dyn DatabaseError) -> Scope {
+        Scope::Shared
+    }
+
     fn proves_rollback(&self, error: &dyn DatabaseError) -> bool {
         // Nothing stands between us and SQLite.
         self.classify(error) != ErrorClass::Outage
@@ -108,8 +116,8 @@ impl Dialect for Sqlite {
 /// An IMMEDIATE transaction is the only writer, which stands for both locks.
 #[async_trait]
 impl Locking for Sqlite {
-    fn try_handler_lock(&self, _: LockKey) -> String {
-        "SELECT 1".into()
+    fn try_handler_lock(&self, _: LockKey) -> Sql {
+        Sql::raw("SELECT 1")
     }
 
     fn handler_lock(&self, _: LockKey) -> String {
@@ -120,13 +128,13 @@ impl Locking for Sqlite {
         &self,
         db: &DatabaseConnection,
         _: LockKey,
-        statements: Vec<String>,
+        statements: Vec<Sql>,
     ) -> Result<u64, DbErr> {
         // Connections outlive an error, so the driver must know of the transaction.
         let (transaction, mut count) = (self.begin(db, None).await?, 0);
         for statement in statements {
             count = transaction
-                .execute_unprepared(&statement)
+                .execute_unprepared(&statement.literal(self))
                 .await?
                 .rows_affected();
         }

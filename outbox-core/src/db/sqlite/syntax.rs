@@ -23,7 +23,14 @@ impl Syntax for Sqlite {
             Function::Int => "CAST($1 AS INTEGER)",
             Function::Text | Function::Letters | Function::Uuid | Function::Json => "$1",
             Function::Bytes => "CAST($1 AS BLOB)",
-            Function::Size => "length(CAST($1 AS BLOB))",
+            // Only `octet_length` of a bare column leaves its value on disk, and out of our memory.
+            Function::Size => "octet_length($1)",
+            Function::PayloadSize => {
+                "COALESCE(octet_length($1.exact_payload), octet_length($1.payload))"
+            }
+            Function::Start => {
+                "CASE WHEN octet_length($1) > 4 * $2 THEN printf('%.*c', $2, '?') ELSE substr($1, 1, $2) END"
+            }
             Function::Payload => "CAST(COALESCE($1.exact_payload, $1.payload) AS TEXT)",
             Function::Same => "$1 = $2",
             // SQLite has no hash function. The end of an id is where it varies most.

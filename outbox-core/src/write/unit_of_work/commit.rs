@@ -5,7 +5,6 @@ use std::sync::Arc;
 use tracing::Instrument;
 
 use super::{UnitOfWork, still_open, within};
-use crate::db::transaction;
 use crate::message::context::HEADERS_LIMIT;
 use crate::message::trace;
 use crate::write::insert::insert_events;
@@ -15,11 +14,6 @@ impl UnitOfWork {
     /// Inserts the events and commits. After any error but [`Error::CommitUnknown`], nothing was
     /// committed. If this future is dropped half way, as by a time-out, it may still commit.
     pub async fn commit(self) -> Result<(), Error> {
-        self.commit_and(None).await
-    }
-
-    /// Commits, and runs `reset` on the connection before the pool gets it back.
-    pub(crate) async fn commit_and(self, reset: Option<&str>) -> Result<(), Error> {
         if let Some(tick) = self.savepoint_tick() {
             return self.release(tick).await;
         }
@@ -29,10 +23,10 @@ impl UnitOfWork {
             let events = journal.events().count();
             trace::committing(&mut journal.context, journal.trace_is_chosen, events)
         };
-        self.store_and_commit(reset).instrument(span).await
+        self.store_and_commit().instrument(span).await
     }
 
-    async fn store_and_commit(self, reset: Option<&str>) -> Result<(), Error> {
+    async fn store_and_commit(self) -> Result<(), Error> {
         let session = Arc::into_inner(self.session).ok_or_else(still_open)?;
         let (events, context) = {
             let mut journal = self.journal.lock();
@@ -52,7 +46,7 @@ impl UnitOfWork {
             let column = writer.check_schema_once(&transaction).await?;
             trace = insert_events(&writer.db, &transaction, events, &context, column).await?;
         }
-        let result = transaction::commit(transaction, reset).await;
+        let result = transaction.commit().await;
         if trace.is_some() {
             writer.waker.wake(&writer.db);
         }
@@ -69,19 +63,14 @@ impl UnitOfWork {
     }
 
     /// Undoes the writes and forgets the events. Dropping does the same, without waiting for it.
-    pub async fn rollback(self) -> Result<(), Error> {
-        self.rollback_and(None).await
-    }
-
-    /// Rolls back, and runs `reset` on the connection before the pool gets it back.
-    pub(crate) async fn rollback_and(mut self, reset: Option<&str>) -> Result<(), Error> {
+    pub async fn rollback(mut self) -> Result<(), Error> {
         if self.savepoint.take().is_some() {
             drop(self.catch_up().await);
             return self.check_poison();
         }
         // A savepoint that is still open keeps the transaction, which rolls back when that is dropped.
         match Arc::into_inner(self.session) {
-            Some(session) => Ok(transaction::rollback(session.transaction, reset).await?),
+            Some(session) => Ok(session.transaction.rollback().await?),
             None => Ok(()),
         }
     }

@@ -71,7 +71,9 @@ impl UnitOfWork {
         statement: impl Future<Output = Result<T, DbErr>>,
     ) -> Result<T, DbErr> {
         let _turn = self.ready().await.map_err(into_db_err)?;
-        self.journal.guard(statement).await
+        self.journal
+            .guard(self.session.transaction.run(statement))
+            .await
     }
 }
 

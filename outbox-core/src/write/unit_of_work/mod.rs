@@ -8,12 +8,12 @@ mod savepoint;
 
 use std::sync::Arc;
 
-use sea_orm::DatabaseTransaction;
 use uuid::Uuid;
 
 use super::insert::NewEvent;
 use super::journal::{SharedJournal, Tick};
 use super::writer::Writer;
+use crate::db::Transaction;
 use crate::event::Encoded;
 use crate::message::context::{self, HEADERS_LIMIT};
 use crate::text::NAME_LIMIT;
@@ -57,13 +57,13 @@ pub struct UnitOfWork {
 
 struct Session {
     writer: Writer,
-    transaction: DatabaseTransaction,
+    transaction: Transaction,
     /// Held for each statement, so that none starts before the one ahead of it is known to be good.
     turn: tokio::sync::Mutex<()>,
 }
 
 impl UnitOfWork {
-    pub(crate) fn new(writer: Writer, transaction: DatabaseTransaction) -> Self {
+    pub(crate) fn new(writer: Writer, transaction: Transaction) -> Self {
         Self {
             session: Arc::new(Session {
                 writer,
@@ -75,7 +75,7 @@ impl UnitOfWork {
         }
     }
 
-    pub(crate) fn adopted(writer: Writer, transaction: DatabaseTransaction) -> Self {
+    pub(crate) fn adopted(writer: Writer, transaction: Transaction) -> Self {
         let uow = Self::new(writer, transaction);
         uow.journal.lock().unchecked = true;
         uow

@@ -8,7 +8,7 @@ use outbox_core::Outbox;
 use outbox_runtime::db::{Schema, SchemaName};
 use outbox_runtime::message::DEFAULT_EXCHANGE;
 use outbox_runtime::{Admin, Broker};
-use sea_orm::{ConnAcquireErr, ConnectOptions, Database, DbBackend, DbErr};
+use sea_orm::{ConnectOptions, Database, DbBackend, DbErr, RuntimeErr};
 use url::Url;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
@@ -80,24 +80,14 @@ impl DatabaseFlags {
         Ok(Admin::new(&outbox))
     }
 
+    /// Connects, after a change to the pool's options.
     pub async fn open_with(
         &self,
         adjust: impl FnOnce(&mut ConnectOptions),
     ) -> anyhow::Result<Outbox> {
-        let (url, place) = self.checked_url()?;
-        let mut options = ConnectOptions::new(url);
-        options
-            .max_connections(6)
-            .acquire_timeout(CONNECT_DEADLINE)
-            .sqlx_logging(false);
-        if let Some(schema) = self.schema() {
-            let name = SchemaName::new(schema)?;
-            anyhow::ensure!(self.backend()? == DbBackend::Postgres, name.unsupported());
-            options.set_schema_search_path(schema);
-        }
-        adjust(&mut options);
-        match Database::connect(options).await {
-            Ok(db) => Ok(Outbox::new(db)),
+        let (outbox, (_, place)) = (self.open_lazily(adjust).await?, self.checked_url()?);
+        match outbox.database().ping().await {
+            Ok(()) => Ok(outbox),
             Err(error) if timed_out(&error) => {
                 bail!(
                     "the database at {place} refuses connections, or did not answer within {CONNECT_DEADLINE:?}"
@@ -107,6 +97,30 @@ impl DatabaseFlags {
                 Err(error).with_context(|| format!("cannot open the database at {place}"))
             }
         }
+    }
+
+    /// Makes a pool that connects when it is first used.
+    pub async fn open_lazily(
+        &self,
+        adjust: impl FnOnce(&mut ConnectOptions),
+    ) -> anyhow::Result<Outbox> {
+        let (url, place) = self.checked_url()?;
+        let mut options = ConnectOptions::new(url);
+        options
+            .max_connections(6)
+            .connect_lazy(true)
+            .acquire_timeout(CONNECT_DEADLINE)
+            .sqlx_logging(false);
+        if let Some(schema) = self.schema() {
+            let name = SchemaName::new(schema)?;
+            anyhow::ensure!(self.backend()? == DbBackend::Postgres, name.unsupported());
+            options.set_schema_search_path(schema);
+        }
+        adjust(&mut options);
+        let db = Database::connect(options).await;
+        Ok(Outbox::new(db.with_context(|| {
+            format!("cannot open the database at {place}")
+        })?))
     }
 
     /// The URL, and its part without the password. SeaORM would quote a bad one whole.
@@ -160,19 +174,19 @@ fn verify_certificates(url: &mut Url, backend: DbBackend) {
     }
 }
 
-fn timed_out(error: &DbErr) -> bool {
+fn timed_out(error: &outbox_core::Error) -> bool {
     match error {
-        DbErr::ConnectionAcquire(cause) => *cause == ConnAcquireErr::Timeout,
-        DbErr::Conn(sea_orm::RuntimeErr::SqlxError(cause)) => {
+        outbox_core::Error::Database(DbErr::Query(RuntimeErr::SqlxError(cause))) => {
             matches!(**cause, sqlx::Error::PoolTimedOut)
         }
-        _ => false,
+        other => matches!(other, outbox_core::Error::Timeout { .. }),
     }
 }
 
 #[derive(Args)]
 pub struct BrokerFlags {
-    /// The broker: amqp://USER:PASSWORD@HOST/VHOST, or amqps://... with an optional
+    /// The broker: amqp://USER:PASSWORD@HOST/VHOST, with commas between a cluster's
+    /// hosts, or amqps://... with an optional
     /// ?cacertfile=FILE&certfile=FILE&keyfile=FILE. Or kafka://HOST:PORT, or
     /// kafkas://USER:PASSWORD@HOST:PORT/NAMESPACE?SETTING=VALUE
     #[arg(long, env = "BROKER_URL", hide_env_values = true, value_name = "URL")]

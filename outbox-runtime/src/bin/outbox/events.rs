@@ -137,7 +137,10 @@ fn row(event: &EventRecord) -> [String; 7] {
         format!("{} {}", event.aggregate_type, event.aggregate_id),
         event.event_type.clone(),
         state.into(),
-        output::glimpse(&event.payload, 60),
+        match event.payload_omitted {
+            Some(size) => format!("({size} bytes: too large to read)"),
+            None => output::glimpse(&event.payload, 60),
+        },
     ]
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use outbox_core::Error::{SchemaMissing, SchemaVersion};
 use outbox_core::Outbox;
@@ -10,6 +11,7 @@ use outbox_runtime::{Monitor, Part, Relay, RelayBuilder};
 
 use crate::cleanup::RetentionFlags;
 use crate::connect::{BrokerFlags, DatabaseFlags};
+use crate::optional::Builder;
 use crate::serve::{Server, TokenFlag};
 use crate::signals::stop_signal;
 
@@ -47,6 +49,14 @@ pub struct Flags {
     #[arg(long, default_value = "7s", value_parser = humantime::parse_duration, value_name = "DURATION")]
     lease: Duration,
 
+    /// The largest payload that is loaded and sent. A larger event holds its key
+    #[arg(long, default_value = "16MiB", value_name = "SIZE")]
+    payload_limit: ByteSize,
+
+    /// Does not LISTEN for commits, which cannot work behind a pooler in transaction mode
+    #[arg(long)]
+    no_wake_ups: bool,
+
     /// How long a shutdown waits for events that are on their way
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration, value_name = "DURATION")]
     shutdown_grace: Duration,
@@ -72,8 +82,8 @@ impl Flags {
             Some(address) => Some(Server::bind(address, &self.token).await?),
             None => None,
         };
-        let lazily = |options: &mut sea_orm::ConnectOptions| _ = options.connect_lazy(true);
-        let outbox = self.database.open_with(lazily).await?;
+        let outbox = self.database.open_lazily(|_| {}).await?;
+        let outbox = outbox.when(self.no_wake_ups, Outbox::without_wake_ups);
         let relay = tokio::select! {
             relay = self.start(&outbox) => relay?,
             () = &mut stop => return Ok(()),
@@ -115,6 +125,7 @@ impl Flags {
             .fold(relay, RelayBuilder::allow_unrouted)
             .poll_interval(self.poll_interval)
             .lease(self.lease)
+            .payload_limit(self.payload_limit.as_u64().try_into().unwrap_or(usize::MAX))
             .shutdown_grace(self.shutdown_grace);
         Ok(self.retention.name(relay).start().await?)
     }

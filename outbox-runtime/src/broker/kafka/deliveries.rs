@@ -24,7 +24,8 @@ use super::offsets::{Offsets, Place, Ticket};
 use super::{cluster, tracking, wire};
 use crate::broker::BrokerError;
 use crate::broker::seam::{
-    Ack, Deliveries, Delivery, PREFETCH, Progress, Redeliveries, Subscription, TopicProblem,
+    Ack, Deliveries, Delivery, PREFETCH, PREFETCH_BYTES, Progress, Redeliveries, Subscription,
+    TopicProblem,
 };
 
 /// How soon the thread notices that the member has left, or that offsets have moved.
@@ -50,13 +51,14 @@ struct Shared {
 struct State {
     offsets: Offsets,
     receipts: u16,
+    bytes: usize,
     /// The offsets that Kafka did not have, until the thread has reported them.
     resets: Vec<(Place, i64)>,
 }
 
 impl Shared {
     fn wait_for_room(&self) -> bool {
-        let full = |state: &mut State| state.receipts >= PREFETCH;
+        let full = |state: &mut State| state.receipts >= PREFETCH || state.bytes >= PREFETCH_BYTES;
         let mut state = self.state.lock();
         !self.room.wait_while_for(&mut state, full, TICK).timed_out()
     }
@@ -280,6 +282,7 @@ pub(super) fn passes(error: &KafkaError) -> bool {
 fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
     let mut state = shared.state.lock();
     state.receipts += 1;
+    state.bytes += message.payload_len();
     let ticket = state.offsets.delivered(
         (message.topic().into(), message.partition()),
         message.offset(),
@@ -289,7 +292,7 @@ fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
         envelope: wire::envelope(message.headers()),
         payload: message.payload().unwrap_or_default().to_vec(),
         redeliveries: Redeliveries::Unknown,
-        ack: Box::new(Receipt(shared.clone(), ticket)),
+        ack: Box::new(Receipt(shared.clone(), ticket, message.payload_len())),
     }
 }
 
@@ -321,7 +324,8 @@ impl Deliveries for Member {
     }
 }
 
-struct Receipt(Arc<Shared>, Ticket);
+/// With the size of its payload.
+struct Receipt(Arc<Shared>, Ticket, usize);
 
 #[async_trait]
 impl Ack for Receipt {
@@ -332,7 +336,9 @@ impl Ack for Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        self.0.state.lock().receipts -= 1;
+        let mut state = self.0.state.lock();
+        state.receipts -= 1;
+        state.bytes -= self.2;
         self.0.room.notify_one();
     }
 }

@@ -14,6 +14,7 @@ mod deliveries;
 mod findings;
 mod groups;
 mod inspection;
+mod leaderless;
 mod offsets;
 mod progress;
 mod publisher;

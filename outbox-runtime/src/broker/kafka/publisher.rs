@@ -3,15 +3,18 @@
 //! Kafka refuses a partition's whole batch over one message in it. So messages that are refused
 //! for their size or content go again in halves, while nothing else is sent that could join them.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use tokio::sync::{RwLock, oneshot};
 
 use super::address::{Address, Side};
 use super::client::{Blocking, DEADLINE, Watch};
+use super::leaderless::Leaderless;
 use super::wire;
 use crate::broker::seam::{Capacity, Message, PublishResult, Publisher};
 use crate::broker::{BrokerError, kafka_names};
@@ -33,6 +36,7 @@ pub(super) struct KafkaPublisher {
     cluster: Option<String>,
     /// Held for writing during the search for a refused message.
     turn: RwLock<()>,
+    leaderless: Mutex<Leaderless>,
 }
 
 impl KafkaPublisher {
@@ -50,6 +54,7 @@ impl KafkaPublisher {
             watch,
             cluster: cluster.get().cloned(),
             turn: RwLock::default(),
+            leaderless: Mutex::default(),
         })
     }
 
@@ -74,11 +79,28 @@ impl KafkaPublisher {
         if !kafka_names::is_legal(&topic) {
             return Err(Code::InvalidTopic);
         }
+        if self
+            .leaderless
+            .lock()
+            .has(&topic, message.meta.aggregate_id())
+        {
+            return Err(Code::LeaderNotAvailable);
+        }
         let sent = self
             .producer
             .get()
             .send(wire::record(&topic, message, Box::new(waiting)));
         sent.map(|()| report).map_err(|(error, _)| code(&error))
+    }
+
+    async fn look_for_leaders(&self, topic: String) -> Result<(), BrokerError> {
+        let asking = (self.producer)
+            .call(move |producer| producer.client().fetch_metadata(Some(&topic), DEADLINE / 4));
+        let cluster = asking
+            .await
+            .map_err(|error| self.watch.explain("publish", &error))?;
+        self.leaderless.lock().learn(&cluster);
+        Ok(())
     }
 
     /// Replaces the answers that may have been meant for a neighbour.
@@ -151,26 +173,22 @@ impl Publisher for KafkaPublisher {
     }
 
     async fn publish(&self, batch: &[Arc<Message>]) -> Result<Vec<PublishResult>, BrokerError> {
+        let stale = self.leaderless.lock().take_stale();
+        if let Some(topic) = stale {
+            self.look_for_leaders(topic).await?;
+        }
         let together = self.turn.read().await;
         let mut answers = self.send(batch.iter()).await;
         drop(together);
         self.isolate(batch, &mut answers).await;
 
         // While the cluster answers, a time-out is one partition's trouble, and holds only its keys.
-        if let Some(at) = answers
+        let late = batch
             .iter()
-            .position(|answer| *answer == Some(Code::MessageTimedOut))
-        {
-            let topic = self.topic(&batch[at]);
-            let asked = self.producer.call(move |producer| {
-                producer
-                    .client()
-                    .fetch_metadata(Some(&topic), DEADLINE / 4)
-                    .map(drop)
-            });
-            asked
-                .await
-                .map_err(|error| self.watch.explain("publish", &error))?;
+            .zip(&answers)
+            .filter(|(_, answer)| **answer == Some(Code::MessageTimedOut));
+        for topic in BTreeSet::from_iter(late.map(|(message, _)| self.topic(message))) {
+            self.look_for_leaders(topic).await?;
         }
         let results = batch.iter().zip(answers);
         results

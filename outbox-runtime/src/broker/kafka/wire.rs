@@ -32,7 +32,7 @@ pub(super) fn record<'a, T: IntoOpaque>(
     ];
     let headers = plain
         .into_iter()
-        .chain(meta.headers())
+        .chain(meta.plain_headers())
         .fold(OwnedHeaders::new_with_capacity(16), add);
     let headers = meta.attributes().fold(headers, |headers, (name, value)| {
         add(headers, (&[PREFIX, name].concat(), &value))

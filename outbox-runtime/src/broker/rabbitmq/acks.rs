@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::gate::Room;
 use crate::broker::seam::{Ack, PREFETCH};
 
 /// Acknowledgements go out after this long, or once there are this many.
@@ -74,9 +75,9 @@ impl Acks {
     }
 
     /// Must be called for every delivery, in the order of their arrival.
-    pub fn receipt(self: &Arc<Self>, tag: Tag) -> Box<dyn Ack> {
+    pub fn receipt(self: &Arc<Self>, tag: Tag, room: Room) -> Box<dyn Ack> {
         self.ledger.lock().open.insert(tag);
-        Box::new(Receipt(self.clone(), tag))
+        Box::new(Receipt(self.clone(), tag, room))
     }
 
     /// The oldest delivery that is neither applied nor parked.
@@ -107,12 +108,12 @@ impl Acks {
     }
 }
 
-struct Receipt(Arc<Acks>, Tag);
+struct Receipt(Arc<Acks>, Tag, Room);
 
 #[async_trait]
 impl Ack for Receipt {
     async fn ack(self: Box<Self>) {
-        let Self(acks, tag) = *self;
+        let Self(acks, tag, _room) = *self;
         let mut ledger = acks.ledger.lock();
         ledger.open.remove(&tag);
         ledger.settled.insert(tag);

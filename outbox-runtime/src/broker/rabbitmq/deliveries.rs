@@ -107,6 +107,7 @@ impl Member {
         let (link, channel) = (self.link.clone(), self.channel.clone());
         let kept = (self.consumer.clone(), self.upkeep.clone());
         async move {
+            link.gate.leave();
             let _ = timeout(CLOSE_DEADLINE, channel.close(200, "OK".into())).await;
             link.close().await;
             drop(kept);
@@ -238,9 +239,12 @@ impl Deliveries for Member {
             .then(|| wire::earlier_deliveries(&delivery.properties).unwrap_or(1));
         Ok(Delivery {
             envelope: wire::envelope(&delivery.properties),
+            ack: (self.acks).receipt(
+                delivery.delivery_tag,
+                self.link.gate.room_of(&delivery.data),
+            ),
             payload: delivery.data,
             redeliveries: Redeliveries::Counted(earlier.unwrap_or(0)),
-            ack: self.acks.receipt(delivery.delivery_tag),
         })
     }
 

@@ -1,31 +1,39 @@
 //! One connection: its deadlines, and what its errors mean.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
-use lapin::{
-    Channel, Connection, ConnectionProperties, DefaultConnectionBuilder, ErrorKind, Event,
-};
+use lapin::tcp::OwnedTLSConfig;
+use lapin::{Channel, Connection, ErrorKind, Event};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Address;
+use super::address::{Address, Host};
+use super::gate::Gate;
+use super::socket;
 use crate::broker::BrokerError;
-use crate::text::{reason, with_causes};
+use crate::text::{printable, reason, with_causes};
 
 /// How long the broker may take over one request.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
+
+/// How long an address may take to give a connection, where there are others to try.
+const ONE_OF_MANY: Duration = Duration::from_secs(5);
 
 /// How long a polite goodbye may take. After it, the heartbeat ends the connection.
 pub(super) const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 pub(super) struct Link {
     connection: Connection,
+    host: Host,
+    /// It has no effect unless the link was opened gated.
+    pub gate: Arc<Gate>,
     /// Who is at the other end, for errors.
     peer: String,
     /// What the connection last said about being blocked or broken.
@@ -35,20 +43,66 @@ pub(super) struct Link {
 
 impl Link {
     pub async fn open(address: &Address, name: &str) -> Result<Self, BrokerError> {
-        let (peer, tls) = (address.to_string(), address.tls()?);
-        let connecting = async {
-            DefaultConnectionBuilder::new()?
-                .with_uri(address.uri.clone())
-                .with_properties(ConnectionProperties::default().with_connection_name(name.into()))
-                .with_tls_config(tls)
-                .connect()
-                .await
-        };
-        let deadline = address.uri.query.connection_timeout().unwrap_or(DEADLINE);
-        let connection = timeout(deadline, connecting)
-            .await
-            .map_err(|_| silent(&peer, "connect", deadline))?
-            .map_err(|error| explain(&peer, "connect", &error))?;
+        Self::open_any(address, name, false).await
+    }
+
+    /// For deliveries.
+    pub async fn open_gated(address: &Address, name: &str) -> Result<Self, BrokerError> {
+        Self::open_any(address, name, true).await
+    }
+
+    /// Tries each address of each host in turn. A refusal would be the same everywhere.
+    async fn open_any(address: &Address, name: &str, is_gated: bool) -> Result<Self, BrokerError> {
+        let (hosts, tls, mut outages) = (address.hosts(), address.tls()?, Vec::new());
+        for host in &hosts {
+            let (at, chosen) = (&host.uri.authority, host.uri.query.connection_timeout());
+            let peer = format!("RabbitMQ at {}:{}", printable(&at.host), at.port);
+            let resolving = tokio::net::lookup_host((at.host.trim_matches(['[', ']']), at.port));
+            let resolved = timeout(chosen.unwrap_or(ONE_OF_MANY), resolving).await;
+            let addresses = match resolved.unwrap_or_else(|late| Err(late.into())) {
+                Ok(found) => Vec::from_iter(found),
+                Err(error) => {
+                    outages.push(format!("cannot connect: {peer}: {error}"));
+                    continue;
+                }
+            };
+            let deadline = chosen.unwrap_or(if hosts.len() * addresses.len() > 1 {
+                ONE_OF_MANY
+            } else {
+                DEADLINE
+            });
+            for address in addresses {
+                let connecting = Self::connect((host, address, &tls), &peer, name, is_gated);
+                let error = match timeout(deadline, connecting).await {
+                    Ok(Ok(link)) => return Ok(link),
+                    Ok(Err(error)) => explain(&peer, "connect", &error),
+                    Err(_) => silent(&peer, "connect", deadline),
+                };
+                if !error.is_outage() {
+                    return Err(error);
+                }
+                outages.push(error.to_string());
+            }
+        }
+        outages.dedup();
+        Err(BrokerError::outage(outages.join("; ")))
+    }
+
+    async fn connect(
+        (host, address, tls): (&Host, SocketAddr, &OwnedTLSConfig),
+        peer: &str,
+        name: &str,
+        is_gated: bool,
+    ) -> lapin::Result<Self> {
+        let (mut socket, gate) = (
+            socket::connect(&host.uri, address, tls).await?,
+            Arc::<Gate>::default(),
+        );
+        if is_gated {
+            socket = gate.guard(socket);
+        }
+        let connection = socket::log_in(&host.uri, socket, name).await?;
+        host.prefer();
 
         let news = Arc::<Mutex<String>>::default();
         let (events, latest) = (connection.events_listener(), news.clone());
@@ -64,7 +118,9 @@ impl Link {
         });
         Ok(Self {
             connection,
-            peer,
+            host: host.clone(),
+            gate,
+            peer: peer.into(),
             news,
             _listening: AbortOnDropHandle::new(listening),
         })
@@ -86,7 +142,8 @@ impl Link {
     }
 
     /// The deadline does not run out during a resource alarm. A new connection would be blocked
-    /// too, and the broker's heartbeats still show that this one is alive.
+    /// too, and the broker's heartbeats still show that this one is alive. Nor does it while
+    /// the answer waits behind a delivery that we have no room for.
     pub async fn within<T>(
         &self,
         deadline: Duration,
@@ -101,9 +158,10 @@ impl Link {
             }
             let blocked = match self.obstacle() {
                 Some(broken) if !broken.is_busy() => return Err(broken),
-                obstacle => obstacle.is_some(),
+                obstacle => obstacle.is_some() || self.gate.is_holding(),
             };
             if !blocked && !was_blocked {
+                self.host.avoid();
                 return Err(silent(&self.peer, what, deadline));
             }
             was_blocked = blocked;
@@ -111,6 +169,7 @@ impl Link {
     }
 
     pub fn explain(&self, what: &str, error: &lapin::Error) -> BrokerError {
+        self.host.avoid();
         explain(&self.peer, what, error)
     }
 
@@ -118,6 +177,7 @@ impl Link {
         let (status, peer) = (self.connection.status(), &self.peer);
         let news = || reason(&self.news.lock());
         if !status.connected() {
+            self.host.avoid();
             let broken = format!("the connection to {peer} broke: {}", news());
             return Some(BrokerError::outage(broken));
         }
@@ -130,6 +190,12 @@ impl Link {
     pub async fn close(&self) {
         // If this fails, the connection is as good as closed.
         let _ = timeout(CLOSE_DEADLINE, self.connection.close(200, "OK".into())).await;
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.gate.leave();
     }
 }
 
@@ -157,7 +223,7 @@ fn explain(peer: &str, what: &str, error: &lapin::Error) -> BrokerError {
                 AMQPErrorKind::Soft(
                     AMQPSoftError::ACCESSREFUSED | AMQPSoftError::PRECONDITIONFAILED
                 ) | AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED)
-            ),
+            ) && !is_at_limit(said.get_message().as_str()),
             said.get_message().to_string(),
         ),
         // How rustls reports a certificate that either side does not trust.
@@ -177,4 +243,9 @@ fn explain(peer: &str, what: &str, error: &lapin::Error) -> BrokerError {
     } else {
         BrokerError::outage(message)
     }
+}
+
+/// As in "connection limit (10) is reached". Its code is that of a virtual host that does not exist.
+fn is_at_limit(said: &str) -> bool {
+    said.contains("limit") && said.ends_with("is reached")
 }

@@ -6,11 +6,15 @@
 
 mod acks;
 mod address;
+mod arguments;
 mod deliveries;
+mod frames;
+mod gate;
 mod link;
 mod marker;
 mod progress;
 mod publisher;
+mod socket;
 mod topology;
 mod wire;
 
@@ -81,7 +85,8 @@ impl Publish for RabbitMq {
 impl Subscribe for RabbitMq {
     async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
         let topology = Topology::new(&self.exchange, group)?;
-        let link = Link::open(&self.address, &format!("outbox group {}", group.group)).await?;
+        let link =
+            Link::open_gated(&self.address, &format!("outbox group {}", group.group)).await?;
         Ok(Box::new(deliveries::Member::join(link, topology).await?))
     }
 }

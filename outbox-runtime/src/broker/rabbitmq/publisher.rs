@@ -26,7 +26,8 @@ use crate::broker::seam::{Capacity, Message, PublishResult, Publisher};
 /// The slowest link on which a large batch still meets its deadline.
 const BYTES_PER_SECOND: usize = 256 * 1024;
 
-const NACKED: &str = "RabbitMQ did not take it (basic.nack): a queue is full, or has no leader";
+const NACKED: &str = "RabbitMQ did not take it (basic.nack): a queue is full, or has no leader. \
+    Other queues that take its topic get a copy at each attempt, which their groups skip";
 
 pub(super) struct RabbitPublisher {
     link: Link,
@@ -154,7 +155,7 @@ fn results(batch: &[Arc<Message>], answers: Vec<Sent<Confirmation>>) -> Vec<Publ
         Sent::Unsendable(reason) => PublishResult::Refused(reason),
         _ if returned.contains(&message.meta.event_id()) => PublishResult::Unrouted,
         Sent::Out(Confirmation::Ack(_)) => PublishResult::Confirmed,
-        _ => PublishResult::Refused(NACKED.into()),
+        _ => PublishResult::PartlyRefused(NACKED.into()),
     };
     batch.iter().zip(answers).map(result).collect()
 }

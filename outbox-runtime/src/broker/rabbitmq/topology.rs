@@ -7,6 +7,7 @@ use lapin::protocol::AMQPSoftError;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{Channel, ExchangeKind};
 
+use super::arguments::{OVERFLOW, declare_queue};
 use super::link::{DEADLINE, closed_for};
 use super::{Link, short};
 use crate::broker::seam::Subscription;
@@ -16,9 +17,6 @@ use crate::broker::{BrokerError, Queue};
 /// a returned message at the back of the queue. The consumer parks a message long before this.
 const DELIVERY_LIMIT: i32 = 1_000_000;
 
-const OVERFLOW: &str = "x-overflow";
-
-const DECLARE_QUEUE: &str = "declare the group's queue";
 const DECLARE_EXCHANGE: &str = "declare the exchange";
 
 async fn declare_exchange(channel: &Channel, exchange: &ShortString) -> lapin::Result<()> {
@@ -100,32 +98,10 @@ impl Topology {
         ordered.insert("x-dead-letter-routing-key".into(), route);
 
         // By default a full queue drops its oldest message, which it has confirmed.
-        let mut refusing = ordered.clone();
-        refusing.insert(OVERFLOW.into(), text("reject-publish"));
+        ordered.insert(OVERFLOW.into(), text("reject-publish"));
 
-        let declare = async |channel: &Channel, name: &ShortString, arguments| {
-            let durable = QueueDeclareOptions::durable();
-            let declaring = channel.queue_declare(name.clone(), durable, arguments);
-            link.within(DEADLINE, DECLARE_QUEUE, declaring).await
-        };
-        let failed = |error| link.explain(DECLARE_QUEUE, &error);
-        // A refusal closes its channel.
-        let trial = link.channel().await?;
-        if let Err(error) = declare(&trial, &self.queue, refusing).await? {
-            let said = closed_for(&error, AMQPSoftError::PRECONDITIONFAILED);
-            if !said.is_some_and(|said| said.contains(OVERFLOW)) {
-                return Err(failed(error));
-            }
-            // A queue keeps the arguments that it was made with.
-            declare(channel, &self.queue, ordered)
-                .await?
-                .map_err(failed)?;
-        } else {
-            link.ask("close a channel", trial.close(200, "OK".into()))
-                .await?;
-        }
-        let dead_letters = declare(channel, &self.dead_letters, quorum).await?;
-        dead_letters.map_err(failed)?;
+        declare_queue(link, &self.queue, ordered).await?;
+        declare_queue(link, &self.dead_letters, quorum).await?;
         self.bind(link, channel).await?;
         self.unbind(link, channel).await
     }

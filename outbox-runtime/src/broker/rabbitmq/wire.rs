@@ -19,7 +19,7 @@ pub(super) fn properties(meta: &Metadata) -> Result<BasicProperties, BrokerError
         let name = short("a header's name", &[PREFIX, name].concat())?;
         headers.insert(name, AMQPValue::LongString(value.into()));
     }
-    for (name, value) in meta.headers() {
+    for (name, value) in meta.plain_headers() {
         let name = short("a header's name", name)?;
         headers.insert(name, AMQPValue::LongString(value.into()));
     }

@@ -13,8 +13,8 @@ pub(crate) use administer::{Administer, QueueReport};
 pub(crate) use debezium::{DebeziumBroker, SeenEvent, TopicReader};
 pub(crate) use publish::{Capacity, Message, Publish, PublishResult, Publisher};
 pub(crate) use subscribe::{
-    Ack, Deliveries, Delivery, PREFETCH, Progress, Redeliveries, Subscribe, Subscription,
-    TopicProblem,
+    Ack, Deliveries, Delivery, PREFETCH, PREFETCH_BYTES, Progress, Redeliveries, Subscribe,
+    Subscription, TopicProblem,
 };
 
 /// All three.

@@ -73,4 +73,7 @@ pub(crate) enum PublishResult {
     Unrouted,
     /// The broker will not take this message, for this reason.
     Refused(String),
+    /// One queue refused it, and others may have taken it. So each attempt can give those a copy.
+    #[cfg_attr(not(feature = "rabbitmq"), allow(dead_code))]
+    PartlyRefused(String),
 }

@@ -16,6 +16,9 @@ use crate::message::Envelope;
 /// between two hand-overs reorders a quorum queue.
 pub(crate) const PREFETCH: u16 = 256;
 
+/// The bytes of payloads after which it takes no further one.
+pub(crate) const PREFETCH_BYTES: usize = 64 << 20;
+
 #[async_trait]
 pub(crate) trait Subscribe {
     /// Declares the group and joins it. Only one member gets a key's deliveries at a time.

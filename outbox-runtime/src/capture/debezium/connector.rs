@@ -94,7 +94,7 @@ pub(crate) fn settings(
 fn transforms(prefix: &str, service: &str) -> serde_json::Map<String, Value> {
     let attributes = ATTRIBUTES.map(|(column, name)| format!("{column}:header:{PREFIX}{name}"));
     let placement = format!(
-        "event_type:header:eventType,headers:header:{PACKED_HEADERS},{}",
+        "event_type:header:eventType,traceparent:header:traceparent,tracestate:header:tracestate,headers:header:{PACKED_HEADERS},{}",
         attributes.join(",")
     );
     let topic = kafka_names::topic(prefix, "${routedByValue}");

@@ -74,15 +74,15 @@ fn config(mode: PgSslMode, url: &Url) -> Result<ClientConfig, AnyError> {
     };
     let certificates =
         |pem: Vec<u8>| CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>();
-    // An authority that the URL names is the only one.
+    // The pool trusts the named authority beside the system's or Mozilla's, by a feature of sqlx.
     let mut roots = RootCertStore::empty();
-    match pem("sslrootcert").transpose()? {
-        Some(pem) => _ = roots.add_parsable_certificates(certificates(pem)?),
-        None => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
-    }
-    if roots.is_empty() {
+    if let Some(pem) = pem("sslrootcert").transpose()?
+        && roots.add_parsable_certificates(certificates(pem)?).0 == 0
+    {
         return Err("sslrootcert holds no certificate in PEM form".into());
     }
+    roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     #[allow(deprecated, reason = "ring is the one provider that we link")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let strict =

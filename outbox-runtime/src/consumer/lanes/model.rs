@@ -7,18 +7,30 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::lane::OVERFLOW;
 use super::*;
 use crate::db::RowId;
 use crate::group::parked::Due;
 use crate::message::Key;
 
-const KEYS: usize = 3;
+const KEYS: usize = 4;
 
 /// A key and a number within it, from 0.
 type Event = (usize, usize);
 
-/// An event, and the place in the queue of this copy of it.
-type Copy = (Event, usize);
+/// An event, the place in the queue of this copy of it, and whether it must be parked.
+type Copy = (Event, usize, bool);
+
+impl Delivered for Copy {
+    fn must_park(&self) -> bool {
+        self.2
+    }
+
+    /// A few of them crowd the prefetch.
+    fn size(&self) -> usize {
+        PREFETCH_BYTES / 8
+    }
+}
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -37,6 +49,8 @@ enum Phase {
     Begun,
     /// Its handler failed or found the key held, and it has yet to be parked.
     ToPark,
+    /// The database would not store it.
+    Unstored,
     Ended {
         held: bool,
     },
@@ -63,7 +77,7 @@ struct World {
 }
 
 const LIMITS: Limits = Limits {
-    running: 2,
+    running: 3,
     parking: 1,
 };
 
@@ -113,7 +127,7 @@ impl World {
                 self.now += SLOW;
                 self.members
                     .iter_mut()
-                    .for_each(|lanes| lanes.overflow(self.now));
+                    .for_each(|lanes| lanes.tick(self.now));
             }
             Step::LoseLink => {
                 self.members.last_mut().unwrap().forget_deliveries();
@@ -136,7 +150,7 @@ impl World {
             (self.delivered..self.queue.len()).filter(|place| !self.acknowledged.contains(place));
         for place in places.take(count) {
             let (event, active) = (self.queue[place], self.members.last_mut().unwrap());
-            active.deliver(&key_of(event.0), (event, place), suspect, self.now);
+            active.deliver(&key_of(event.0), (event, place, suspect), self.now);
             self.delivered = place + 1;
         }
     }
@@ -150,7 +164,8 @@ impl World {
                         key: key_of(key),
                         event_type: String::new(),
                         attempts: 0,
-                        alone: head % 5 == 0,
+                        pace: [Pace::Suspect, Pace::Slow, Pace::Usual][(head % 5).min(2)],
+                        size: (head % 3) << 24,
                         wait: Duration::ZERO,
                     });
                 }
@@ -160,7 +175,7 @@ impl World {
 
     fn start_jobs(&mut self) {
         for (member, lanes) in self.members.iter_mut().enumerate() {
-            while let Some(job) = lanes.next_job() {
+            while let Some(job) = lanes.next_job(self.now) {
                 self.work.push(Work {
                     member,
                     job,
@@ -169,18 +184,16 @@ impl World {
             }
             let own = self.work.iter().filter(|work| work.member == member);
             let running = own.filter_map(|work| match &work.job {
-                Job::Apply(key, _) => Some((key, false)),
-                Job::Retry(due) => Some((&due.key, due.alone)),
+                Job::Apply(key, _) => Some((key, Pace::Usual)),
+                Job::Retry(due) => Some((&due.key, due.pace)),
                 Job::Park(..) => None,
             });
-            let (keys, alone): (BTreeSet<_>, Vec<_>) = running.unzip();
-            assert_eq!(keys.len(), alone.len(), "a key runs twice at once");
-            let most = if alone.contains(&true) {
-                1
-            } else {
-                LIMITS.running
-            };
-            assert!(keys.len() <= most, "too much runs at once");
+            let (keys, paces): (BTreeSet<_>, Vec<_>) = running.unzip();
+            assert_eq!(keys.len(), paces.len(), "a key runs twice at once");
+            assert!(keys.len() <= LIMITS.running, "too much runs at once");
+            for trouble in [Pace::Slow, Pace::Suspect] {
+                assert!(paces.iter().filter(|pace| **pace == trouble).count() <= 1);
+            }
         }
     }
 
@@ -188,7 +201,15 @@ impl World {
         let mut work = self.work.remove(index);
         work.phase = match (&work.job, &work.phase) {
             (_, &Phase::Ended { held }) => return self.report(work, held),
-            (&Job::Apply(_, ((key, n), _)), Phase::Begun) => {
+            (_, Phase::Unstored) => return self.report(work, false),
+            (Job::Apply(..), Phase::ToPark) if fails => Phase::Unstored,
+            (Job::Park(_, copies), _) if fails => {
+                copies[..copies.len() / 2]
+                    .iter()
+                    .for_each(|(event, ..)| self.park(*event));
+                Phase::Unstored
+            }
+            (&Job::Apply(_, ((key, n), ..)), Phase::Begun) => {
                 if n >= self.applied[key] && self.parked[key].is_empty() && !fails {
                     self.apply((key, n));
                 }
@@ -197,12 +218,12 @@ impl World {
                     false => Phase::ToPark,
                 }
             }
-            (&Job::Apply(_, (event, _)), Phase::ToPark) => {
+            (&Job::Apply(_, (event, ..)), Phase::ToPark) => {
                 self.park(event);
                 Phase::Ended { held: true }
             }
             (Job::Park(_, copies), _) => {
-                copies.iter().for_each(|(event, _)| self.park(*event));
+                copies.iter().for_each(|(event, ..)| self.park(*event));
                 Phase::Ended { held: true }
             }
             (Job::Retry(due), _) => {
@@ -211,7 +232,7 @@ impl World {
                     self.apply((key, n));
                     self.parked[key].pop_front();
                 }
-                Phase::Ended { held: false }
+                Phase::Ended { held: fails }
             }
         };
         self.work.push(work);
@@ -231,6 +252,12 @@ impl World {
     fn report(&mut self, work: Work, held: bool) {
         let is_active = work.member + 1 == self.members.len();
         let lanes = &mut self.members[work.member];
+        let is_unstored = matches!(work.phase, Phase::Unstored);
+        match &work.job {
+            Job::Apply(key, copy) if is_unstored => lanes.hand_back(key, vec![*copy], self.now),
+            Job::Park(key, copies) if is_unstored => lanes.hand_back(key, copies.clone(), self.now),
+            _ => {}
+        }
         let settled = match work.job {
             Job::Apply(key, copy) => {
                 lanes.ran(&key, held);
@@ -245,9 +272,9 @@ impl World {
                 copies
             }
         };
-        if is_active {
+        if is_active && !is_unstored {
             self.acknowledged
-                .extend(settled.iter().map(|(_, place)| place));
+                .extend(settled.iter().map(|(_, place, _)| place));
         }
     }
 
@@ -257,7 +284,9 @@ impl World {
             count: usize::MAX,
             suspect: false,
         });
-        for _ in 0..=self.queue.len() {
+        for _ in 0..=self.queue.len() + 1 {
+            self.now += SLOW * 60;
+            self.take(Step::Wait);
             self.take(Step::Poll);
             while !self.work.is_empty() {
                 self.take(Step::Advance {

@@ -127,6 +127,15 @@ impl Replay {
                 if parts.add(event, wanted)? {
                     ids.push(event.meta.event_id());
                 }
+                if let Some(size) = event
+                    .omitted
+                    .filter(|_| !event.skip && !wanted.recipients(&event.meta).is_empty())
+                {
+                    let reason = format!(
+                        "its payload of {size} bytes was too large to export: mend or discard the event and export again, or add \"skip\":true to the line"
+                    );
+                    return Err(Error::replay_at(event.line, &reason));
+                }
                 if event.discarded && !event.skip {
                     self.stays_discarded(event, wanted).await?;
                 }

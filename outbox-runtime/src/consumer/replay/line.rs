@@ -13,10 +13,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufR
 use uuid::Uuid;
 
 use crate::Error;
+use crate::history::LINE_LIMIT;
 use crate::history::mark::Mark;
 use crate::message::Envelope;
-
-const LINE_LIMIT: u64 = 64 << 20;
 
 /// A batch ends at either.
 const BATCH_LINES: usize = 1000;
@@ -35,6 +34,8 @@ pub(super) struct Event {
     pub skip: bool,
     pub meta: Metadata,
     pub payload: Vec<u8>,
+    /// The size of a payload that the export has left out.
+    pub omitted: Option<u64>,
 }
 
 /// What a replay needs of an [`EventRecord`](crate::EventRecord).
@@ -64,6 +65,7 @@ struct Line<'a> {
     payload: Option<&'a RawValue>,
     payload_text: Option<String>,
     payload_bytes: Option<Vec<u8>>,
+    payload_omitted: Option<u64>,
 }
 
 fn even_null<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<&'de RawValue>, D::Error> {
@@ -190,7 +192,9 @@ fn parse(number: u64, text: &[u8]) -> Result<Option<Event>, String> {
         id: line.id,
         mark: line.export,
         discarded: line.discarded.is_some(),
-        skip: line.skip,
+        // It was too large to be sent, and then given up.
+        skip: line.skip || line.payload_omitted.is_some() && line.discarded.is_some(),
+        omitted: line.payload_omitted,
         meta: envelope.read().map_err(|error| error.to_string())?,
         payload: text
             .map(String::into_bytes)

@@ -271,7 +271,7 @@ impl Replay {
             )
         };
         let passes =
-            |error: &NotApplied| matches!(error, NotApplied::KeyBusy | NotApplied::Contention(_));
+            |error: &NotApplied| matches!(error, NotApplied::KeyBusy | NotApplied::Contention(..));
         let pauses = ExponentialBuilder::new().with_min_delay(std::time::Duration::from_millis(5));
         match apply
             .retry(pauses.with_max_times(12).with_jitter())

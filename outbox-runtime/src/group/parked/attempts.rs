@@ -7,7 +7,7 @@ use sea_orm::DbErr;
 use uuid::Uuid;
 
 use super::{Disposition, ParkedMessages, State, read_envelope};
-use crate::db::{LockKey, Row, RowId, Sql, is_event, names, sql};
+use crate::db::{LockKey, Row, RowId, Sql, is_event, list, names, sql};
 use crate::inbox::parked_head;
 use crate::message::{Envelope, Key};
 
@@ -18,10 +18,20 @@ pub struct Due {
     pub key: Key,
     pub event_type: String,
     pub attempts: u32,
-    /// Nothing else may run in the process meanwhile.
-    pub alone: bool,
+    pub pace: Pace,
+    /// The bytes of its payload.
+    pub size: usize,
     /// Zero if it is due now.
     pub wait: Duration,
+}
+
+/// What its last attempt leads one to expect of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Usual,
+    Slow,
+    /// It may be what kills the process.
+    Suspect,
 }
 
 /// A message whose attempt is recorded.
@@ -38,13 +48,30 @@ pub struct Claimed {
 }
 
 impl ParkedMessages<'_> {
-    /// The heads that are due within `horizon`, the earliest first.
+    /// The heads that are due within `horizon`, the earliest first. Up to `limit` of the usual pace
+    /// are among them, however many others come first.
     pub async fn due(self, horizon: Duration, limit: usize) -> Result<Vec<Due>, Error> {
-        let select = sql!(
-            "@prefer_indexes {select_due()} @index(outbox_parked_messages_due)
-             WHERE consumer_group = {self.1} AND retry_at <= @now_plus({horizon}) ORDER BY retry_at LIMIT {limit}"
-        );
-        self.0.query(select, read_due).await
+        let find = async |condition: Sql| {
+            let select = sql!(
+                "@prefer_indexes {select_due()} @index(outbox_parked_messages_due)
+                 WHERE consumer_group = {self.1} AND retry_at <= @now_plus({horizon}) {condition} ORDER BY retry_at LIMIT {limit}"
+            );
+            self.0.query(select, read_due).await
+        };
+        let mut found = find(Sql::default()).await?;
+        if found.len() == limit && found.iter().any(|due| due.pace != Pace::Usual) {
+            found.retain(|due| due.pace != Pace::Usual);
+            found.extend(find(sql!("AND state NOT IN ('slow', 'running', 'suspect')")).await?);
+        }
+        let mut due = Vec::with_capacity(found.len());
+        for head in found {
+            // An attempt that outlasts its lease has not died.
+            let may_be_running = head.pace == Pace::Suspect && head.wait.is_zero();
+            if !may_be_running || self.0.is_key_free(LockKey::of(self.1, &head.key)).await? {
+                due.push(head);
+            }
+        }
+        Ok(due)
     }
 
     /// One key's head, unless it has none or that is dead.
@@ -77,7 +104,7 @@ impl ParkedMessages<'_> {
                      attempts = attempts + CASE state WHEN 'running' THEN 0 ELSE 1 END,
                      state = CASE WHEN state IN ('running', 'suspect') THEN 'suspect' ELSE 'running' END
                  WHERE id = {id} AND retry_at <= @now AND (attempt_id IS NULL OR attempt_id <> {attempt})
-                 AND ({due.alone} = 1 OR state NOT IN ('running', 'suspect'))"
+                 AND ({(due.pace == Pace::Suspect)} = 1 OR state NOT IN ('running', 'suspect'))"
             ),
         };
         self.change(key, vec![demote, claim]).await?;
@@ -127,11 +154,26 @@ impl ParkedMessages<'_> {
             .await
     }
 
-    /// Makes due the heads that wait for a newer program.
-    pub async fn wake_too_new(self) -> Result<(), Error> {
+    /// Takes back attempts that a shutdown has cut short, so that they do not pass for a crash.
+    pub async fn withdraw(self, attempts: &[(RowId, Uuid)]) -> Result<(), Error> {
+        let (rows, ids) = (
+            list(attempts.iter().map(|it| it.0)),
+            list(attempts.iter().map(|it| it.1)),
+        );
         let update = sql!(
-            "UPDATE outbox_parked_messages SET retry_at = @now
-             WHERE consumer_group = {self.1} AND retry_at > @now AND state = 'too_new'"
+            "UPDATE outbox_parked_messages SET attempts = attempts - 1, attempt_id = NULL,
+                 state = CASE state WHEN 'running' THEN 'slow' ELSE state END
+             WHERE id IN ({rows}) AND attempt_id IN ({ids})"
+        );
+        self.0.run(update).await
+    }
+
+    /// Makes due the heads that wait for a newer program, and those that wait for longer than any
+    /// back-off, as after the database's clock has stepped back.
+    pub async fn wake(self, longest: Duration) -> Result<(), Error> {
+        let update = sql!(
+            "UPDATE outbox_parked_messages SET retry_at = @now WHERE consumer_group = {self.1}
+             AND retry_at > @now AND (state = 'too_new' OR retry_at > @now_plus({longest}))"
         );
         self.0.run(update).await
     }
@@ -139,7 +181,7 @@ impl ParkedMessages<'_> {
 
 fn select_due() -> Sql {
     sql!(
-        "SELECT id, aggregate_type, aggregate_id, event_type, attempts, state, @micros(retry_at) - @micros(@now)
+        "SELECT id, aggregate_type, aggregate_id, event_type, attempts, state, @int(LENGTH(payload)), @micros(retry_at) - @micros(@now)
          FROM outbox_parked_messages"
     )
 }
@@ -150,7 +192,12 @@ fn read_due(row: &mut Row) -> Result<Due, DbErr> {
         key: row.key()?,
         event_type: row.text()?,
         attempts: row.attempts()?,
-        alone: matches!(State::read(row)?, State::Running | State::Suspect),
+        pace: match State::read(row)? {
+            State::Running | State::Suspect => Pace::Suspect,
+            State::Slow => Pace::Slow,
+            _ => Pace::Usual,
+        },
+        size: row.count()?.try_into().unwrap_or(usize::MAX),
         wait: Duration::from_micros(row.count()?),
     })
 }

@@ -10,7 +10,7 @@ mod repair;
 
 use std::time::Duration;
 
-pub use attempts::{Claimed, Due};
+pub use attempts::{Claimed, Due, Pace};
 pub use listing::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
 use outbox_core::Error;
 use sea_orm::DbErr;
@@ -30,6 +30,8 @@ pub enum State {
     Waiting,
     /// It waits for another attempt.
     Retrying,
+    /// The same after an attempt that took long to fail. Such retries get only a part of the slots.
+    Slow,
     /// An attempt has begun. If it is found due like this, that attempt never ended.
     Running,
     /// It may be what kills the process, so its attempts run alone.
@@ -44,6 +46,7 @@ impl State {
         match self {
             Self::Waiting => "waiting",
             Self::Retrying => "retrying",
+            Self::Slow => "slow",
             Self::Running => "running",
             Self::Suspect => "suspect",
             Self::TooNew => "too_new",
@@ -52,9 +55,9 @@ impl State {
     }
 
     fn read(row: &mut Row) -> Result<Self, DbErr> {
-        use State::{Dead, Retrying, Running, Suspect, TooNew, Waiting};
+        use State::{Dead, Retrying, Running, Slow, Suspect, TooNew, Waiting};
         let name = row.text()?;
-        let all = [Waiting, Running, Suspect, TooNew, Dead];
+        let all = [Waiting, Slow, Running, Suspect, TooNew, Dead];
         let known = all.into_iter().find(|state| state.name() == name);
         // The statements treat a state that they do not know in the same way.
         Ok(known.unwrap_or(Retrying))

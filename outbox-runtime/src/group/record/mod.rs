@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use outbox_core::Error;
 use sea_orm::DbErr;
+use uuid::Uuid;
 pub use writing::{CaughtUp, Heartbeat, Registration};
 
 use super::roster::{GroupRow, HandlerRoute, HandlerRow, HandlerSet, Roster};
@@ -35,6 +36,16 @@ impl GroupRecord<'_> {
     pub async fn roster_number(self) -> Result<Option<i64>, Error> {
         let select = sql!("SELECT roster FROM outbox_groups WHERE consumer_group = {self.1}");
         self.0.query_one(select, Row::int).await
+    }
+
+    /// The last heartbeat of each other instance that has not left.
+    pub async fn heartbeats(self, own: Uuid) -> Result<Vec<(Uuid, Micros)>, Error> {
+        let select = sql!(
+            "SELECT @text(id), seen_at FROM outbox_consumers WHERE consumer_group = {self.1} AND id <> {own}"
+        );
+        self.0
+            .query(select, |row| Ok((row.uuid()?, row.micros()?)))
+            .await
     }
 
     pub async fn row(self) -> Result<Option<GroupRow>, Error> {
@@ -139,9 +150,9 @@ impl Groups<'_> {
     }
 }
 
-/// A condition for `outbox_consumers`.
+/// A condition for `outbox_consumers`. A heartbeat in the future is from before the clock stepped back.
 fn is_live() -> Sql {
-    sql!("(seen_at > @micros(@now) - {INSTANCE_LEASE})")
+    sql!("(ABS(seen_at - @micros(@now)) < {INSTANCE_LEASE})")
 }
 
 /// Of the group with the alias `g`.

@@ -11,6 +11,9 @@ use crate::db::{LockKey, Micros, Sql, fnv, list, sql};
 use crate::group::roster::HandlerRoute;
 use crate::message::Key;
 
+/// How long the row of an instance that never left stays at most, as the trace of a crash.
+const CRASH_MEMORY: Duration = Duration::from_secs(24 * 3600);
+
 /// What an instance records before it binds anything.
 pub struct Registration<'a> {
     /// Missing if nothing is started.
@@ -73,7 +76,7 @@ impl GroupRecord<'_> {
         ];
         script.extend(new.instance.map(|id| {
             sql!(
-                "DELETE FROM outbox_consumers WHERE consumer_group = {group} AND (id = {id} OR NOT {is_live()});
+                "DELETE FROM outbox_consumers WHERE consumer_group = {group} AND (id = {id} OR seen_at < {now} - {CRASH_MEMORY});
                  INSERT INTO outbox_consumers (id, consumer_group, set_id, seen_at) VALUES ({id}, {group}, {set_id}, {now})"
             )
         }));
@@ -115,7 +118,7 @@ impl GroupRecord<'_> {
         let Self(db, group) = self;
         let caught_up = beat.caught_up.map(|CaughtUp { at, if_others_idle, roster }| {
             sql!(
-                "caught_up_at = CASE WHEN roster = {roster} AND {at} > COALESCE(caught_up_at, 0) AND NOT EXISTS (
+                "caught_up_at = CASE WHEN roster = {roster} AND COALESCE(caught_up_at, 0) NOT BETWEEN {at} AND @micros(@now) + {INSTANCE_LEASE} AND NOT EXISTS (
                      SELECT 1 FROM outbox_consumers WHERE {if_others_idle} = 1 AND consumer_group = {group}
                      AND id <> {instance} AND {is_live()} AND (idle_since IS NULL OR idle_since > {at} OR idle_at < {at})
                  ) THEN {at} ELSE caught_up_at END"
@@ -145,6 +148,14 @@ impl GroupRecord<'_> {
             Ok((row.micros()?, row.opt_int()?.unwrap_or(-1)))
         })
         .await
+    }
+
+    /// Deletes the rows of instances that ended without leaving.
+    pub async fn forget_crashes(self) -> Result<(), Error> {
+        let delete = sql!(
+            "DELETE FROM outbox_consumers WHERE consumer_group = {self.1} AND NOT {is_live()}"
+        );
+        self.change(vec![delete]).await.map(drop)
     }
 
     pub async fn leave(self, instance: Uuid) -> Result<(), Error> {

@@ -16,6 +16,7 @@ pub use survey::EventKind;
 use uuid::Uuid;
 
 use super::query::HistoryQuery;
+use super::{IN_A_LINE, PAYLOAD_LIMIT};
 use crate::db::{
     Db, Format, Micros, Raw, Row, Schema, Sql, StoredEvent, all, event_columns, join, list, one_of,
     read_event, sql,
@@ -43,7 +44,9 @@ pub struct HistoryRow {
     /// When and why it was discarded while it was held.
     pub discarded: Option<(DateTime<Utc>, String)>,
     pub discarded_in: GroupDiscards,
-    pub payload: Vec<u8>,
+    pub payload_size: u64,
+    /// Missing if it is too large to read.
+    pub payload: Option<Vec<u8>>,
 }
 
 /// The groups that discarded an event, each with the handlers that had applied it.
@@ -133,7 +136,7 @@ impl History {
         let select = self.in_each_table(|table| {
             sql!(
                 "SELECT * FROM (SELECT @int(e.id) AS row_id,
-                     COALESCE(@size(@payload(e)), 0) + COALESCE(@size(e.headers), 0) + COALESCE(@size(e.tracestate), 0) AS bytes
+                     COALESCE(@payload_size(e), 0) + COALESCE(@size(e.headers), 0) + COALESCE(@size(e.tracestate), 0) AS bytes
                  FROM {table} e WHERE e.id BETWEEN {low} AND {high} AND {self.matches()}
                  ORDER BY e.id {direction} LIMIT {limit}) t"
             )
@@ -165,7 +168,8 @@ impl History {
                 _ => sql!("@int(NULL), NULL"),
             };
             sql!(
-                "SELECT {event_columns()}, @micros(e.published_at), @int({(table == ARCHIVE)}), {discard}, @payload(e)
+                "SELECT {event_columns()}, @micros(e.published_at), @int({(table == ARCHIVE)}), {discard}, @payload_size(e),
+                     CASE WHEN @payload_size(e) <= CASE WHEN e.published_at IS NULL THEN {PAYLOAD_LIMIT} ELSE {IN_A_LINE} END THEN @payload(e) END
                  FROM {table} e @by_id WHERE e.id IN ({list(ids)}) AND {self.matches()}"
             )
         });
@@ -176,7 +180,8 @@ impl History {
                 archived: row.flag()?,
                 discarded: row.opt_time()?.zip(row.opt_text()?),
                 discarded_in: GroupDiscards::new(),
-                payload: row.opt_text_bytes()?.unwrap_or_default(),
+                payload_size: row.count()?,
+                payload: row.opt_text_bytes()?,
             })
         };
         let mut rows = self.db.query_within(DEADLINE, select, read).await?;

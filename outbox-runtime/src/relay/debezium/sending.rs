@@ -9,7 +9,7 @@ use crate::BrokerError;
 use crate::broker::seam::{Message, PublishResult, Publisher};
 use crate::db::{EventRef, Schema};
 use crate::relay::plan::{Hold, HoldCause, Partitions};
-use crate::relay::tables::{HeldKeys, OvertakenEvents, PendingEvent, PendingEvents};
+use crate::relay::tables::{HeldKeys, HoldScan, OvertakenEvents, PendingEvent, PendingEvents};
 use crate::text::{printable, reason};
 
 /// The most events that one round sends or holds, and the most bytes in memory.
@@ -33,7 +33,13 @@ impl Marker {
 
     pub(super) async fn retry_holds(&self) -> Result<(), BrokerError> {
         let (database, db) = (&self.database, &self.database.db);
-        let find = |deadline| HeldKeys(db).due(Partitions::ALL, &[], BATCH, deadline);
+        let scan = HoldScan {
+            partitions: Partitions::ALL,
+            skip_rows: Vec::new(),
+            all: true,
+            longest: database.longest_hold(),
+        };
+        let find = |deadline| HeldKeys(db).due(&scan, BATCH, deadline);
         let (due, _) = database.persist(READING, find).await;
         let mut stale = Vec::from_iter(due.iter().map(|hold| hold.event));
         let mut rows = self.still_pending(&stale).await;
@@ -68,6 +74,7 @@ impl Marker {
         };
         let (mut rows, _) = self.database.persist(READING, read).await;
         rows.retain(|row| events.contains(&row.event.at));
+        (rows.iter_mut()).for_each(|row| row.limit_payload(self.database.payload_limit));
         rows
     }
 
@@ -142,7 +149,9 @@ impl Marker {
         for (row, result) in going.iter().zip(publisher.publish(&messages).await?) {
             match result {
                 PublishResult::Confirmed => confirmed.push(row.event.at),
-                PublishResult::Refused(why) => refuse(row, &why).await,
+                PublishResult::Refused(why) | PublishResult::PartlyRefused(why) => {
+                    refuse(row, &why).await
+                }
                 PublishResult::Unrouted => {
                     let at = self.broker.transport().destination();
                     let why = format!(

@@ -10,7 +10,7 @@ mod window;
 
 pub(crate) use hold::Hold;
 pub use hold::HoldCause;
-pub(crate) use outcomes::{Body, OutcomeTracker, Outcomes};
+pub(crate) use outcomes::{Body, OutcomeTracker, Outcomes, PARTLY_REFUSED_FACTOR};
 pub(crate) use partition::{Partition, Partitions};
 pub(crate) use schedule::{Peek, Schedule, Step, Wants};
 pub(crate) use topics::{Pattern, Topics};

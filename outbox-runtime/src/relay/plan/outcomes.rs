@@ -19,6 +19,9 @@ use crate::text::{printable, reason};
 const BATCH: usize = 1000;
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
+/// How much longer the waits grow where each retry may give other groups a copy.
+pub(crate) const PARTLY_REFUSED_FACTOR: u32 = 12;
+
 const NO_QUEUE: &str = "no queue takes its topic";
 
 type Events = Vec<(Arc<Key>, EventRef)>;
@@ -107,7 +110,13 @@ impl OutcomeTracker {
         if let Some(flaw) = item.body.flaw().map(str::to_owned) {
             self.record(item, PublishResult::Refused(flaw), window, now);
         } else if item.attempts.is_none() && self.topics.is_waiting(item.body.topic(), now) {
-            self.hold_key(item, HoldCause::Unrouted, 0, NO_QUEUE, window);
+            self.hold_key(
+                item,
+                HoldCause::Unrouted,
+                (0, self.backoff),
+                NO_QUEUE,
+                window,
+            );
             self.count(now);
         } else {
             return Some(item);
@@ -127,15 +136,33 @@ impl OutcomeTracker {
             item.body.topic(),
         );
         match result {
-            PublishResult::Refused(why) => {
-                self.hold_key(item, HoldCause::Refused, attempts, &why, window)
+            PublishResult::Refused(why) => self.hold_key(
+                item,
+                HoldCause::Refused,
+                (attempts, self.backoff),
+                &why,
+                window,
+            ),
+            PublishResult::PartlyRefused(why) => {
+                let longest = self.backoff.longest * PARTLY_REFUSED_FACTOR;
+                let backoff = Backoff {
+                    longest,
+                    ..self.backoff
+                };
+                self.hold_key(item, HoldCause::Refused, (attempts, backoff), &why, window)
             }
             PublishResult::Unrouted if !self.topics.may_go_unrouted(topic) => {
                 if self.topics.note_unrouted(topic, now) {
                     self.newly_unrouted
                         .push((topic.into(), item.key.aggregate_type.clone()));
                 }
-                self.hold_key(item, HoldCause::Unrouted, attempts, NO_QUEUE, window);
+                self.hold_key(
+                    item,
+                    HoldCause::Unrouted,
+                    (attempts, self.backoff),
+                    NO_QUEUE,
+                    window,
+                );
             }
             PublishResult::Confirmed | PublishResult::Unrouted => self.confirm(item, window),
         }
@@ -162,7 +189,7 @@ impl OutcomeTracker {
         &mut self,
         item: Item<T>,
         cause: HoldCause,
-        attempts: u32,
+        (attempts, backoff): (u32, Backoff),
         why: &str,
         window: &mut Window<T>,
     ) {
@@ -171,7 +198,7 @@ impl OutcomeTracker {
             cause,
             attempts,
             reason: reason(why),
-            retry_in: self.backoff.after(attempts),
+            retry_in: backoff.after(attempts),
         };
         window.failed(&item);
         self.open

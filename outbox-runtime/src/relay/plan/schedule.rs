@@ -3,7 +3,8 @@
 //! No position is trusted, because a lower id can commit later. A *pass* scans upwards until it
 //! finds no more. After a wake-up it starts where the table ended a poll interval or two ago. A
 //! *sweep* is a pass from the oldest pending row: it finds whatever the others missed, and runs on
-//! every poll unless dead or held rows make it expensive.
+//! every poll unless dead or held rows make it expensive. Between rare sweeps, a pass over the *tail*,
+//! which is the newest pending rows, finds what committed late.
 //!
 //! While the log is followed, it says where each pass starts, and the polls stop unless a key is held.
 
@@ -22,12 +23,18 @@ pub struct Peek {
     /// Only looked for on request, since it may lie behind many dead index entries.
     pub first_pending: Option<RowId>,
     pub any_held: bool,
+    /// How many held events were ever discarded. Each frees a key, wherever its rows are.
+    pub discards: u64,
 }
 
 /// An expensive read waits this many times its own cost, and this much less if it has a reason.
 const ROUTINE_REST: u32 = 20;
 const URGENT_REST: u32 = 3;
 const LONGEST_REST: Duration = Duration::from_secs(60);
+
+/// The same for reads that walk all held keys, while cheap ones look after the newest.
+const HELD_REST: u32 = 200;
+const LONGEST_HELD_REST: Duration = Duration::from_secs(600);
 
 /// How often holds are looked at while there are any. Their own times decide what is retried.
 const HOLD_CHECK: Duration = Duration::from_secs(1);
@@ -36,8 +43,9 @@ const HOLD_CHECK: Duration = Duration::from_secs(1);
 pub(crate) enum Step {
     Peek { sweep: bool },
     Scan { after: RowId },
+    Tail,
     Refill,
-    Retry,
+    Retry { all: bool },
 }
 
 /// What the window has room for.
@@ -63,7 +71,11 @@ impl Cost {
         self.0[0]
             .min(self.0[1])
             .saturating_mul(factor)
-            .min(LONGEST_REST)
+            .min(if factor == HELD_REST {
+                LONGEST_HELD_REST
+            } else {
+                LONGEST_REST
+            })
     }
 }
 
@@ -95,6 +107,14 @@ pub(crate) struct Schedule {
     retry_at: Option<Instant>,
     retried_at: Instant,
     retry_cost: Cost,
+
+    any_held: bool,
+    discards: Option<u64>,
+    tail_wanted: bool,
+    tail_at: Instant,
+    /// The last look at all holds: when it ended, and whether it left some that were due.
+    all_retried: (Instant, bool),
+    all_retry_cost: Cost,
 }
 
 impl Schedule {
@@ -119,6 +139,12 @@ impl Schedule {
             retry_at: None,
             retried_at: now,
             retry_cost: Cost::default(),
+            any_held: false,
+            discards: None,
+            tail_wanted: false,
+            tail_at: now,
+            all_retried: (now, false),
+            all_retry_cost: Cost::default(),
         }
     }
 
@@ -159,10 +185,10 @@ impl Schedule {
 
     /// The read to start now, or else when to ask again.
     pub fn next(&mut self, now: Instant, wants: Wants) -> Result<Step, Instant> {
-        let rest = if self.sweep_wanted {
-            URGENT_REST
-        } else {
-            ROUTINE_REST
+        let rest = match (self.sweep_wanted, self.any_held) {
+            (true, _) => URGENT_REST,
+            (false, true) => HELD_REST,
+            (false, false) => ROUTINE_REST,
         };
         let sweep_at = self.swept_at + self.sweep_cost.times(rest);
         // An urgent sweep lets the one before it scan first, and waits for room.
@@ -180,14 +206,24 @@ impl Schedule {
             return Ok(Step::Peek { sweep });
         }
 
-        let rested = self.retried_at + self.retry_cost.times(URGENT_REST);
+        if self.tail_wanted && wants.scan && self.cursor.is_none() {
+            self.tail_wanted = false;
+            return Ok(Step::Tail);
+        }
+
+        let (all_at, left_some) = self.all_retried;
+        let rested = match left_some {
+            true => all_at + self.all_retry_cost.times(URGENT_REST),
+            false => self.retried_at + self.retry_cost.times(URGENT_REST),
+        };
         let retry_at = self
             .retry_at
             .filter(|_| wants.retry)
             .map(|at| at.max(rested));
         if retry_at.is_some_and(|at| now >= at) {
             self.retry_at = None;
-            return Ok(Step::Retry);
+            let all = left_some || now >= all_at + self.all_retry_cost.times(HELD_REST);
+            return Ok(Step::Retry { all });
         }
 
         let scan_at = match self.cursor {
@@ -233,10 +269,19 @@ impl Schedule {
         } else {
             self.woken = true;
         }
+        self.any_held = peek.any_held;
+        self.tail_wanted = peek.any_held && !sweep && now >= self.tail_at;
+        let known = self.discards.replace(peek.discards);
+        self.sweep_wanted |= !sweep && known.is_some_and(|known| known != peek.discards);
         self.unsettled = peek.any_held || (self.unsettled && !sweep);
         if peek.any_held {
             self.want_retry(now.max(self.retried_at + self.retry_cost.times(ROUTINE_REST)));
         }
+    }
+
+    pub fn tailed(&mut self, first: Option<RowId>, took: Duration, now: Instant) {
+        self.tail_at = now + took.saturating_mul(ROUTINE_REST).min(LONGEST_REST);
+        self.cursor = first.map(|first| RowId(first.0.saturating_sub(1)));
     }
 
     /// `resume` is where the pass goes on, unless it has found the end.
@@ -253,9 +298,14 @@ impl Schedule {
         }
     }
 
-    pub fn retried(&mut self, more: bool, took: Duration, now: Instant) {
+    pub fn retried(&mut self, all: bool, more: bool, took: Duration, now: Instant) {
         self.retried_at = now;
-        self.retry_cost.note(took);
+        if all {
+            self.all_retried = (now, more);
+            self.all_retry_cost.note(took);
+        } else {
+            self.retry_cost.note(took);
+        }
         if more {
             self.want_retry(now);
         } else if self.poll_interval > HOLD_CHECK && self.unsettled {

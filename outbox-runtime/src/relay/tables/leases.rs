@@ -30,6 +30,9 @@ pub struct RelayRow {
     pub started_at: DateTime<Utc>,
     /// Whether its leases have yet to expire.
     pub live: bool,
+    pub expires_at: Micros,
+    /// The time until then, by the database's clock.
+    pub remaining: Duration,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -107,24 +110,32 @@ impl LeaseTable<'_> {
     pub async fn read(self) -> Result<Leases, Error> {
         let select = sql!(
             "SELECT @int(NULL), @text(id), mode, destination, ready, @micros(started_at),
-                 @int(CASE WHEN expires_at > @now THEN 1 ELSE 0 END) FROM outbox_relays
-             UNION ALL SELECT partition_no, @text(relay_id), NULL, NULL, NULL, NULL, NULL FROM outbox_leases
-             UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, {debezium_owns(self.0)}, version FROM outbox_schema"
+                 @micros(expires_at), @micros(@now) FROM outbox_relays
+             UNION ALL SELECT partition_no, @text(relay_id), NULL, NULL, NULL, NULL, NULL, NULL FROM outbox_leases
+             UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, {debezium_owns(self.0)}, version, NULL FROM outbox_schema"
         );
         let (mut leases, mut version) = (Leases::default(), None);
         let read = |row: &mut Row| {
             match (row.opt_int()?, row.opt_uuid()?.map(RelayId)) {
                 (Some(number), owner) => leases.owners.push((Partition::of(number), owner)),
-                (None, Some(id)) => leases.relays.push(RelayRow {
-                    id,
-                    route: RelayRoute {
+                (None, Some(id)) => {
+                    let route = RelayRoute {
                         mode: row.text()?,
                         destination: row.text()?,
-                    },
-                    ready: row.flag()?,
-                    started_at: row.time()?,
-                    live: row.flag()?,
-                }),
+                    };
+                    let (ready, started_at, expires_at) = (row.flag()?, row.time()?, row.micros()?);
+                    let remaining = (expires_at - row.micros()?).duration();
+                    let live = !remaining.is_zero();
+                    leases.relays.push(RelayRow {
+                        id,
+                        route,
+                        ready,
+                        started_at,
+                        live,
+                        expires_at,
+                        remaining,
+                    });
+                }
                 (None, None) => {
                     // Mode, destination and ready.
                     row.skip(3);

@@ -6,7 +6,7 @@ mod leases;
 mod overtaken;
 mod pending;
 
-pub(crate) use held_keys::HeldKeys;
+pub(crate) use held_keys::{HeldKeys, HoldScan};
 pub(crate) use leases::{LeaseTable, Leases, RelayId, RelayRoute, RelayRow};
 pub(super) use overtaken::OvertakenEvents;
 pub(super) use pending::{PendingEvent, PendingEvents, Scan};

@@ -21,8 +21,10 @@ use crate::relay::plan::{KeyScan, Partition, Partitions, Peek};
 /// Payloads up to this size come with their rows. Larger ones are fetched once they are known to fit.
 const INLINE_BYTES: usize = 4096;
 
-/// A larger payload is never loaded. No broker takes one by default.
-const LARGEST_PAYLOAD: usize = 128 << 20;
+/// How many of the newest pending rows a tail has.
+const TAIL: usize = 2000;
+
+const GARBLED: &str = "it holds bytes that are not UTF-8";
 
 /// SQLite allows 500 terms in a UNION.
 const UNION_TERMS: usize = 250;
@@ -45,8 +47,26 @@ pub struct PendingEvent {
     pub previous: Option<Uuid>,
     /// The bytes of its payload and headers.
     pub size: usize,
+    payload_size: usize,
     /// Missing until [`PendingEvents::load_payloads`] for a large one, and after it for one that is gone.
     pub payload: Option<Vec<u8>>,
+}
+
+impl PendingEvent {
+    /// A payload over the limit is never loaded.
+    pub fn limit_payload(&mut self, limit: usize) {
+        if self.payload_size > limit {
+            let size = self.payload_size;
+            self.refuse(format!(
+                "its payload is {size} bytes, over the relay's limit of {limit}"
+            ));
+        }
+    }
+
+    fn refuse(&mut self, flaw: String) {
+        self.event.flaw = Some(flaw);
+        (self.size, self.payload) = (self.event.headers_size, Some(Vec::new()));
+    }
 }
 
 /// The pending rows of `outbox_events`.
@@ -64,7 +84,8 @@ impl PendingEvents<'_> {
             false => sql!("@int(NULL)"),
         };
         let select = sql!(
-            "SELECT version, service, (SELECT MAX(id) FROM outbox_events), {first}, (SELECT MIN(event_row) FROM outbox_held_keys)
+            "SELECT version, service, (SELECT MAX(id) FROM outbox_events), {first}, (SELECT MIN(event_row) FROM outbox_held_keys),
+                 (SELECT COUNT(*) FROM outbox_events_discarded)
              FROM outbox_schema WHERE id = 1"
         );
         let read = |row: &mut Row| {
@@ -74,10 +95,21 @@ impl PendingEvents<'_> {
                 last_row: RowId(row.opt_int()?.unwrap_or(0)),
                 first_pending: row.opt_int()?.map(RowId),
                 any_held: row.opt_int()?.is_some(),
+                discards: row.count()?,
             };
             Ok((version, peek))
         };
         check_version(self.0.query_within(deadline, select, read).await?.pop())
+    }
+
+    /// The first of the newest pending rows.
+    pub async fn tail(self, deadline: Duration) -> Result<Option<RowId>, Error> {
+        let select = sql!(
+            "@prefer_indexes SELECT @int(MIN(t.id)) FROM (SELECT e.id FROM outbox_events e @index(outbox_events_pending)
+             WHERE e.published_at IS NULL ORDER BY @scan_order(e) DESC LIMIT {TAIL}) t"
+        );
+        let mut found = self.0.query_within(deadline, select, Row::opt_int).await?;
+        Ok(found.pop().flatten().map(RowId))
     }
 
     pub async fn scan(
@@ -142,9 +174,7 @@ impl PendingEvents<'_> {
         deadline: Duration,
     ) -> Result<(), Error> {
         let missing = rows.iter_mut().filter(|row| row.payload.is_none());
-        let mut missing: HashMap<_, _> = missing
-            .map(|row| (row.event.at, &mut row.payload))
-            .collect();
+        let mut missing: HashMap<_, _> = missing.map(|row| (row.event.at, row)).collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -152,10 +182,12 @@ impl PendingEvents<'_> {
         let select = sql!(
             "@prefer_indexes SELECT id, @text(event_id), @payload(e) FROM outbox_events e WHERE id IN ({ids})"
         );
-        let read = |row: &mut Row| Ok((row.event_ref()?, row.opt_text_bytes()?));
-        for (event, payload) in self.0.query_within(deadline, select, read).await? {
-            if let Some(slot) = missing.remove(&event) {
-                *slot = payload;
+        let read = |row: &mut Row| Ok((row.event_ref()?, row.opt_text_bytes()?, row.is_garbled()));
+        for (event, payload, is_garbled) in self.0.query_within(deadline, select, read).await? {
+            match missing.remove(&event) {
+                Some(row) if is_garbled => row.refuse(GARBLED.into()),
+                Some(row) => row.payload = payload,
+                None => {}
             }
         }
         Ok(())
@@ -230,31 +262,31 @@ impl PendingEvents<'_> {
             ),
         };
         sql!(
-            "@prefer_indexes SELECT {event_columns()}, @int(@partition(e.aggregate_id)), ({previous}), @size(@payload(e)),
-                 CASE WHEN @size(@payload(e)) <= {INLINE_BYTES} THEN @payload(e) END
+            "@prefer_indexes SELECT {event_columns()}, @int(@partition(e.aggregate_id)), ({previous}), @payload_size(e),
+                 CASE WHEN @payload_size(e) <= {INLINE_BYTES} THEN @payload(e) END
              FROM outbox_events e"
         )
     }
 }
 
 fn read(row: &mut Row, source: &str) -> Result<PendingEvent, DbErr> {
-    let mut event = read_event(row, source)?;
+    let event = read_event(row, source)?;
     let (partition, previous) = (Partition::of(row.int()?), row.opt_uuid()?);
-    let mut size = usize::try_from(row.count()?).unwrap_or(usize::MAX);
-    let mut payload = row.opt_text_bytes()?;
-    if size > LARGEST_PAYLOAD {
-        event.flaw = Some(format!(
-            "its payload is {size} bytes, over the relay's limit of {LARGEST_PAYLOAD}"
-        ));
-    }
-    if event.flaw.is_some() {
-        (size, payload) = (0, Some(Vec::new()));
-    }
-    Ok(PendingEvent {
-        size: size + event.headers_size,
+    let payload_size = usize::try_from(row.count()?).unwrap_or(usize::MAX);
+    let mut pending = PendingEvent {
+        size: payload_size.saturating_add(event.headers_size),
+        payload_size,
         event,
         partition,
         previous,
-        payload,
-    })
+        payload: row.opt_text_bytes()?,
+    };
+    if let Some(flaw) = row
+        .is_garbled()
+        .then(|| GARBLED.into())
+        .or(pending.event.flaw.take())
+    {
+        pending.refuse(flaw);
+    }
+    Ok(pending)
 }

@@ -14,6 +14,7 @@ fn peek(last_row: i64, first_pending: Option<i64>, any_held: bool) -> Peek {
         last_row: RowId(last_row),
         first_pending: first_pending.map(RowId),
         any_held,
+        discards: 0,
     }
 }
 
@@ -109,7 +110,7 @@ fn a_hold_is_retried_when_it_is_due_and_there_is_room() {
         ),
         Err(start + SECOND)
     );
-    assert_eq!(schedule.next(due, ROOM), Ok(Step::Retry));
+    assert_eq!(schedule.next(due, ROOM), Ok(Step::Retry { all: true }));
 }
 
 #[test]
@@ -131,5 +132,28 @@ fn the_log_replaces_the_polls_until_a_key_is_held_or_it_is_lost() {
     assert_eq!(schedule.next(now, ROOM), Ok(Step::Peek { sweep: true }));
     schedule.peeked(&peek(120, None, false), true, Duration::ZERO, now);
     schedule.on_log(LogEvent::Following(false));
+    assert_eq!(schedule.next(now, ROOM), Ok(Step::Peek { sweep: true }));
+}
+
+#[test]
+fn behind_many_held_keys_each_poll_reads_only_the_newest_rows_and_holds() {
+    let (mut schedule, start) = idle(SECOND);
+    schedule.peeked(&peek(9000, None, true), true, SECOND, start);
+    (0..2).for_each(|_| schedule.retried(true, false, SECOND, start));
+
+    let now = start + SECOND * 100;
+    assert_eq!(schedule.next(now, ROOM), Ok(Step::Peek { sweep: false }));
+    schedule.peeked(&peek(9000, None, true), false, Duration::ZERO, now);
+    assert_eq!(schedule.next(now, ROOM), Ok(Step::Tail));
+    schedule.tailed(Some(RowId(7000)), Duration::ZERO, now);
+    assert_eq!(schedule.next(now, ROOM), Ok(Step::Retry { all: false }));
+    assert_eq!(schedule.next(now, ROOM), scan(6999));
+
+    // An operator has discarded a held event.
+    let freed = Peek {
+        discards: 1,
+        ..peek(9000, None, true)
+    };
+    schedule.peeked(&freed, false, Duration::ZERO, now);
     assert_eq!(schedule.next(now, ROOM), Ok(Step::Peek { sweep: true }));
 }

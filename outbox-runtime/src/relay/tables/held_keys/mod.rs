@@ -9,11 +9,25 @@ pub use listing::{HeldFilter, HeldKey, HeldPage};
 use outbox_core::Error;
 
 use super::conditions::{H, in_partitions, not_among};
-use crate::db::{Db, EventRef, Raw, Row, RowId, among, sql};
+use crate::db::{Db, EventRef, Raw, Row, RowId, all, among, sql};
 use crate::relay::plan::{Hold, Partitions};
 
 /// The most keys that one release of a topic frees. The next probe frees more.
 const RELEASE_ROWS: usize = 10_000;
+
+/// How many holds count as recent.
+const RECENT: usize = 2000;
+
+/// Which holds to look at.
+#[derive(Clone, Debug)]
+pub struct HoldScan {
+    pub partitions: Partitions,
+    pub skip_rows: Vec<RowId>,
+    /// Otherwise only those of the newest events, which costs the same for any number of holds.
+    pub all: bool,
+    /// One that is due later than this is from before the database's clock stepped back.
+    pub longest: Duration,
+}
 
 /// A held event whose next attempt is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,19 +60,29 @@ impl HeldKeys<'_> {
     /// Of an unrouted topic, only the oldest event is tried.
     pub async fn due(
         self,
-        partitions: Partitions,
-        skip_rows: &[RowId],
+        scan: &HoldScan,
         limit: usize,
         deadline: Duration,
     ) -> Result<Vec<DueHold>, Error> {
-        let (is_ours, not_in_hand) = (
-            in_partitions(H, partitions),
-            not_among(Raw("event_row"), skip_rows),
-        );
+        let first = match scan.all {
+            true => None,
+            false => {
+                let select = sql!(
+                    "SELECT event_row FROM outbox_held_keys ORDER BY event_row DESC LIMIT 1 OFFSET {RECENT}"
+                );
+                self.0.query_one(select, Row::int).await?
+            }
+        };
+        let is_ours = all([
+            Some(in_partitions(H, scan.partitions)),
+            first.map(|row| sql!("event_row > {row}")),
+        ]);
+        let not_in_hand = not_among(Raw("event_row"), &scan.skip_rows);
         // Here and below, the inner table makes MySQL run the query once, and allows it a LIMIT.
         let select = sql!(
             "SELECT event_row, @text(event_id), attempts FROM outbox_held_keys h
-             WHERE retry_at <= @now AND {is_ours} AND {not_in_hand} AND (cause <> 'unrouted' OR event_row IN (SELECT chosen FROM
+             WHERE (retry_at <= @now OR (retry_at > @now_plus({scan.longest}) AND cause <> 'overtaken'))
+             AND {is_ours} AND {not_in_hand} AND (cause <> 'unrouted' OR event_row IN (SELECT chosen FROM
                  (SELECT MIN(event_row) AS chosen FROM outbox_held_keys h WHERE cause = 'unrouted' AND {is_ours} GROUP BY topic) c))
              ORDER BY retry_at LIMIT {limit}"
         );

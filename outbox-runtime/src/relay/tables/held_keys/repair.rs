@@ -1,7 +1,7 @@
 //! Retrying and discarding held events, for an operator.
 
 use outbox_core::Error;
-use sea_orm::{ConnectionTrait, IsolationLevel};
+use sea_orm::ConnectionTrait;
 
 use super::HeldKeys;
 use super::listing::HeldKey;
@@ -37,7 +37,7 @@ impl HeldKeys<'_> {
             "SELECT {event_columns()} FROM outbox_events e WHERE {event} AND published_at IS NULL @for_update"
         );
         within(DEADLINE, async {
-            let transaction = db.begin(Some(IsolationLevel::ReadCommitted)).await?;
+            let transaction = db.begin_own().await?;
             let Some(mut found) = db.query_in(&transaction, &lock).await? else {
                 return Ok(false);
             };

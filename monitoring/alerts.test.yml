@@ -17,6 +17,7 @@ tests:
       - { series: 'outbox_live_relays{outbox="mailer"}', values: "0x40" }
       - { series: 'outbox_pending_events{outbox="mailer"}', values: "0x40" }
       - { series: 'outbox_group_consumers{group="mailer"}', values: "1x10 0 2x30" }
+      - { series: 'outbox_parked_messages{outbox="mailer",group="mailer"}', values: "0x5 40x20 0x20" }
       - { series: 'outbox_topic_gaps{group="mailer"}', values: "0x40" }
       - { series: 'outbox_unsafe_topics{group="mailer"}', values: "0x40" }
     promql_expr_test:
@@ -85,11 +86,11 @@ tests:
     interval: 1m
     input_series:
       - { series: 'outbox_live_relays{outbox="orders"}', values: "1x3 stale" }
-      - { series: 'outbox_live_relays{outbox="billing"}', values: "0x200" }
-      - { series: 'outbox_pending_events{outbox="billing"}', values: "7x200" }
+      - { series: 'outbox_live_relays{outbox="billing"}', values: "0x1800" }
+      - { series: 'outbox_pending_events{outbox="billing"}', values: "7x1800" }
     alert_rule_test:
       - alertname: OutboxNoLiveRelay
-        eval_time: 3h
+        eval_time: 30h
         exp_alerts:
           - exp_labels: { outbox: orders, severity: critical }
             exp_annotations:
@@ -100,14 +101,17 @@ tests:
               summary: No relay is sending the events of billing
               runbook: docs/runbook.md#outboxnoliverelay
 
-  - name: a consumer that died with its metrics, and one that lost the broker
+  - name: a consumer that died with its metrics, one that lost the broker, one that is removed and one that returns
     interval: 1m
     input_series:
       - { series: 'outbox_group_consumers{group="inventory"}', values: "1x3 stale" }
-      - { series: 'outbox_group_consumers{group="shipping"}', values: "1x3 0x200" }
+      - { series: 'outbox_group_consumers{group="shipping"}', values: "1x3 0x1800" }
+      - { series: 'outbox_group_consumers{group="retired"}', values: "1x3 stale" }
+      - { series: 'outbox_group_removed{outbox="shop",group="retired"}', values: "0x1600 1x200" }
+      - { series: 'outbox_group_consumers{group="returned"}', values: "1x3 stale _x1600 1x200" }
     alert_rule_test:
       - alertname: OutboxNoLiveConsumer
-        eval_time: 3h
+        eval_time: 30h
         exp_alerts:
           - exp_labels: { group: inventory, severity: critical }
             exp_annotations:
@@ -212,3 +216,21 @@ tests:
             exp_annotations:
               summary: Group stock cannot be audited
               runbook: docs/runbook.md#outboxauditfailing
+
+  - name: parked messages that grow, stay for a day, and then drain
+    interval: 1m
+    input_series:
+      - { series: 'outbox_parked_messages{outbox="stock",group="stock"}', values: "0+10x60 600x1440 590-10x58" }
+    alert_rule_test:
+      - alertname: OutboxMessagesStayParked
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: { outbox: stock, group: stock, severity: warning }
+            exp_annotations:
+              summary: Group stock has 600 parked messages or more, and they do not fall
+              runbook: docs/runbook.md#outboxmessagesstayparked
+      - { alertname: OutboxMessagesStayParked, eval_time: 25h10m, exp_alerts: [] }
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples: [{ labels: "{}", value: 1 }]

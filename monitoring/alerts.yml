@@ -38,13 +38,25 @@ groups:
           summary: "{{ $labels.outbox }} has {{ $value }} dead messages"
           runbook: docs/runbook.md#outboxdeadmessages
 
+      - alert: OutboxMessagesStayParked
+        # Even the lowest point of the last 15 minutes is not below that of the 15 before.
+        expr: >
+          max by (outbox, group) (min_over_time(outbox_parked_messages[15m]))
+          >= (max by (outbox, group) (min_over_time(outbox_parked_messages[15m] offset 15m)) > 0)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} has {{ $value }} parked messages or more, and they do not fall"
+          runbook: docs/runbook.md#outboxmessagesstayparked
+
       - alert: OutboxNoLiveRelay
-        # A dead relay exports nothing, so this remembers for a day that there was one.
-        # A service that only consumes has had none, and has nothing pending.
+        # A dead relay exports nothing, so this remembers that there was one: for a day, and then for
+        # as long as it fires. A service that only consumes has had none, and has nothing pending.
         expr: >
           (
             max by (outbox) (max_over_time(outbox_live_relays[1d])) > 0
             or max by (outbox) (outbox_pending_events) > 0
+            or max by (outbox) (max_over_time(ALERTS{alertname="OutboxNoLiveRelay", alertstate="firing"}[1h]))
           )
           unless max by (outbox) (outbox_live_relays) > 0
         for: 1m
@@ -54,9 +66,14 @@ groups:
           runbook: docs/runbook.md#outboxnoliverelay
 
       - alert: OutboxNoLiveConsumer
+        # It remembers a group in the same way, until a process on its database reports its removal.
         expr: >
-          count by (group) (count_over_time(outbox_group_consumers[1d]))
+          (
+            count by (group) (count_over_time(outbox_group_consumers[1d]))
+            or max by (group) (max_over_time(ALERTS{alertname="OutboxNoLiveConsumer", alertstate="firing"}[1h]))
+          )
           unless max by (group) (outbox_group_consumers) > 0
+          unless min by (group) (outbox_group_removed) == 1
         for: 2m
         labels: { severity: critical }
         annotations:

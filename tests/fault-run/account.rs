@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use sea_orm::entity::prelude::*;
 use serde::{Deserialize, Serialize};
 
+/// The accounts from this id on are those whose handlers hang.
 pub const KEYS: i64 = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, DeriveEntityModel)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use outbox_tests::{EXCHANGE, Server, ServerKind, TestKafka, TestRabbit};
+use outbox_tests::{Cluster, EXCHANGE, Server, ServerKind, TestKafka, TestRabbit};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -23,7 +23,7 @@ pub enum Kind {
 
 pub struct Broker {
     client: Client,
-    pub server: Server,
+    cluster: Cluster,
 }
 
 enum Client {
@@ -32,25 +32,34 @@ enum Client {
 }
 
 impl Broker {
-    pub async fn start(kind: Kind) -> Self {
-        let server = Server::start(match kind {
+    pub async fn start(kind: Kind, is_cluster: bool) -> Self {
+        let program = match kind {
             Kind::Rabbitmq => ServerKind::Rabbitmq,
             Kind::Kafka => ServerKind::Kafka,
-        })
-        .await;
-        let client = match kind {
-            Kind::Rabbitmq => Client::Rabbit(Box::new(TestRabbit::on(&server).await)),
-            Kind::Kafka => Client::Kafka(TestKafka::on(&server)),
         };
-        Self { client, server }
+        let cluster = match is_cluster {
+            true => Cluster::start(program).await,
+            false => Cluster {
+                nodes: vec![Server::start(program).await],
+            },
+        };
+        let client = match kind {
+            Kind::Rabbitmq => Client::Rabbit(Box::new(TestRabbit::on(&cluster.nodes[0]).await)),
+            Kind::Kafka => Client::Kafka(TestKafka::on(&cluster.nodes[0])),
+        };
+        Self { client, cluster }
+    }
+
+    pub fn node(&self, pick: usize) -> &Server {
+        &self.cluster.nodes[pick % self.cluster.nodes.len()]
     }
 
     /// With a short heartbeat, so that a paused consumer loses its place to the other.
     pub fn url(&self) -> String {
-        match &self.client {
+        self.cluster.spread(&match &self.client {
             Client::Rabbit(rabbit) => format!("{}?heartbeat=2", rabbit.url()),
             Client::Kafka(kafka) => format!("{}?session.timeout.ms=4000", kafka.url()),
-        }
+        })
     }
 
     /// How many messages wait to be delivered to the group.

@@ -3,14 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use outbox_core::{HandlerError, Outbox, State, UnitOfWork, event_handler, handlers_in};
+use outbox_core::{HandlerError, Metadata, Outbox, State, UnitOfWork, event_handler, handlers_in};
 use outbox_runtime::{Broker, Consumer, ConsumerBuilder};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use crate::account::{AccountCredited, AccountDebited, Line};
+use crate::account::{AccountCredited, AccountDebited, KEYS, Line};
 use crate::tables;
 
 pub const GROUP: &str = "bookkeeping";
@@ -38,9 +38,13 @@ impl Clerk {
         &self,
         uow: &UnitOfWork,
         table: &'static str,
-        line: Line,
+        (line, meta): (Line, &Metadata),
     ) -> Result<(), HandlerError> {
-        tables::add_effect(uow, table, line, self.member).await?;
+        if line.account >= KEYS && tables::is_hanging(uow).await? {
+            std::future::pending::<()>().await;
+        }
+        let waited = chrono::Utc::now() - meta.time();
+        tables::add_effect(uow, table, line, self.member, waited).await?;
         let luck = self.luck.lock().unwrap().random_range(0..10_000);
         match luck {
             0 => sleep(TIMEOUT * 2).await,
@@ -61,18 +65,20 @@ mod always {
     async fn credit(
         event: AccountCredited,
         uow: &UnitOfWork,
+        meta: &Metadata,
         State(clerk): State<Clerk>,
     ) -> Result<(), HandlerError> {
-        clerk.enter(uow, "effects", event.0).await
+        clerk.enter(uow, "effects", (event.0, meta)).await
     }
 
     #[event_handler]
     async fn debit(
         event: AccountDebited,
         uow: &UnitOfWork,
+        meta: &Metadata,
         State(clerk): State<Clerk>,
     ) -> Result<(), HandlerError> {
-        clerk.enter(uow, "effects", event.0).await
+        clerk.enter(uow, "effects", (event.0, meta)).await
     }
 }
 
@@ -80,9 +86,10 @@ mod always {
 async fn audit(
     event: AccountDebited,
     uow: &UnitOfWork,
+    meta: &Metadata,
     State(clerk): State<Clerk>,
 ) -> Result<(), HandlerError> {
-    clerk.enter(uow, "audits", event.0).await
+    clerk.enter(uow, "audits", (event.0, meta)).await
 }
 
 pub async fn builder(
@@ -99,6 +106,8 @@ pub async fn builder(
             handlers_in!(crate)
         })
         .handler_timeout(TIMEOUT)
+        // A key that hangs is to recover in the end.
+        .max_attempts(u32::MAX)
         .retry_backoff(Duration::from_millis(100), Duration::from_secs(2))
         .shutdown_grace(Duration::from_secs(1)))
 }

@@ -54,6 +54,15 @@ struct Settings {
     /// Lets the relays follow PostgreSQL's log
     #[arg(long, conflicts_with = "engine")]
     cdc: bool,
+    /// Gives the broker three nodes. Faults then harm one node at a time
+    #[arg(long)]
+    cluster: bool,
+    /// Gives PostgreSQL a synchronous standby, and fails over to it among the faults
+    #[arg(long, conflicts_with = "engine")]
+    fail_over: bool,
+    /// The number of further keys whose handlers hang until the last fault is over
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(i64).range(0..=50))]
+    hanging: i64,
     /// Takes a guard away, to show that the run notices
     #[arg(long)]
     without: Option<Guard>,

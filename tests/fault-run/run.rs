@@ -35,6 +35,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         disturb(&stage, settings, &mut progress).await?;
         println!("faults: {}", settings.faults);
         stage.stop(Role::Writer).await?;
+        let wait = stage.books.longest_healthy_wait().await?;
+        println!("longest wait of a healthy key: {wait:.1?}");
+        stage.books.end_hanging().await?;
         if settings.without.is_none() {
             mend(&stage, settings, &mut progress, &mut delivered_late).await?;
         }
@@ -56,14 +59,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 
 /// Ends when every fault is over and enough events are committed.
 async fn disturb(stage: &Stage, settings: Settings, progress: &mut Progress) -> anyhow::Result<()> {
-    let mut planned = plan(
-        settings.seed,
-        settings.events,
-        settings.faults,
-        settings.has_losses(),
-    )
-    .into_iter()
-    .peekable();
+    let mut planned = plan(settings).into_iter().peekable();
     let mut active = FuturesUnordered::new();
     loop {
         // Faults go on meanwhile: a look at a database that is down lasts until one restarts it.

@@ -6,6 +6,8 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
+use crate::Settings;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Writer,
@@ -24,7 +26,11 @@ pub enum Harm {
     Restart(Role, Ending),
     Pause(Role),
     RestartDatabase(Ending),
+    /// The primary is lost for good.
+    FailOver,
+    /// In a cluster, one node.
     RestartBroker(Ending),
+    PauseBroker,
     /// The broker refuses some events and takes others.
     FillBroker,
     /// The consumers go back, one at a time, to a version that lacks a handler, and then forward.
@@ -47,12 +53,14 @@ pub struct Fault {
     pub after: i64,
     pub delay: Duration,
     pub lasts: Duration,
-    /// Chooses among the writers or the relays.
+    /// Chooses among the writers, the relays or the nodes.
     pub pick: usize,
 }
 
 /// Dealt from the top, so that a short run gets the harshest of each kind.
-const DECK: [Harm; 21] = [
+const DECK: [Harm; 23] = [
+    Harm::FailOver,
+    Harm::PauseBroker,
     Harm::Restart(Role::Consumer, Ending::Kill),
     Harm::Restart(Role::Relay, Ending::Kill),
     Harm::Pause(Role::Relay),
@@ -76,12 +84,16 @@ const DECK: [Harm; 21] = [
     Harm::RestartBroker(Ending::Stop),
 ];
 
-/// Spreads `faults` over `events`, in the order in which they are due.
-pub fn plan(seed: u64, events: u32, faults: u32, with_losses: bool) -> Vec<Fault> {
-    let mut random = StdRng::seed_from_u64(seed);
-    let deck = DECK
-        .into_iter()
-        .filter(|harm| with_losses || !matches!(harm, Harm::Lose(_)));
+/// Spreads the faults over the events, in the order in which they are due.
+pub fn plan(settings: Settings) -> Vec<Fault> {
+    let Settings { events, faults, .. } = settings;
+    let mut random = StdRng::seed_from_u64(settings.seed);
+    let deck = DECK.into_iter().filter(|harm| match harm {
+        Harm::Lose(_) => settings.has_losses(),
+        Harm::FailOver => settings.fail_over,
+        Harm::PauseBroker => settings.cluster,
+        _ => true,
+    });
     let mut harms: Vec<_> = deck.cycle().take(faults as usize).collect();
     harms.shuffle(&mut random);
     let mut after = 1;
@@ -93,7 +105,7 @@ pub fn plan(seed: u64, events: u32, faults: u32, with_losses: bool) -> Vec<Fault
         let millis = match harm {
             // Mostly past the lease, or past the heartbeat and the handler's time-out.
             Harm::Pause(Role::Relay) => 1000..6000,
-            Harm::Pause(Role::Consumer) => 4000..12_000,
+            Harm::Pause(Role::Consumer) | Harm::PauseBroker => 4000..12_000,
             Harm::FillBroker | Harm::RollDeploy => 3000..6000,
             _ => 0..3000,
         };

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use crate::broker::Broker;
 use crate::schedule::{Ending, Fault, Harm, Role};
 use crate::tables::{self, Books};
-use crate::{Guard, Settings, consumer};
+use crate::{Guard, Settings, consumer, writer};
 
 const CAST: [(Role, usize); 3] = [(Role::Writer, 2), (Role::Relay, 3), (Role::Consumer, 2)];
 
@@ -45,8 +45,10 @@ impl Stage {
     /// Starts the servers, and makes the tables and the group's queue.
     pub async fn set(settings: Settings) -> anyhow::Result<Self> {
         let engine = Engine::from(settings.engine);
-        let (database, broker) =
-            tokio::join!(Server::start(engine), Broker::start(settings.broker));
+        let (database, broker) = tokio::join!(
+            Server::start(engine),
+            Broker::start(settings.broker, settings.cluster)
+        );
         let (writers, consumers) = (TestDb::on(&database).await, TestDb::on(&database).await);
         for db in [&writers, &consumers] {
             Outbox::new(db.connect().await).migrate().await?;
@@ -56,6 +58,10 @@ impl Stage {
             .declare()
             .await?;
         tables::create(&writers, &consumers).await;
+        writer::start_hanging_keys(writers.url(), settings.hanging).await?;
+        if settings.fail_over {
+            database.standby().await;
+        }
         if settings.without == Some(Guard::Inbox) {
             tables::break_inbox(&consumers).await;
         }
@@ -119,7 +125,22 @@ impl Stage {
             }
             Harm::RestartBroker(ending) => {
                 let _turn = self.broker_turn.lock().await;
-                restart(&self.broker.server, ending, fault).await;
+                restart(self.broker.node(fault.pick), ending, fault).await;
+            }
+            Harm::PauseBroker => {
+                let _turn = self.broker_turn.lock().await;
+                announce(fault, "");
+                self.broker.node(fault.pick).pause().await;
+                sleep(fault.lasts).await;
+                self.broker.node(fault.pick).resume().await;
+            }
+            Harm::FailOver => {
+                let database = self.database.lock().await;
+                // A primary that has just restarted shows commits that its standby may lack.
+                database.standby().await;
+                announce(fault, "");
+                database.fail_over().await;
+                database.standby().await;
             }
             Harm::FillBroker => {
                 let _turn = self.broker_turn.lock().await;

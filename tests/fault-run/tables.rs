@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use outbox_tests::{Engine, TestDb};
 use sea_orm::sea_query::Query;
 use sea_orm::{ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DbErr, Statement};
@@ -55,12 +56,16 @@ pub async fn create(writers: &TestDb, consumers: &TestDb) {
     writers.execute(&tables).await;
     writers.execute(&trigger).await;
     for table in ["effects", "audits"] {
-        let create =
-            format!("CREATE TABLE {table} (id {serial} PRIMARY KEY, {LINE}, member BIGINT)");
+        let create = format!(
+            "CREATE TABLE {table} (id {serial} PRIMARY KEY, {LINE}, member BIGINT, waited BIGINT)"
+        );
         consumers.execute(&create).await;
     }
     consumers
         .execute("CREATE TABLE written_off (events BIGINT NOT NULL)")
+        .await;
+    consumers
+        .execute("CREATE TABLE hanging AS SELECT CAST(1 AS DECIMAL) AS yes")
         .await;
 }
 
@@ -109,18 +114,25 @@ pub async fn add_effect(
     table: &'static str,
     line: Line,
     member: i64,
+    waited: TimeDelta,
 ) -> Result<(), DbErr> {
     let mut insert = Query::insert();
     insert
         .into_table(table)
-        .columns(["account", "number", "memo", "member"])
+        .columns(["account", "number", "memo", "member", "waited"])
         .values_panic([
             line.account.into(),
             line.number.into(),
             line.memo.into(),
             member.into(),
+            waited.num_milliseconds().into(),
         ]);
     db.execute(&insert).await.map(drop)
+}
+
+pub async fn is_hanging(db: &impl ConnectionTrait) -> Result<bool, DbErr> {
+    let select = Statement::from_string(db.get_database_backend(), "SELECT 1 FROM hanging");
+    Ok(db.query_one_raw(select).await?.is_some())
 }
 
 pub async fn is_in_ledger(db: &DatabaseConnection, line: &Line) -> Result<bool, DbErr> {
@@ -170,6 +182,18 @@ impl Books {
     pub async fn write_off(&self, events: i64) -> Result<(), DbErr> {
         let insert = format!("INSERT INTO written_off VALUES ({events})");
         self.consumers.execute_unprepared(&insert).await.map(drop)
+    }
+
+    /// From an event's insert to its handler, among the keys that do not hang.
+    pub async fn longest_healthy_wait(&self) -> Result<Duration, DbErr> {
+        let sql = format!("SELECT COALESCE(MAX(waited), 0) FROM effects WHERE account < {KEYS}");
+        let millis = numbers(&self.consumers, &sql).await?[0];
+        Ok(Duration::from_millis(millis.unsigned_abs()))
+    }
+
+    pub async fn end_hanging(&self) -> Result<(), DbErr> {
+        let delete = self.consumers.execute_unprepared("DELETE FROM hanging");
+        delete.await.map(drop)
     }
 
     /// The consumer that applied an event last.

@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use outbox_core::{Error, Outbox, UnitOfWork};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use sea_orm::ConnectionTrait;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use uuid::Uuid;
@@ -59,6 +60,18 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         never = pace => never,
         ended = try_join_all(seeds.map(|seed| write(&outbox, open.clone(), seed))) => ended.map(drop),
     }
+}
+
+/// Gives each of that many further keys a few events.
+pub async fn start_hanging_keys(url: &str, count: i64) -> anyhow::Result<()> {
+    let outbox = Outbox::new(tables::pool(url, 1).await?);
+    for key in KEYS..KEYS + count {
+        let account = format!("INSERT INTO accounts VALUES ({key}, 0, 1)");
+        outbox.db().execute_unprepared(&account).await?;
+        let (uow, _) = prepare(&outbox, key, 2, Fate::Commit).await?;
+        uow.commit().await?;
+    }
+    Ok(())
 }
 
 async fn write(outbox: &Outbox, mut open: watch::Receiver<bool>, seed: u64) -> anyhow::Result<()> {

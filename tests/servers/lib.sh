@@ -4,7 +4,9 @@
 #   SCRIPT start DIR    set it up if DIR is new, start it, wait until it answers, print its URL
 #   SCRIPT stop DIR     shut it down cleanly; `start` brings it back on the same port and data
 #   SCRIPT kill DIR     the same with SIGKILL
+#   SCRIPT pause DIR    freeze it, until `resume`
 #   SCRIPT remove DIR   kill it, free its ports and delete DIR
+#   SCRIPT prepare DIR  only set it up
 #
 # The first `start` reads these settings:
 #
@@ -88,7 +90,7 @@ fail() {
     exit 1
 }
 
-start() {
+prepare() {
     if [[ ! -e $dir/settings ]]; then
         mkdir -p "$dir"
         cd "$dir"
@@ -109,6 +111,13 @@ start() {
         wait $! || fail "could not be set up"
         source ./settings
     fi
+}
+
+# One of the values that another server's folder keeps.
+setting_of() { (source "$1/settings" && echo "${!2}"); }
+
+start() {
+    prepare
     [[ ! -e pids ]] || fail "is already started"
     launch
     local deadline=$((SECONDS + 240))
@@ -138,19 +147,30 @@ kill_server() {
 
 after_kill() { :; }
 
+before_remove() { :; }
+
+signal_server() {
+    local parents
+    parents=$(<pids)
+    # shellcheck disable=SC2046,SC2086
+    kill -s "$1" $parents $(pgrep -P "${parents//$'\n'/,}") 2>/dev/null || true
+}
+
 main() {
     if [[ -e $dir/settings ]]; then
         cd "$dir"
         source ./settings
     elif [[ $verb == remove ]]; then
         exit 0
-    elif [[ $verb != start ]]; then
+    elif [[ $verb != start && $verb != prepare ]]; then
         echo "$dir holds no server" >&2
         exit 1
     fi
     if [[ $newest ]]; then PATH=$newest/$kind/bin:$PATH; fi
     case $verb in
-    start) start ;;
+    start | prepare) "$verb" ;;
+    pause) signal_server STOP ;;
+    resume) signal_server CONT ;;
     stop)
         [[ -e pids ]] || exit 0
         kill -s $stop_signal "$(tail -n 1 pids)"
@@ -161,6 +181,7 @@ main() {
     kill) kill_server ;;
     remove)
         kill_server
+        before_remove
         xargs rm -f <claims
         rm -rf "$dir"
         ;;

@@ -26,6 +26,15 @@ impl Certificates {
         Self(Arc::new(folder))
     }
 
+    /// Makes the server's certificate one that is valid for `127.0.0.1` only.
+    pub fn for_address(self) -> Self {
+        for kind in ["pem", "key"] {
+            let [from, to] = ["address", "server"].map(|name| format!("{name}.{kind}"));
+            fs::rename(self.folder().join(from), self.folder().join(to)).expect("it was generated");
+        }
+        self
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.0.path()
     }

@@ -20,6 +20,7 @@
 mod address;
 mod backlog;
 mod certificates;
+mod cluster;
 mod connect;
 mod database;
 mod kafka;
@@ -35,6 +36,7 @@ mod wait;
 pub use address::{password_of, with_host, with_password};
 pub use backlog::{Backlog, EXCHANGE, assert_each_key_in_order};
 pub use certificates::Certificates;
+pub use cluster::Cluster;
 pub use connect::Connect;
 pub use database::{Engine, TestDb, connect};
 pub use kafka::{Record, TestKafka};

@@ -64,6 +64,15 @@ impl Process {
         self.child.id()
     }
 
+    /// The most memory that it has had at once, in MiB.
+    pub fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()));
+        let status = status.expect("it runs");
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kibibytes = peak.and_then(|text| text.trim_end_matches("kB").trim().parse().ok());
+        kibibytes.map(|it: u64| it >> 10).expect("it runs")
+    }
+
     /// Every line of output so far.
     pub fn lines(&self) -> Vec<String> {
         self.lines.lock().unwrap().clone()

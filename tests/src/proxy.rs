@@ -64,6 +64,7 @@ enum Effect {
     CutBefore,
     CutAfter,
     Swallow,
+    Spoil,
 }
 
 const CHUNK: usize = 64 << 10;
@@ -152,6 +153,11 @@ impl Proxy {
     /// Like [`cut_before`](Self::cut_before), but nothing closes: the sender is never heard again.
     pub fn silence_before(&self, bytes: impl AsRef<[u8]>) {
         self.set_trap(bytes.as_ref(), Effect::Swallow);
+    }
+
+    /// Turns these bytes into as many that are not UTF-8, in the next read that has them.
+    pub fn spoil(&self, bytes: impl AsRef<[u8]>) {
+        self.set_trap(bytes.as_ref(), Effect::Spoil);
     }
 
     fn set_trap(&self, bytes: &[u8], effect: Effect) {
@@ -261,13 +267,20 @@ impl Link {
             recent.drain(..recent.len().saturating_sub(LONGEST_TRAP));
             recent.extend_from_slice(chunk);
             if let Some(trap) = self.spring(&recent, length) {
-                return Ok(match trap.effect {
-                    Effect::CutBefore => None,
-                    Effect::CutAfter => Some(chunk.to_vec()),
+                match trap.effect {
+                    Effect::CutBefore => return Ok(None),
+                    Effect::CutAfter => return Ok(Some(chunk.to_vec())),
                     Effect::Swallow => std::future::pending().await,
-                });
+                    Effect::Spoil => {
+                        for start in 0..length {
+                            if buffer[start..length].starts_with(&trap.bytes) {
+                                buffer[start..][..trap.bytes.len()].fill(0xff);
+                            }
+                        }
+                    }
+                }
             }
-            receiver.write_all(chunk).await?;
+            receiver.write_all(&buffer[..length]).await?;
         }
     }
 

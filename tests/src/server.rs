@@ -98,17 +98,32 @@ impl Server {
     }
 
     pub(crate) async fn launch(kind: ServerKind, configure: impl FnOnce(&mut Command)) -> Self {
-        // Built before the start, so that a start that fails is cleaned up too.
-        let mut server = Self {
+        let mut server = Self::planned(kind);
+        server.first_start(configure).await;
+        server
+    }
+
+    /// It exists before its start, so that a start that fails is cleaned up too.
+    pub(crate) fn planned(kind: ServerKind) -> Self {
+        Self {
             kind,
             folder: std::env::temp_dir().join(fresh_name()),
             url: String::new(),
             certificates: None,
-        };
-        let mut start = server.command("start");
+        }
+    }
+
+    pub(crate) async fn first_start(&mut self, configure: impl FnOnce(&mut Command)) {
+        let mut start = self.command("start");
         configure(&mut start);
-        server.url = unblock(start).await;
-        server
+        self.url = unblock(start).await;
+    }
+
+    /// Runs a command of its script that takes the folders of other servers.
+    pub(crate) async fn tell(&self, verb: &str, others: &[Self]) {
+        let mut command = self.command(verb);
+        command.args(others.iter().map(|other| &other.folder));
+        unblock(command).await;
     }
 
     /// The program that this server runs.
@@ -135,6 +150,31 @@ impl Server {
     pub async fn restart(&self) {
         self.kill().await;
         unblock(self.command("start")).await;
+    }
+
+    /// Freezes the server. Its sockets stay open, and nothing answers.
+    pub async fn pause(&self) {
+        self.tell("pause", &[]).await;
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub async fn resume(&self) {
+        self.tell("resume", &[]).await;
+    }
+
+    /// Gives PostgreSQL a synchronous standby, or waits until the one that it has is in step.
+    pub async fn standby(&self) {
+        self.tell("standby", &[]).await;
+    }
+
+    /// Stops the standby, so that commits wait for it.
+    pub async fn stop_standby(&self) {
+        self.tell("stop_standby", &[]).await;
+    }
+
+    /// Kills PostgreSQL and deletes its data. The standby takes its address, and is then promoted.
+    pub async fn fail_over(&self) {
+        self.tell("fail_over", &[]).await;
     }
 
     /// Raises RabbitMQ's memory alarm, which blocks every connection that publishes.

@@ -4,12 +4,15 @@ pub(crate) mod auditing;
 mod conformance;
 pub(crate) mod deploys;
 mod failing;
+mod foreign;
 pub(crate) mod handlers;
+mod isolation;
 mod monolith;
 mod outages;
 mod plans;
 mod policies;
 mod processes;
+mod sessions;
 mod starting;
 
 use std::time::Duration;

@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 tier_tests!(faults:
     every_promise_holds_through_eleven_faults,
-    every_promise_holds_through_eleven_faults_with_kafka_and_cdc
+    every_promise_holds_through_eleven_faults_with_kafka_cdc_a_fail_over_and_hanging_keys
 );
 
 async fn every_promise_holds_through_eleven_faults() {
@@ -20,8 +20,10 @@ async fn every_promise_holds_through_eleven_faults() {
     );
 }
 
-async fn every_promise_holds_through_eleven_faults_with_kafka_and_cdc() {
-    every_promise_holds(&["--broker=kafka", "--cdc"]).await;
+async fn every_promise_holds_through_eleven_faults_with_kafka_cdc_a_fail_over_and_hanging_keys() {
+    let report =
+        every_promise_holds(&["--broker=kafka", "--cdc", "--fail-over", "--hanging=8"]).await;
+    assert!(report.contains("FailOver") && report.contains("longest wait of a healthy key: "));
 }
 
 async fn every_promise_holds(arguments: &[&str]) -> String {

@@ -3,8 +3,10 @@
 mod adopting;
 mod bookings;
 mod capturing;
+mod clusters;
 mod consuming;
 mod contracts;
+mod failing_over;
 mod fault_run;
 mod formats;
 mod harness;

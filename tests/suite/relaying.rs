@@ -4,9 +4,12 @@ mod clusters;
 mod crashes;
 mod draining;
 mod holding;
+mod hosts;
+mod limits;
 mod outages;
 pub(crate) mod plans;
 mod pooler;
+mod sessions;
 mod sharing;
 mod wire;
 

@@ -28,7 +28,10 @@ enum Sink {
 
 impl Stage {
     pub async fn new(engine: Engine) -> Self {
-        let (db, rabbit) = (TestDb::new(engine).await, TestRabbit::new().await);
+        Self::on(TestDb::new(engine).await, TestRabbit::new().await).await
+    }
+
+    pub async fn on(db: TestDb, rabbit: TestRabbit) -> Self {
         let broker = Broker::connect(rabbit.url()).await.expect("the broker");
         broker
             .declare_group(GROUP, ["Order"])

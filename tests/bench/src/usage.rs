@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use outbox_tests::Process;
-
 pub fn peak_megabytes(process: u32) -> f64 {
     peak_megabytes_if_running(process).expect("it runs")
 }
@@ -18,8 +16,8 @@ pub fn peak_megabytes_if_running(process: u32) -> Option<f64> {
 }
 
 /// Of the threads that are alive.
-pub fn cpu_seconds(process: &Process) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).expect("it runs");
+pub fn cpu_seconds(process: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).expect("it runs");
     let nanos = threads.filter_map(|thread| {
         let times = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
         times.split(' ').next()?.parse::<f64>().ok()

@@ -78,6 +78,18 @@ impl TestKafka {
         }
     }
 
+    /// The node that leads each of the topic's partitions, counted from 0.
+    pub fn leaders(&self, aggregate: &str) -> Vec<Option<usize>> {
+        with_client! {
+            let name = self.topic(aggregate);
+            let found = self.admin().inner().fetch_metadata(Some(&name), PATIENCE);
+            let found = found.expect("an answer");
+            let mut partitions = Vec::from_iter(found.topics()[0].partitions());
+            partitions.sort_by_key(|it| it.id());
+            Vec::from_iter(partitions.iter().map(|it| (it.leader() - 1).try_into().ok()))
+        }
+    }
+
     /// Raises the topic's number of partitions to this.
     pub async fn grow(&self, aggregate: &str, partitions: usize) {
         with_client! {

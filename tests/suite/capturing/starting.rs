@@ -3,19 +3,20 @@
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Part, Relay};
 use outbox_tests::{
-    Certificates, ClientCertificate, Engine, Server, TestDb, TestRabbit, connect, eventually,
-    local_tests, password_of, tier_tests, with_host,
+    Certificates, ClientCertificate, Engine, Process, Server, TestDb, TestRabbit, connect,
+    eventually, local_tests, password_of, tier_tests, with_host,
 };
 
-use super::{follower, stage};
-use crate::operating::migrated;
+use super::{FOLLOWS, follower, stage};
+use crate::operating::{migrated, outbox, run};
 use crate::relaying::{Bench, problem, recovery};
 
 local_tests!(only_postgres_has_the_mode);
 tier_tests!(faults:
     each_missing_thing_is_named_with_a_remedy_that_works,
     the_logs_connection_checks_the_certificate_and_takes_each_login,
-    the_log_is_read_over_tls
+    the_log_is_read_over_tls,
+    the_log_is_read_at_an_address_whose_authority_the_system_trusts
 );
 
 async fn only_postgres_has_the_mode() {
@@ -111,6 +112,24 @@ async fn the_log_is_read_over_tls() {
     let _relay = follower(bench.builder().await).await;
     bench.write(3, 1..=3).await;
     assert_eq!(bench.all_arrive(3, 3).await, 0);
+}
+
+async fn the_log_is_read_at_an_address_whose_authority_the_system_trusts() {
+    let certificates = Certificates::generate().await.for_address();
+    let server =
+        Server::start_tls(Engine::Postgres, &certificates, ClientCertificate::Optional).await;
+    let url = with_host(server.url(), "127.0.0.1") + "?sslmode=verify-full";
+    let program = |words| {
+        let mut command = outbox(&url, words);
+        command.env("SSL_CERT_FILE", certificates.ca());
+        command
+    };
+    run(program("migrate")).await.ok();
+
+    let rabbit = TestRabbit::new().await;
+    let mut relay = Process::spawn(program("relay --mode cdc").env("BROKER_URL", rabbit.url()));
+
+    relay.wait_for_line(FOLLOWS).await;
 }
 
 async fn the_logs_connection_checks_the_certificate_and_takes_each_login() {

@@ -14,6 +14,8 @@ use schemars::JsonSchema;
 use sea_orm::ConnectionTrait;
 use serde::{Deserialize, Serialize};
 
+use crate::writing::models::Account;
+
 #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
 #[event(aggregate = "Order")]
 pub struct Changed {
@@ -50,6 +52,8 @@ pub enum Act {
     Run(String),
     RunAndIgnoreErrors(String),
     KillTheProcess,
+    /// Saves account 1 as it was before a change.
+    Conflict,
 }
 
 /// What to do for each event, by its name, and which have been handled so far.
@@ -112,6 +116,13 @@ impl Script {
                 Some(Act::Run(sql)) => _ = uow.execute_unprepared(&sql).await?,
                 Some(Act::RunAndIgnoreErrors(sql)) => drop(uow.execute_unprepared(&sql).await),
                 Some(Act::KillTheProcess) => std::process::exit(9),
+                Some(Act::Conflict) => {
+                    let mut account = uow.load::<Account>(1).await?;
+                    uow.execute_unprepared("UPDATE accounts SET version = version + 1")
+                        .await?;
+                    account.deposit(1);
+                    uow.save(&mut account).await?;
+                }
                 Some(Act::Stall) => {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                     continue;

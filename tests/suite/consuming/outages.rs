@@ -8,10 +8,16 @@ use outbox_tests::{
 
 use super::handlers::{self, Act};
 use super::{Bench, GROUP};
+use crate::writing::pools::make_read_only;
 
 engine_tests!([Postgres, Mysql]:
     an_outage_of_the_database_uses_no_attempt_and_logs_two_lines,
     a_commit_whose_answer_is_lost_takes_effect_once,
+    a_connection_that_only_reads_costs_no_attempt,
+);
+tier_tests!(brokers:
+    a_standby_takes_over_from_an_instance_that_has_lost_its_database,
+    a_member_on_kafka_takes_over_from_one_that_has_lost_its_database,
 );
 tier_tests!(faults:
     a_consumer_that_starts_with_no_broker_or_loses_it_keeps_the_order,
@@ -110,4 +116,48 @@ async fn a_deleted_queue_or_exchange_is_declared_again() {
     rabbit.delete_exchange(EXCHANGE).await;
     bench.send_all(&["a2"]).await;
     bench.expect("a", &["a1", "a2"]).await;
+}
+
+async fn a_connection_that_only_reads_costs_no_attempt(engine: Engine) {
+    let bench = Bench::local(engine).await;
+    let outbox = Outbox::new(bench.db.pool(1).await);
+    let _consumer = strict(&bench, &outbox, &bench.broker).await;
+    bench.send_all(&["a1"]).await;
+    bench.expect("a", &["a1"]).await;
+
+    make_read_only(outbox.db(), engine).await;
+    bench.send_all(&["a2"]).await;
+
+    bench.expect("a", &["a1", "a2"]).await;
+}
+
+async fn a_standby_takes_over_from_an_instance_that_has_lost_its_database() {
+    another_takes_over(Bench::rabbitmq(Engine::Postgres).await).await;
+}
+
+async fn a_member_on_kafka_takes_over_from_one_that_has_lost_its_database() {
+    another_takes_over(Bench::kafka(Engine::Postgres).await).await;
+}
+
+async fn another_takes_over(bench: Bench) {
+    let link = Proxy::to(bench.db.url()).await;
+    let outbox = Outbox::new(connect(link.url(), 8).await);
+    let first = strict(&bench, &outbox, &bench.broker).await;
+    bench.send_all(&["a1"]).await;
+    bench.expect("a", &["a1"]).await;
+    let second = strict(&bench, &bench.outbox, &bench.broker).await;
+
+    link.refuse();
+    Backlog::new(20, 5).insert(&bench.producer).await;
+    eventually("all take effect", async || {
+        bench.db.count("effects").await > 100
+    })
+    .await;
+    bench.expect_backlog(20, 5).await;
+
+    link.restore();
+    second.shutdown().await.unwrap();
+    bench.send_all(&["a2"]).await;
+    bench.expect("a", &["a1", "a2"]).await;
+    eventually("it is healthy", async || first.health().is_ok()).await;
 }

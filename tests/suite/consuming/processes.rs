@@ -5,8 +5,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use outbox_core::Outbox;
-use outbox_runtime::ParkedState::{Dead, Retrying};
-use outbox_runtime::{Broker, Consumer};
+use outbox_runtime::ParkedState::Dead;
+use outbox_runtime::{Broker, Consumer, Relay};
 use outbox_tests::{Backlog, Process, Proxy, connect, eventually};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,14 +16,17 @@ use super::{BACKOFF, Bench, GROUP};
 
 const PLAN: &str = "OUTBOX_TEST_CONSUMER";
 
+/// With this broker, the process relays its own database.
+const LOCAL: &str = "local:";
+
 /// Like `tier_tests!`, but with a plan in its environment the test is the consumer.
 macro_rules! process_tests {
-    ($engines:tt: $($name:ident),+ $(,)?) => {
-        mod on {
+    ($broker:ident $engines:tt: $($name:ident),+ $(,)?) => {
+        mod $broker {
             $(async fn $name(engine: outbox_tests::Engine) {
                 match std::env::var(super::PLAN) {
                     Ok(plan) => super::consume(serde_json::from_str(&plan).unwrap()).await,
-                    Err(_) => super::$name(super::Bench::rabbitmq(engine).await).await,
+                    Err(_) => super::$name(super::Bench::$broker(engine).await).await,
                 }
             })+
             outbox_tests::tier_tests!(faults $engines: $($name),+);
@@ -31,7 +34,9 @@ macro_rules! process_tests {
     };
 }
 
-process_tests!([Postgres, Mysql]:
+process_tests!(kafka [Postgres]: a_message_that_kills_the_process_dies_alone);
+process_tests!(local [Postgres]: a_message_that_kills_the_process_dies_alone);
+process_tests!(rabbitmq [Postgres, Mysql]:
     a_kill_before_the_commit_or_before_the_acknowledgement_leaves_one_effect,
     a_terminated_handler_finishes_within_the_grace_and_rolls_back_beyond_it,
     order_holds_when_the_active_consumer_dies_and_then_its_successor,
@@ -52,7 +57,11 @@ impl Plan {
     fn new(bench: &Bench) -> Self {
         Self {
             database: bench.db.url().into(),
-            broker: bench.rabbit.as_ref().unwrap().url().into(),
+            broker: match (&bench.rabbit, &bench.kafka) {
+                (Some(rabbit), _) => rabbit.url().into(),
+                (_, Some(kafka)) => format!("{}?session.timeout.ms=4000", kafka.url()),
+                _ => LOCAL.into(),
+            },
             acts: Vec::new(),
             grace: Duration::from_secs(3600),
             timeout: Duration::from_secs(3600),
@@ -96,6 +105,11 @@ async fn consume(plan: Plan) {
         .handler_timeout(plan.timeout)
         .shutdown_grace(plan.grace);
     let consumer = consumer.start().await.unwrap();
+    let relay = Relay::builder(&outbox, &broker).allow_unrouted("stock.#");
+    let _relay = match plan.broker == LOCAL {
+        true => Some(relay.lease(Duration::from_secs(2)).start().await.unwrap()),
+        false => None,
+    };
     println!("has joined");
     tokio::spawn(async move {
         interrupt.recv().await;
@@ -211,9 +225,13 @@ async fn a_paused_holder_is_evicted_and_repeats_nothing_when_it_wakes(bench: Ben
 }
 
 async fn a_message_that_kills_the_process_dies_alone(bench: Bench) {
-    bench.send_all(&["a1", "a2", "b1", "b2", "c1"]).await;
+    let plan = Plan::new(&bench).with("k01", Act::KillTheProcess);
+    let producer = match plan.broker == LOCAL {
+        true => &bench.db,
+        false => &bench.producer,
+    };
+    Backlog::new(3, 2).insert(producer).await;
     bench.wait_until_published().await;
-    let plan = Plan::new(&bench).with("a1", Act::KillTheProcess);
     let (mut process, mut deaths) = (plan.spawn(), 0);
     eventually("the message is dead", async || {
         if !process.is_running() {
@@ -227,9 +245,14 @@ async fn a_message_that_kills_the_process_dies_alone(bench: Bench) {
     })
     .await;
 
-    bench.expect("b", &["b1", "b2"]).await;
-    bench.expect("c", &["c1"]).await;
-    let dead = bench.wait_for_parked(&[Dead, Retrying]).await.remove(0);
+    bench.expect("k1", &["k11", "k12"]).await;
+    bench.expect("k2", &["k21", "k22"]).await;
+    eventually("only its key is parked", async || {
+        bench.parked().await.len() == 2
+    })
+    .await;
+    let dead = bench.parked().await.remove(0);
+    assert_eq!((dead.state, &*dead.aggregate_id), (Dead, "k0"));
     assert!(dead.last_error.unwrap().contains("the process ended"));
     assert_eq!(deaths, 4, "two to be suspected, and two attempts");
 }

@@ -2,9 +2,11 @@
 
 mod bare;
 mod ours;
+mod slow;
 
 use clap::Subcommand;
 pub use ours::insert_backlog;
+pub use slow::HANGING;
 
 use crate::event::Shape;
 
@@ -28,6 +30,9 @@ pub enum Role {
     /// Applies the group's events.
     #[command(hide = true)]
     Consume,
+    /// The same with a handler that takes this long, and hangs for some keys.
+    #[command(hide = true)]
+    ConsumeSlowly { millis: u64 },
     /// lapin alone, with 2,000 in flight.
     #[command(hide = true)]
     Ceiling(Shape),
@@ -64,6 +69,7 @@ impl Role {
             Self::KafkaCeiling(shape) => crate::kafka::produce(&broker, shape),
             Self::Both(shape) => ours::both(db, &broker, shape).await,
             Self::Consume => ours::consume(db, &broker).await,
+            Self::ConsumeSlowly { millis } => slow::consume(db, &broker, millis).await,
             Self::Ceiling(shape) => bare::publish(&broker, shape, 250, 8).await,
             Self::OneByOne(shape) => bare::publish(&broker, shape, 1, 1).await,
             Self::Textbook => bare::poll(db, &broker).await,

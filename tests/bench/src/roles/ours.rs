@@ -68,7 +68,8 @@ async fn apply(event: OrderChanged, uow: &mut UnitOfWork) -> Result<(), HandlerE
 
 pub async fn consume(db: DatabaseConnection, broker: &str) -> anyhow::Result<()> {
     let (outbox, broker) = (Outbox::new(db), Broker::connect(broker).await?);
-    let consumer = Consumer::builder(GROUP, &outbox, &broker).handlers(handlers_in!(crate));
+    let consumer =
+        Consumer::builder(GROUP, &outbox, &broker).handlers(handlers_in!(crate::roles::ours));
     let _consumer = consumer.concurrency(CONCURRENCY).start().await?;
     pending().await
 }

@@ -7,6 +7,7 @@ mod consuming;
 mod draining;
 mod latency;
 mod statements;
+mod trouble;
 
 use clap::ValueEnum;
 
@@ -42,6 +43,10 @@ pub enum Work {
     Capture,
     /// Audit 100,000 and 1,000,000 events, and then 1,000 more
     Audit,
+    /// Keys that hang, a burst on one key, and payloads of 3 MiB for a slow handler
+    Trouble,
+    /// A late commit and an idle database, behind 1,000,000 held keys
+    Held,
 }
 
 impl Work {
@@ -66,6 +71,8 @@ impl Work {
             Self::Kafka => capturing::drain_to_kafka(figures).await,
             Self::Capture => capturing::latency(figures).await,
             Self::Audit => auditing::round(figures).await,
+            Self::Trouble => trouble::consuming(figures).await,
+            Self::Held => trouble::held_keys(figures).await,
             Self::Setups => draining::setups(figures).await,
         }
     }

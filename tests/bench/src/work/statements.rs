@@ -58,7 +58,7 @@ pub async fn round(figures: &mut Figures) {
         Faults::default()
     );
     sleep(Duration::from_secs(2)).await;
-    let (before, cpu) = (logged(), cpu_seconds(&relay));
+    let (before, cpu) = (logged(), cpu_seconds(relay.id()));
     sleep(IDLE).await;
     let seconds = IDLE.as_secs_f64();
     figures.add(
@@ -69,7 +69,7 @@ pub async fn round(figures: &mut Figures) {
     );
     figures.add(
         "idle, CPU",
-        (cpu_seconds(&relay) - cpu) * 100.0 / seconds,
+        (cpu_seconds(relay.id()) - cpu) * 100.0 / seconds,
         "% of a core",
         None,
     );

@@ -26,7 +26,11 @@ pub struct StoredEvent {
 /// The columns that [`read`] takes, from the table with the alias `e`.
 pub fn columns() -> Sql {
     // One character more than fits, so that what is cut is over the limit. JSON's escapes take six.
-    let (text, json) = (HEADERS_LIMIT + 1, HEADERS_LIMIT * 6 + 1);
+    columns_cut_at(HEADERS_LIMIT + 1, HEADERS_LIMIT * 6 + 1)
+}
+
+/// The same with this many characters of each part of the context, and of the headers.
+pub fn columns_cut_at(text: usize, json: usize) -> Sql {
     sql!(
         "@int(e.id), @text(e.event_id), e.aggregate_type, e.aggregate_id, e.event_type, @start(e.topic, 256),
          e.event_version, e.aggregate_version, @micros(e.created_at),
@@ -52,7 +56,8 @@ pub fn read(row: &mut Row, source: &str) -> Result<StoredEvent, DbErr> {
     let json = row.opt_text()?;
     let headers_size = context.size() + json.as_ref().map_or(0, String::len);
     let mut flaw = headers(json).map(|headers| context.headers = headers).err();
-    if context.size() > HEADERS_LIMIT {
+    if context.size() > HEADERS_LIMIT || headers_size > HEADERS_LIMIT * 6 {
+        context = Context::default();
         flaw = Some(format!(
             "its headers are over the limit of {HEADERS_LIMIT} bytes"
         ));
@@ -89,9 +94,8 @@ fn headers(json: Option<String>) -> Result<BTreeMap<String, String>, String> {
     let Some(json) = json else {
         return Ok(BTreeMap::new());
     };
-    let headers: Option<BTreeMap<String, String>> = serde_json::from_str(&json).map_err(|error| {
-        format!("its headers must be a JSON object of strings, within {HEADERS_LIMIT} bytes: {error}")
-    })?;
+    let headers: Option<BTreeMap<String, String>> = serde_json::from_str(&json)
+        .map_err(|error| format!("its headers must be a JSON object of strings: {error}"))?;
     let headers = headers.unwrap_or_default();
     for name in headers.keys() {
         check_header_name(name).map_err(|error| error.to_string())?;

@@ -21,7 +21,7 @@ use std::ops::Deref;
 
 use models::{Account, AccountNoted, accounts};
 use outbox_core::{Outbox, UnitOfWork};
-use outbox_tests::{Engine, PATIENCE, TestDb};
+use outbox_tests::{Engine, PATIENCE, Proxy, TestDb};
 use sea_orm::{ConnectOptions, ConnectionTrait, Database, EntityTrait, Schema};
 
 /// A migrated database in which account 1 is at version 1 and holds nothing.
@@ -96,6 +96,11 @@ pub async fn open(url: &str, pool_size: u32) -> Outbox {
         // A busy machine can keep a writer waiting past the default of 5 s.
         .map_sqlx_sqlite_opts(|sqlite| sqlite.busy_timeout(PATIENCE));
     Outbox::new(Database::connect(options).await.unwrap())
+}
+
+/// A wake-up's statement says `READ COMMITTED`, and would spring a trap that is set for a commit.
+async fn open_behind(proxy: &Proxy, pool_size: u32) -> Outbox {
+    open(proxy.url(), pool_size).await.without_wake_ups()
 }
 
 /// An expression as text for each stored event, in order. NULL reads as `-`.

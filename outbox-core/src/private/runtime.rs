@@ -3,7 +3,10 @@
 #[cfg(feature = "orm")]
 pub mod db {
     pub use crate::db::*;
-    pub use crate::history::{StoredEvent, columns as event_columns, read as read_event};
+    pub use crate::history::{
+        StoredEvent, columns as event_columns, columns_cut_at as event_columns_cut_at,
+        read as read_event,
+    };
     pub use crate::schema::{Format, Schema, check_version};
     pub use crate::write::wake::{SoleRelay, Waker};
 }

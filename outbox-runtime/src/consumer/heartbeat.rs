@@ -26,7 +26,8 @@ struct Sender<'a> {
     clock: Option<(Micros, Instant)>,
     /// When this idle instance found the queue empty, until the others have said that they were idle too.
     found_empty: Option<Instant>,
-    has_survived: bool,
+    /// When it last forgot the crashes of others.
+    survived_at: Option<Instant>,
 }
 
 pub(super) async fn run(group: &Instance) -> Infallible {
@@ -34,7 +35,7 @@ pub(super) async fn run(group: &Instance) -> Infallible {
         group,
         clock: None,
         found_empty: None,
-        has_survived: false,
+        survived_at: None,
     };
     loop {
         let is_first = sender.clock.is_none();
@@ -59,12 +60,10 @@ impl Sender<'_> {
         self.clock = Some((now, Instant::now()));
         group.notes.lock().unwanted -= beat.unwanted;
         let first_delivery = group.notes.lock().first_delivery;
-        if !self.has_survived
-            && first_delivery
-                .is_some_and(|at| at.elapsed() > group.inbox.handler_timeout + SURVIVAL)
-        {
+        let since = self.survived_at.or(first_delivery);
+        if since.is_some_and(|at| at.elapsed() > group.inbox.handler_timeout + SURVIVAL) {
             record.table().forget_crashes().await?;
-            self.has_survived = true;
+            self.survived_at = Some(Instant::now());
         }
 
         let (mut routes, own) = (record.routes(), record.own());

@@ -112,6 +112,13 @@ impl Export {
                     event.event_id
                 );
             }
+            if let Some(flaw) = &event.flaw {
+                tracing::warn!(
+                    "event {} is not exported whole: {}",
+                    event.event_id,
+                    crate::text::reason(flaw)
+                );
+            }
             self.events += 1;
             event.export = Some(Mark {
                 id: self.id,

@@ -115,6 +115,9 @@ pub struct EventRecord {
     /// one above 16 MiB that was never published, or one that takes over 63 MiB in a line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload_omitted: Option<u64>,
+    /// Why an unpublished row cannot be read whole, such as headers over their limit, which are then left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flaw: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) export: Option<Mark>,
 }
@@ -151,6 +154,7 @@ impl EventRecord {
             tracestate: meta.tracestate().map(Into::into),
             headers: headers.map(|(k, v)| (k.into(), v.into())).collect(),
             payload_omitted: Some(row.payload_size).filter(|size| payload.is_none() && *size > 0),
+            flaw: row.event.flaw.filter(|_| row.published_at.is_none()),
             payload: payload.unwrap_or_default(),
             export: None,
         }

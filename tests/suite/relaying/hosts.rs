@@ -7,7 +7,7 @@ use url::Url;
 use super::{Bench, problem, recovery};
 
 tier_tests!(brokers: a_dead_or_silent_host_is_passed_over);
-local_tests!(an_empty_host_is_refused);
+local_tests!(a_wrong_list_of_hosts_is_refused);
 
 async fn a_dead_or_silent_host_is_passed_over() {
     let bench = Bench::new(Engine::Postgres).await;
@@ -41,11 +41,17 @@ async fn a_dead_or_silent_host_is_passed_over() {
     bench.all_arrive(5, 10).await;
 }
 
-async fn an_empty_host_is_refused() {
-    let refusal = Broker::connect("amqp://me:secret@127.0.0.1:1,/shop").await;
-    let refusal = refusal.unwrap_err().to_string();
-    assert!(
-        refusal.contains("empty entry") && !refusal.contains("secret"),
-        "{refusal}"
-    );
+async fn a_wrong_list_of_hosts_is_refused() {
+    for (hosts, cause) in [
+        ("127.0.0.1:1,", "empty entry"),
+        ("127.0.0.1:1,:2", "empty entry"),
+        ("127.0.0.1:1,amqp://me:secret@127.0.0.1:2", "@ONE,TWO"),
+    ] {
+        let refusal = Broker::connect(&format!("amqp://me:secret@{hosts}/shop")).await;
+        let refusal = refusal.unwrap_err().to_string();
+        assert!(
+            refusal.contains(cause) && !refusal.contains("secret"),
+            "{refusal}"
+        );
+    }
 }

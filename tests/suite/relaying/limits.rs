@@ -17,7 +17,7 @@ use crate::consuming::handlers::{self, Script};
 use crate::operating::on;
 
 tier_tests!(brokers [Postgres, Sqlite]: a_row_of_100_mib_is_held_unread_and_every_reader_agrees);
-tier_tests!(brokers [Postgres, Mysql, Sqlite]: the_limit_on_payloads_is_a_setting);
+tier_tests!(brokers [Postgres, Mysql, Sqlite]: the_limit_on_payloads_is_a_setting, long_headers_arrive_whole_or_hold_their_key);
 tier_tests!(brokers:
     a_byte_that_is_not_utf_8_holds_only_its_key,
     a_broker_at_its_connection_limit_is_an_outage,
@@ -93,6 +93,31 @@ async fn the_limit_on_payloads_is_a_setting(engine: Engine) {
 
     let _relay = start(8).await.unwrap();
     bench.all_arrive(1, 10).await;
+}
+
+async fn long_headers_arrive_whole_or_hold_their_key(engine: Engine) {
+    let bench = Bench::new(engine).await;
+    bench.write(100, 1..=2).await;
+    let note = "é".repeat(5000);
+    let set = |note: &str| format!(r#"UPDATE outbox_events SET headers = '{{"note":"{note}"}}'"#);
+    bench.db.execute(&set(&note)).await;
+    let too_long = set(&note.repeat(30)) + " WHERE aggregate_id = 'k99'";
+    bench.db.execute(&too_long).await;
+
+    let _relay = bench.relay().await;
+
+    bench.wait_for_pending(2).await;
+    assert!(reason(&bench).await.contains("over the limit of 16384"));
+    let arrivals = bench.rabbit.drain(QUEUE).await;
+    assert_each_key_in_order(&arrivals, 99, 2);
+    assert!(
+        arrivals
+            .iter()
+            .all(|it| it.header("note").as_ref() == Some(&note))
+    );
+    let export = on(&bench.db, "export").await;
+    assert_eq!(export.err.matches("is not exported whole").count(), 2);
+    assert_eq!(export.out.matches(r#""flaw":"its headers"#).count(), 2);
 }
 
 async fn a_byte_that_is_not_utf_8_holds_only_its_key() {

@@ -6,7 +6,7 @@ use outbox_tests::{Engine, Proxy, TestDb, engine_tests, eventually, eventually_e
 use sea_orm::ConnectionTrait;
 
 use super::commits::commit_deposit;
-use super::{Bank, assert_refused, note, open};
+use super::{Bank, assert_refused, note, open, open_behind};
 use crate::privileges::{login, user_of};
 
 engine_tests!([Postgres, Mysql]:
@@ -36,7 +36,7 @@ fn unknown(result: Result<(), Error>) -> UnknownCommit {
 /// A commit that never reached the server, and one whose answer was lost.
 async fn lost_and_kept(db: &TestDb) -> [UnknownCommit; 2] {
     let proxy = Proxy::to(db.url()).await;
-    let outbox = open(proxy.url(), 1).await;
+    let outbox = open_behind(&proxy, 1).await;
     let commit = async || {
         let mut uow = outbox.begin().await.unwrap();
         uow.emit(note("hello")).unwrap();
@@ -133,7 +133,7 @@ async fn settling_works_beside_a_check_on_the_table(engine: Engine) {
 async fn a_poolers_error_leaves_the_commit_unknown(engine: Engine) {
     let bank = Bank::new(engine).await;
     let proxy = Proxy::to(bank.url()).await;
-    let outbox = open(proxy.url(), 1).await;
+    let outbox = open_behind(&proxy, 1).await;
     let postgres = |code| {
         let fields = format!("SERROR\0VERROR\0C{code}\0Mthe link broke\0\0");
         [
@@ -179,7 +179,7 @@ async fn a_deferred_triggers_own_error_code_proves_a_rollback(engine: Engine) {
 async fn a_lost_answer_to_commit_is_unknown_until_settled(engine: Engine) {
     let bank = Bank::new(engine).await;
     let proxy = Proxy::to(bank.url()).await;
-    let outbox = open(proxy.url(), 1).await;
+    let outbox = open_behind(&proxy, 1).await;
 
     proxy.cut_before("COMMIT");
     let lost = unknown(commit_deposit(&outbox, 100).await);
@@ -222,7 +222,7 @@ async fn settling_waits_for_a_commit_that_is_still_running(engine: Engine) {
     let close = "SELECT pg_advisory_xact_lock(1)";
     gate.execute_unprepared(close).await.unwrap();
     let proxy = Proxy::to(bank.url()).await;
-    let outbox = open(proxy.url(), 1).await;
+    let outbox = open_behind(&proxy, 1).await;
     let (committed, ()) = tokio::join!(commit_deposit(&outbox, 1), async {
         a_session("wait_event_type = 'Lock'").await;
         proxy.cut();

@@ -119,7 +119,11 @@ impl Dialect for Mysql {
     }
 
     fn is_read_only(&self, error: &dyn DatabaseError) -> bool {
-        matches!(number(error), Some(1290 | 1792 | 1836))
+        match number(error) {
+            // It names the option of the server that forbids the statement.
+            Some(1290) => error.message().contains("read-only"),
+            other => matches!(other, Some(1792 | 1836)),
+        }
     }
 
     fn proves_rollback(&self, error: &dyn DatabaseError) -> bool {

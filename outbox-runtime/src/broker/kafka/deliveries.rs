@@ -280,19 +280,24 @@ pub(super) fn passes(error: &KafkaError) -> bool {
 }
 
 fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
+    let envelope = wire::envelope(message.headers());
+    let headers = envelope.attributes.iter().chain(&envelope.headers);
+    let size = headers.fold(message.payload_len(), |size, (name, value)| {
+        size + name.len() + value.len()
+    });
     let mut state = shared.state.lock();
     state.receipts += 1;
-    state.bytes += message.payload_len();
+    state.bytes += size;
     let ticket = state.offsets.delivered(
         (message.topic().into(), message.partition()),
         message.offset(),
     );
     drop(state);
     Delivery {
-        envelope: wire::envelope(message.headers()),
+        envelope,
         payload: message.payload().unwrap_or_default().to_vec(),
         redeliveries: Redeliveries::Unknown,
-        ack: Box::new(Receipt(shared.clone(), ticket, message.payload_len())),
+        ack: Box::new(Receipt(shared.clone(), ticket, size)),
     }
 }
 

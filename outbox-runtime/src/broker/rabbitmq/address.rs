@@ -57,13 +57,22 @@ impl Host {
 
 impl Address {
     pub fn parse(url: &str) -> Result<Self, Error> {
+        if url
+            .split('?')
+            .next()
+            .is_some_and(|start| start.matches("://").count() > 1)
+        {
+            return Err(bad_url(
+                "write several hosts as amqp://USER:PASSWORD@ONE,TWO/VHOST",
+            ));
+        }
         check_at_signs(url)?;
         let (scheme, rest) =
             (url.split_once("://")).ok_or_else(|| bad_url("write it as amqp://HOST"))?;
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
         let uri = |host: &str| {
-            if host.trim().is_empty() && hosts.contains(',') {
+            if (host.trim().is_empty() || host.trim().starts_with(':')) && hosts.contains(',') {
                 return Err(bad_url("its list of hosts has an empty entry"));
             }
             let mut uri: AMQPUri = format!("{scheme}://{login}{}{tail}", host.trim())

@@ -191,9 +191,7 @@ impl World {
             let (keys, paces): (BTreeSet<_>, Vec<_>) = running.unzip();
             assert_eq!(keys.len(), paces.len(), "a key runs twice at once");
             assert!(keys.len() <= LIMITS.running, "too much runs at once");
-            for trouble in [Pace::Slow, Pace::Suspect] {
-                assert!(paces.iter().filter(|pace| **pace == trouble).count() <= 1);
-            }
+            assert!(paces.iter().filter(|pace| **pace == Pace::Slow).count() <= 1);
         }
     }
 

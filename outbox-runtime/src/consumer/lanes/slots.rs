@@ -21,8 +21,8 @@ pub(super) enum Line {
     Large,
     /// They get half of the slots at most.
     Slow,
-    /// They run one at a time, and with no company that has just begun. So if the process dies, it
-    /// is clear over which message.
+    /// Each has no company that has just begun. So if the process dies, it is clear over which
+    /// message, and yet one that hangs keeps no other waiting.
     Suspects,
 }
 
@@ -53,8 +53,8 @@ pub(super) struct Slots {
     turns: u64,
     bytes: usize,
     slow: usize,
-    /// When the suspect that is running began.
-    suspect: Option<Instant>,
+    /// The suspect that began last, and when, while it runs.
+    suspect: Option<(Key, Instant)>,
 }
 
 impl Slots {
@@ -86,7 +86,12 @@ impl Slots {
         size: impl Fn(&Key) -> Option<usize>,
     ) -> Option<(Line, Key)> {
         let is_young = |since: Instant| now < since + SLOW;
-        if !self.has_room() || self.suspect.is_some_and(is_young) {
+        if !self.has_room()
+            || self
+                .suspect
+                .as_ref()
+                .is_some_and(|(_, since)| is_young(*since))
+        {
             return None;
         }
         let fits = |key| self.bytes == 0 || self.bytes + size(key).unwrap_or(0) <= RETRY_BYTES;
@@ -94,10 +99,9 @@ impl Slots {
             let (turn, key) = self.lines[line as usize].front()?;
             let (is_ready, delay) = match line {
                 Line::Usual => (true, 0),
-                Line::Large => (fits(key), 0),
+                Line::Large | Line::Suspects => (fits(key), 0),
                 Line::Slow if self.count == 1 => (true, PATIENCE),
                 Line::Slow => (self.slow < self.count / 2 && fits(key), 0),
-                Line::Suspects => (self.suspect.is_none(), 0),
             };
             is_ready.then_some((turn + delay, line))
         });
@@ -116,7 +120,7 @@ impl Slots {
         self.bytes += bytes;
         self.slow += usize::from(line == Line::Slow);
         if line == Line::Suspects {
-            self.suspect = Some(since);
+            self.suspect = Some((key.clone(), since));
         }
         self.taken.insert(key, Taken { line, bytes, since });
     }
@@ -125,7 +129,38 @@ impl Slots {
         if let Some(Taken { line, bytes, .. }) = self.taken.remove(key) {
             self.bytes -= bytes;
             self.slow -= usize::from(line == Line::Slow);
-            self.suspect = self.suspect.filter(|_| line != Line::Suspects);
+            self.suspect.take_if(|(suspect, _)| suspect == key);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suspect_starts_alone_and_one_that_hangs_keeps_no_other_waiting() {
+        let key = |id: &str| Key {
+            aggregate_type: "Order".into(),
+            aggregate_id: id.into(),
+        };
+        let (mut slots, start) = (Slots::new(4), Instant::now());
+        for (line, id) in [
+            (Line::Suspects, "a"),
+            (Line::Suspects, "b"),
+            (Line::Usual, "c"),
+        ] {
+            slots.line_up(line, key(id));
+        }
+        for (now, id) in [(start, "a"), (start + SLOW, "b")] {
+            assert_eq!(slots.next(now, |_| None), Some((Line::Suspects, key(id))));
+            slots.take(key(id), Line::Suspects, 0, now);
+            assert_eq!(slots.next(now + SLOW / 2, |_| None), None);
+        }
+        slots.free(&key("b"));
+        assert_eq!(
+            slots.next(start + SLOW, |_| None),
+            Some((Line::Usual, key("c")))
+        );
     }
 }

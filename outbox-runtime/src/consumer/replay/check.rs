@@ -127,12 +127,11 @@ impl Replay {
                 if parts.add(event, wanted)? {
                     ids.push(event.meta.event_id());
                 }
-                if let Some(size) = event
-                    .omitted
+                if let Some(flaw) = (event.flaw.as_ref())
                     .filter(|_| !event.skip && !wanted.recipients(&event.meta).is_empty())
                 {
                     let reason = format!(
-                        "its payload of {size} bytes was too large to export: mend or discard the event and export again, or add \"skip\":true to the line"
+                        "{flaw}: mend or discard the event and export again, or add \"skip\":true to the line"
                     );
                     return Err(Error::replay_at(event.line, &reason));
                 }

@@ -34,8 +34,8 @@ pub(super) struct Event {
     pub skip: bool,
     pub meta: Metadata,
     pub payload: Vec<u8>,
-    /// The size of a payload that the export has left out.
-    pub omitted: Option<u64>,
+    /// Why the export does not have it whole.
+    pub flaw: Option<String>,
 }
 
 /// What a replay needs of an [`EventRecord`](crate::EventRecord).
@@ -66,6 +66,7 @@ struct Line<'a> {
     payload_text: Option<String>,
     payload_bytes: Option<Vec<u8>>,
     payload_omitted: Option<u64>,
+    flaw: Option<String>,
 }
 
 fn even_null<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<&'de RawValue>, D::Error> {
@@ -187,14 +188,16 @@ fn parse(number: u64, text: &[u8]) -> Result<Option<Event>, String> {
         .payload
         .map(|json| json.get().to_owned())
         .or(line.payload_text);
+    let too_large = |size| format!("its payload of {size} bytes was too large to export");
+    let flaw = line.payload_omitted.map(too_large).or(line.flaw);
     Ok(Some(Event {
         line: number,
         id: line.id,
         mark: line.export,
         discarded: line.discarded.is_some(),
-        // It was too large to be sent, and then given up.
-        skip: line.skip || line.payload_omitted.is_some() && line.discarded.is_some(),
-        omitted: line.payload_omitted,
+        // It could not be sent, and was then given up.
+        skip: line.skip || flaw.is_some() && line.discarded.is_some(),
+        flaw,
         meta: envelope.read().map_err(|error| error.to_string())?,
         payload: text
             .map(String::into_bytes)

@@ -108,7 +108,8 @@ impl OutcomeTracker {
         now: Instant,
     ) -> Option<Item<T>> {
         if let Some(flaw) = item.body.flaw().map(str::to_owned) {
-            self.record(item, PublishResult::Refused(flaw), window, now);
+            // It backs off as far, because measuring a huge row again keeps the database busy.
+            self.record(item, PublishResult::PartlyRefused(flaw), window, now);
         } else if item.attempts.is_none() && self.topics.is_waiting(item.body.topic(), now) {
             self.hold_key(
                 item,

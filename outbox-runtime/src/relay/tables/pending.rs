@@ -13,13 +13,17 @@ use uuid::Uuid;
 use super::conditions::{E, H, P, has_key, in_partitions, not_among, pending_of, same_key};
 use crate::db::{
     Db, EventRef, Raw, Row, RowId, Sql, StoredEvent, all, among, check_version, event_columns,
-    join, list, read_event, sql,
+    event_columns_cut_at, join, list, read_event, sql,
 };
 use crate::message::Key;
 use crate::relay::plan::{KeyScan, Partition, Partitions, Peek};
 
 /// Payloads up to this size come with their rows. Larger ones are fetched once they are known to fit.
 const INLINE_BYTES: usize = 4096;
+
+/// The same for headers, which are otherwise read again, for this many rows at a time.
+const INLINE_HEADERS: usize = 1024;
+const LARGE_ROWS: usize = 64;
 
 /// How many of the newest pending rows a tail has.
 const TAIL: usize = 2000;
@@ -131,7 +135,7 @@ impl PendingEvents<'_> {
         let rows = self
             .0
             .query_within(deadline, select, |row| read(row, source));
-        self.link_previous(rows.await?).await
+        self.complete(rows.await?, source).await
     }
 
     /// The ids that each scan finds.
@@ -154,6 +158,30 @@ impl PendingEvents<'_> {
         );
         let mut rows = self.0.query(select, |row| read(row, source)).await?;
         rows.sort_by_key(|row| row.event.at.row);
+        self.complete(rows, source).await
+    }
+
+    /// Adds what the first statement has left out.
+    async fn complete(
+        self,
+        mut rows: Vec<PendingEvent>,
+        source: &str,
+    ) -> Result<Vec<PendingEvent>, Error> {
+        let is_cut = |row: &&mut PendingEvent| row.event.headers_size > INLINE_HEADERS;
+        for cut in Vec::from_iter(rows.iter_mut().filter(is_cut)).chunks_mut(LARGE_ROWS) {
+            let ids = list(cut.iter().map(|row| row.event.at.row));
+            let select = sql!("{self.select_with(event_columns())} WHERE e.id IN ({ids})");
+            let whole = self.0.query(select, |row| read(row, source)).await?;
+            let mut whole =
+                HashMap::<_, _>::from_iter(whole.into_iter().map(|it| (it.event.at, it)));
+            for row in cut {
+                let previous = row.previous;
+                match whole.remove(&row.event.at) {
+                    Some(whole) => **row = PendingEvent { previous, ..whole },
+                    None => (row.event.flaw, row.payload) = (None, None),
+                }
+            }
+        }
         self.link_previous(rows).await
     }
 
@@ -249,8 +277,12 @@ impl PendingEvents<'_> {
         Ok(found)
     }
 
-    /// Ends with the table `e`, so that an index hint can follow.
     fn select(self) -> Sql {
+        self.select_with(event_columns_cut_at(INLINE_HEADERS + 1, INLINE_HEADERS + 1))
+    }
+
+    /// Ends with the table `e`, so that an index hint can follow.
+    fn select_with(self, columns: Sql) -> Sql {
         let of_key = pending_of(same_key(P));
         let previous = match self.0.seeks_in_subqueries() {
             true => sql!(
@@ -262,7 +294,7 @@ impl PendingEvents<'_> {
             ),
         };
         sql!(
-            "@prefer_indexes SELECT {event_columns()}, @int(@partition(e.aggregate_id)), ({previous}), @payload_size(e),
+            "@prefer_indexes SELECT {columns}, @int(@partition(e.aggregate_id)), ({previous}), @payload_size(e),
                  CASE WHEN @payload_size(e) <= {INLINE_BYTES} THEN @payload(e) END
              FROM outbox_events e"
         )

@@ -38,7 +38,7 @@ async fn retries_that_hang_leave_slots_to_other_keys(engine: Engine) {
     };
     let group = || bench.builder().concurrency(4).max_attempts(u32::MAX);
     let hasty = group().handler_timeout(Duration::from_secs(2));
-    let hasty = hasty.retry_backoff(HOUR, HOUR).start().await.unwrap();
+    let hasty = hasty.start().await.unwrap();
     bench.send_all(&hanging).await;
     bench.wait_for_parked(&[Retrying; 6]).await;
     hasty.shutdown().await.unwrap();
@@ -167,7 +167,10 @@ async fn healthy_replicas_are_not_taken_for_crashes(engine: Engine) {
     for _ in 0..4 {
         replicas.push(bench.consumer().await);
     }
-    replicas.remove(0).shutdown().await.unwrap();
+    // The one that is left has started beside three others.
+    for replica in replicas.drain(..3) {
+        replica.shutdown().await.unwrap();
+    }
     Backlog::new(5, 4).insert(&bench.producer).await;
 
     bench.expect_backlog(5, 4).await;

@@ -22,6 +22,7 @@ pub struct Flags {
     broker_url: String,
     seed: u64,
     member: i64,
+    connections: u32,
     /// Runs the version that lacks the handler `audit`.
     #[arg(long)]
     old: bool,
@@ -95,9 +96,10 @@ async fn audit(
 pub async fn builder(
     database_url: &str,
     broker_url: &str,
+    connections: u32,
     old: bool,
 ) -> anyhow::Result<ConsumerBuilder> {
-    let outbox = Outbox::new(tables::pool(database_url, 16).await?);
+    let outbox = Outbox::new(tables::pool(database_url, connections).await?);
     let broker = Broker::connect(broker_url).await?;
     Ok(Consumer::builder(GROUP, &outbox, &broker)
         .handlers(if old {
@@ -118,7 +120,13 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         member: flags.member,
         luck: Arc::new(Mutex::new(StdRng::seed_from_u64(flags.seed))),
     };
-    let builder = builder(&flags.database_url, &flags.broker_url, flags.old).await?;
+    let builder = builder(
+        &flags.database_url,
+        &flags.broker_url,
+        flags.connections,
+        flags.old,
+    )
+    .await?;
     let consumer = builder.state(clerk).start().await?;
     stop.recv().await;
     Ok(consumer.shutdown().await?)

@@ -74,6 +74,11 @@ impl Settings {
         (self.events / 4).clamp(100, 2000).into()
     }
 
+    /// A consumer's pool. A long run has more, so that its commits share their waits for the disk.
+    fn connections(self) -> u32 {
+        (self.events / 4000).clamp(16, 64)
+    }
+
     /// Only the audit mends a loss, and only with every guard in place.
     fn has_losses(self) -> bool {
         matches!(self.broker, broker::Kind::Rabbitmq) && self.without.is_none()

@@ -53,7 +53,7 @@ impl Stage {
         for db in [&writers, &consumers] {
             Outbox::new(db.connect().await).migrate().await?;
         }
-        consumer::builder(consumers.url(), &broker.url(), false)
+        consumer::builder(consumers.url(), &broker.url(), 2, false)
             .await?
             .declare()
             .await?;
@@ -217,14 +217,18 @@ impl Stage {
         let broker = &*self.broker.url();
         let seed = &*self.next_seed.fetch_add(1, Ordering::Relaxed).to_string();
         let lead = &*self.settings.lead().to_string();
+        let pool = &*self.settings.connections().to_string();
         let number = &*actor.number.to_string();
         let (program, arguments) = match actor.role {
             Role::Writer => (this, vec!["writer", writers, consumers, seed, lead]),
             Role::Consumer if actor.is_old.load(Ordering::Relaxed) => (
                 this,
-                vec!["consumer", consumers, broker, seed, number, "--old"],
+                vec!["consumer", consumers, broker, seed, number, pool, "--old"],
             ),
-            Role::Consumer => (this, vec!["consumer", consumers, broker, seed, number]),
+            Role::Consumer => (
+                this,
+                vec!["consumer", consumers, broker, seed, number, pool],
+            ),
             Role::Relay if self.settings.without == Some(Guard::Ordering) => {
                 (this, vec!["textbook-relay", writers, broker])
             }

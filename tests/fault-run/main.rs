@@ -71,12 +71,21 @@ struct Settings {
 impl Settings {
     /// How many events the writers may be ahead of the consumers.
     fn lead(self) -> i64 {
-        (self.events / 4).clamp(100, 2000).into()
+        (self.events / 4)
+            .clamp(100, 2000)
+            .max(self.events / 100)
+            .into()
     }
 
     /// A consumer's pool. A long run has more, so that its commits share their waits for the disk.
     fn connections(self) -> u32 {
         (self.events / 4000).clamp(16, 64)
+    }
+
+    /// One transaction in this many goes to a hot key. Those go one commit at a time, and would
+    /// otherwise set the pace of a long run.
+    fn hot_every(self) -> u32 {
+        (self.events / 10_000).max(4)
     }
 
     /// Only the audit mends a loss, and only with every guard in place.

@@ -218,9 +218,10 @@ impl Stage {
         let seed = &*self.next_seed.fetch_add(1, Ordering::Relaxed).to_string();
         let lead = &*self.settings.lead().to_string();
         let pool = &*self.settings.connections().to_string();
+        let hot = &*self.settings.hot_every().to_string();
         let number = &*actor.number.to_string();
         let (program, arguments) = match actor.role {
-            Role::Writer => (this, vec!["writer", writers, consumers, seed, lead]),
+            Role::Writer => (this, vec!["writer", writers, consumers, seed, lead, hot]),
             Role::Consumer if actor.is_old.load(Ordering::Relaxed) => (
                 this,
                 vec!["consumer", consumers, broker, seed, number, pool, "--old"],

@@ -28,6 +28,7 @@ pub struct Flags {
     seed: u64,
     /// How many events it may be ahead of the consumers. This keeps every part busy to the end.
     lead: i64,
+    hot_every: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +59,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let seeds = (0..TASKS).map(|task| flags.seed.wrapping_mul(TASKS).wrapping_add(task));
     tokio::select! {
         never = pace => never,
-        ended = try_join_all(seeds.map(|seed| write(&outbox, open.clone(), seed))) => ended.map(drop),
+        ended = try_join_all(seeds.map(|seed| write(&outbox, open.clone(), seed, flags.hot_every))) => ended.map(drop),
     }
 }
 
@@ -74,12 +75,21 @@ pub async fn start_hanging_keys(url: &str, count: i64) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn write(outbox: &Outbox, mut open: watch::Receiver<bool>, seed: u64) -> anyhow::Result<()> {
+async fn write(
+    outbox: &Outbox,
+    mut open: watch::Receiver<bool>,
+    seed: u64,
+    hot_every: u32,
+) -> anyhow::Result<()> {
     let mut random = StdRng::seed_from_u64(seed);
     loop {
         open.wait_for(|open| *open).await?;
         // A few keys are hot, so that writers race and one key's commits follow each other closely.
-        let keys = if random.random_ratio(1, 4) { 4 } else { KEYS };
+        let keys = if random.random_ratio(1, hot_every) {
+            4
+        } else {
+            KEYS
+        };
         let key = random.random_range(0..keys);
         let fate = match random.random_range(0..200) {
             0 => Fate::CommitLate,

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crate::Logs;
 
-/// How long a whole test may take. One of the tier `release` gets five times that, for a cold build.
+/// How long a whole test may take. One of the tier `faults` gets three times that, and one of
+/// `release` five times, for a cold build.
 pub const DEADLINE: Duration = Duration::from_secs(480);
 
 /// How much longer a test that blocks its thread gets, as the timer cannot interrupt it.
@@ -139,7 +140,7 @@ macro_rules! __test {
     (quick $($test:tt)+) => { $crate::__test!([] 1, $($test)+); };
     (databases $($test:tt)+) => { $crate::__test!([ignore = "tests/run databases"] 1, $($test)+); };
     (brokers $($test:tt)+) => { $crate::__test!([ignore = "tests/run brokers"] 1, $($test)+); };
-    (faults $($test:tt)+) => { $crate::__test!([ignore = "tests/run faults"] 1, $($test)+); };
+    (faults $($test:tt)+) => { $crate::__test!([ignore = "tests/run faults"] 3, $($test)+); };
     (release $($test:tt)+) => { $crate::__test!([ignore = "tests/run release"] 5, $($test)+); };
     ([$($ignore:meta)?] $deadlines:literal, $test:ident, $call:expr) => {
         #[test]

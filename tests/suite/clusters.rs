@@ -7,6 +7,7 @@ use outbox_tests::{
     Backlog, Cluster, Engine, Server, ServerKind, TestDb, TestKafka, TestRabbit, eventually,
     eventually_equals, tier_tests,
 };
+use tokio::sync::Mutex;
 
 use crate::consuming::{Bench, GROUP};
 
@@ -17,6 +18,9 @@ tier_tests!(faults:
 );
 
 const KEYS: usize = 8;
+
+/// Nine nodes at once would starve every other test.
+static TURN: Mutex<()> = Mutex::const_new(());
 
 /// Harms the cluster in each way while a writer goes on, and then checks every effect.
 async fn survive(bench: &Bench, cluster: &Cluster, leader: &Server) {
@@ -61,6 +65,7 @@ async fn survive(bench: &Bench, cluster: &Cluster, leader: &Server) {
 }
 
 async fn rabbitmq_survives_a_killed_leader_restarts_and_a_pause() {
+    let _turn = TURN.lock().await;
     let cluster = Cluster::start(ServerKind::Rabbitmq).await;
     let rabbit = TestRabbit::on(&cluster.nodes[0]).await;
     let url = cluster.spread(rabbit.url());
@@ -83,6 +88,7 @@ async fn rabbitmq_survives_a_killed_leader_restarts_and_a_pause() {
 }
 
 async fn kafka_survives_a_killed_leader_restarts_and_a_pause() {
+    let _turn = TURN.lock().await;
     let cluster = Cluster::start(ServerKind::Kafka).await;
     let kafka = TestKafka::on(&cluster.nodes[0]);
     let url = cluster.spread(kafka.url());
@@ -94,6 +100,7 @@ async fn kafka_survives_a_killed_leader_restarts_and_a_pause() {
 }
 
 async fn a_kafka_partition_with_no_leader_holds_only_its_keys() {
+    let _turn = TURN.lock().await;
     let cluster = Cluster::start(ServerKind::Kafka).await;
     let kafka = TestKafka::on(&cluster.nodes[0]);
     kafka.create("Order", 3).await;

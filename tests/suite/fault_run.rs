@@ -29,7 +29,7 @@ async fn every_promise_holds_through_eleven_faults_with_kafka_cdc_a_fail_over_an
 async fn every_promise_holds(arguments: &[&str]) -> String {
     // SIGTERM lets a run that is overdue remove its processes.
     let mut run = Command::new("timeout");
-    run.args(["--foreground", &(DEADLINE.as_secs() - 20).to_string()]);
+    run.args(["--foreground", &(DEADLINE.as_secs() * 2).to_string()]);
     let output = run
         .arg(env!("CARGO_BIN_EXE_fault-run"))
         .args(arguments)

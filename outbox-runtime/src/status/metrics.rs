@@ -31,7 +31,7 @@ pub(super) fn parked(service: &str, group: &str, counts: Option<&GroupStatus>, i
     let behind = counts.and_then(|group| group.behind).unwrap_or_default();
     gauge!("outbox_group_behind_seconds", &labels).set(behind);
     // A group that no audit covers has none, and not 0.
-    if let Some(missing) = counts.map_or(Some(0), |group| group.missing) {
+    if let Some(missing) = counts.map_or(is_removed.then_some(0), |group| group.missing) {
         gauge!("outbox_missing_events", &labels).set(missing as f64);
     }
 }

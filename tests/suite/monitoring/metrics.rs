@@ -63,11 +63,12 @@ async fn every_metric_is_exported_and_every_query_names_one() {
     let (db, outbox) = migrated(Engine::Sqlite, "metered").await;
     handlers::create_effects(&db).await;
     add_published(&db, 1, 8).await;
-    Backlog::new(2, 2).insert(&db).await;
     let (broker, script) = (Broker::connect("local:").await.unwrap(), Script::default());
     script.set("k11", Act::FailForGood);
     let group = Consumer::builder("metered", &outbox, &broker).handlers(handlers::usual());
     let _consumer = group.state(script).start().await.unwrap();
+    // The audit may leave out events that are older than the group, and would then export no gauge.
+    Backlog::new(2, 2).insert(&db).await;
     let _relay = Relay::builder(&outbox, &broker).start().await.unwrap();
 
     let reaches = async |name: &str, expected: f64| {

@@ -8,8 +8,10 @@ mod debezium;
 mod publish;
 mod subscribe;
 
+pub(crate) use administer::Administer;
 pub use administer::Queue;
-pub(crate) use administer::{Administer, QueueReport};
+#[cfg(any(feature = "kafka", feature = "rabbitmq"))]
+pub(crate) use administer::QueueReport;
 pub(crate) use debezium::{DebeziumBroker, SeenEvent, TopicReader};
 pub(crate) use publish::{Capacity, Message, Publish, PublishResult, Publisher};
 pub(crate) use subscribe::{

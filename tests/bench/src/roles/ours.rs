@@ -50,6 +50,8 @@ pub async fn write(outbox: &Outbox, shape: Shape) -> anyhow::Result<()> {
         uow.emit(event)?;
         uow.commit().await?;
     }
+    // A wake-up follows its commit, so ending at once would leave the last event to the next poll.
+    tokio::time::sleep(Duration::from_millis(200)).await;
     Ok(())
 }
 

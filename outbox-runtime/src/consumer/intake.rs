@@ -48,7 +48,7 @@ impl Intake {
             transport,
             subscription,
             deliveries,
-            suspicion: Suspicion::default(),
+            suspicion: Suspicion::new(),
         }
     }
 

@@ -21,14 +21,22 @@ const MEMORY: Duration = Duration::from_secs(10);
 /// Where the broker counts no deliveries, one prefetch of them is suspected within this time.
 const CAUTION: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
 pub(super) struct Suspicion {
+    started: Instant,
     /// Whether the group had crashed often enough, and when that was found.
     verdict: Option<(bool, Instant)>,
     suspected: u16,
 }
 
 impl Suspicion {
+    pub fn new() -> Self {
+        Self {
+            started: Instant::now(),
+            verdict: None,
+            suspected: 0,
+        }
+    }
+
     pub async fn is_suspect(
         &mut self,
         group: &Instance,
@@ -40,7 +48,7 @@ impl Suspicion {
             Redeliveries::Unknown => self.verdict.is_none(),
         };
         if is_stale {
-            self.verdict = Some((has_crashed(group).await?, Instant::now()));
+            self.verdict = Some((has_crashed(group, self.started).await?, Instant::now()));
         }
         let Some((true, at)) = self.verdict else {
             return Ok(false);
@@ -53,14 +61,20 @@ impl Suspicion {
 }
 
 /// Waits until enough of the other instances have shown that they run, or have stayed silent.
-async fn has_crashed(group: &Instance) -> Result<bool, Stopping> {
+///
+/// Age alone proves nothing, since an outage stops every heartbeat. But those that were silent before
+/// this instance `started` are not watched again, or one that runs only briefly would never get to work.
+async fn has_crashed(group: &Instance, started: Instant) -> Result<bool, Stopping> {
     let read = || group.record.table().heartbeats(group.record.instance);
     let mut silent = group.persist(READING, read).await?;
-    let began = Instant::now();
+    let (began, long_ago) = (Instant::now(), started.elapsed() + SILENCE);
+    if silent.iter().filter(|(_, age)| *age > long_ago).count() >= SUSPICIOUS {
+        return Ok(true);
+    }
     while silent.len() >= SUSPICIOUS && began.elapsed() < SILENCE {
         sleep(SILENCE / 25).await;
         let now = group.persist(READING, read).await?;
-        silent.retain(|heartbeat| now.contains(heartbeat));
+        silent.retain(|(heartbeat, _)| now.iter().any(|(other, _)| other == heartbeat));
     }
     Ok(silent.len() >= SUSPICIOUS)
 }

@@ -37,6 +37,7 @@ macro_rules! process_tests {
 process_tests!(kafka [Postgres]: a_message_that_kills_the_process_dies_alone);
 process_tests!(local [Postgres]: a_message_that_kills_the_process_dies_alone);
 process_tests!(rabbitmq [Postgres, Mysql]:
+    consumers_that_run_only_briefly_get_past_earlier_crashes,
     a_kill_before_the_commit_or_before_the_acknowledgement_leaves_one_effect,
     a_terminated_handler_finishes_within_the_grace_and_rolls_back_beyond_it,
     order_holds_when_the_active_consumer_dies_and_then_its_successor,
@@ -222,6 +223,22 @@ async fn a_paused_holder_is_evicted_and_repeats_nothing_when_it_wakes(bench: Ben
     assert!(paused.wait().await.success());
     bench.wait_for_parked(&[]).await;
     assert_rows(&bench, 4).await;
+}
+
+async fn consumers_that_run_only_briefly_get_past_earlier_crashes(bench: Bench) {
+    const LIFE: Duration = Duration::from_secs(1);
+    bench.send_all(&["a1"]).await;
+    let plan = Plan::new(&bench).with("a1", Act::Stall);
+    for _ in 0..2 {
+        plan.spawn_until("stalling in a1").await.kill();
+    }
+    eventually("one of them applies the message", async || {
+        let consumer = bench.consumer().await;
+        tokio::time::sleep(LIFE).await;
+        consumer.shutdown().await.unwrap();
+        bench.db.count("effects").await == 1
+    })
+    .await;
 }
 
 async fn a_message_that_kills_the_process_dies_alone(bench: Bench) {

@@ -38,14 +38,14 @@ impl GroupRecord<'_> {
         self.0.query_one(select, Row::int).await
     }
 
-    /// The last heartbeat of each other instance that has not left.
-    pub async fn heartbeats(self, own: Uuid) -> Result<Vec<(Uuid, Micros)>, Error> {
+    /// The last heartbeat of each other instance that has not left, and its age.
+    pub async fn heartbeats(self, own: Uuid) -> Result<Vec<((Uuid, Micros), Duration)>, Error> {
         let select = sql!(
-            "SELECT @text(id), seen_at FROM outbox_consumers WHERE consumer_group = {self.1} AND id <> {own}"
+            "SELECT @text(id), seen_at, @micros(@now) - seen_at FROM outbox_consumers
+             WHERE consumer_group = {self.1} AND id <> {own}"
         );
-        self.0
-            .query(select, |row| Ok((row.uuid()?, row.micros()?)))
-            .await
+        let read = |row: &mut Row| Ok(((row.uuid()?, row.micros()?), row.micros()?.duration()));
+        self.0.query(select, read).await
     }
 
     pub async fn row(self) -> Result<Option<GroupRow>, Error> {

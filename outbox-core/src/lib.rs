@@ -40,7 +40,7 @@ mod write;
 #[cfg(feature = "orm")]
 pub use {
     error::UnknownCommit,
-    handler::{EventHandler, HandlerError, Handlers, State, StateType, States},
+    handler::{Batch, EventHandler, HandlerError, Handlers, State, StateType, States},
     message::Metadata,
     write::aggregate::{Aggregate, CommandOutput, IdOf, Loaded, ModelOf, Tracked},
     write::{Migrations, Outbox, UnitOfWork},

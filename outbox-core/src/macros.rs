@@ -190,6 +190,9 @@ pub use outbox_macros::aggregate;
 /// | `#[event_handler(..)]` | Meaning | Default |
 /// |---|---|---|
 /// | `name = "reserve_stock"` | Its identity in the inbox. Under a new name, an event that is delivered again runs again. | The function's name |
+/// | `batch = 500` | It takes a [`Batch`](crate::Batch) of up to this many waiting events, and at most 1,000 | One event |
+/// | `transaction = "late"` | Its transaction begins at its first statement or at the commit, so a slow call before that holds no connection | It begins before the handler |
+/// | `concurrency = 200` | The most calls of this handler at once in one instance, up to 1,000 | The group's |
 /// | `crate = path` | Where this crate is, if it was renamed | `::outbox_core` |
 #[cfg(feature = "orm")]
 pub use outbox_macros::event_handler;

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use outbox_core::{HandlerError, Metadata, Outbox, State, UnitOfWork, event_handler, handlers_in};
+use outbox_core::{
+    Batch, HandlerError, Metadata, Outbox, State, UnitOfWork, event_handler, handlers_in,
+};
 use outbox_runtime::{Broker, Consumer, ConsumerBuilder};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -26,6 +28,9 @@ pub struct Flags {
     /// Runs the version that lacks the handler `audit`.
     #[arg(long)]
     old: bool,
+    /// Runs the batch and the late handler, and names this number.
+    #[arg(long)]
+    shards: Option<u8>,
 }
 
 #[derive(Clone)]
@@ -83,30 +88,68 @@ mod always {
     }
 }
 
-#[event_handler]
-async fn audit(
-    event: AccountDebited,
-    uow: &UnitOfWork,
-    meta: &Metadata,
-    State(clerk): State<Clerk>,
-) -> Result<(), HandlerError> {
-    clerk.enter(uow, "audits", (event.0, meta)).await
+/// The same two, for a run with shards.
+mod faster {
+    use super::*;
+
+    #[event_handler(batch = 50)]
+    async fn credit(
+        events: Batch<AccountCredited>,
+        uow: &UnitOfWork,
+        State(clerk): State<Clerk>,
+    ) -> Result<(), HandlerError> {
+        for (event, meta) in events {
+            clerk.enter(uow, "effects", (event.0, &meta)).await?;
+        }
+        Ok(())
+    }
+
+    #[event_handler(transaction = "late", concurrency = 20)]
+    async fn debit(
+        event: AccountDebited,
+        uow: &UnitOfWork,
+        meta: &Metadata,
+        State(clerk): State<Clerk>,
+    ) -> Result<(), HandlerError> {
+        sleep(Duration::from_millis(10)).await;
+        clerk.enter(uow, "effects", (event.0, meta)).await
+    }
+}
+
+/// The handler that the old version lacks.
+mod newer {
+    use super::*;
+
+    #[event_handler]
+    async fn audit(
+        event: AccountDebited,
+        uow: &UnitOfWork,
+        meta: &Metadata,
+        State(clerk): State<Clerk>,
+    ) -> Result<(), HandlerError> {
+        clerk.enter(uow, "audits", (event.0, meta)).await
+    }
 }
 
 pub async fn builder(
     database_url: &str,
     broker_url: &str,
     connections: u32,
-    old: bool,
+    (old, shards): (bool, Option<u8>),
 ) -> anyhow::Result<ConsumerBuilder> {
     let outbox = Outbox::new(tables::pool(database_url, connections).await?);
     let broker = Broker::connect(broker_url).await?;
-    Ok(Consumer::builder(GROUP, &outbox, &broker)
-        .handlers(if old {
-            handlers_in!(self::always)
-        } else {
-            handlers_in!(crate)
-        })
+    let mut group = Consumer::builder(GROUP, &outbox, &broker);
+    if !old {
+        group = group.handlers(handlers_in!(self::newer));
+    }
+    let group = match shards {
+        Some(count) => group
+            .handlers(handlers_in!(self::faster))
+            .shards(count.into()),
+        None => group.handlers(handlers_in!(self::always)),
+    };
+    Ok(group
         .handler_timeout(TIMEOUT)
         // A key that hangs is to recover in the end.
         .max_attempts(u32::MAX)
@@ -124,7 +167,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
         &flags.database_url,
         &flags.broker_url,
         flags.connections,
-        flags.old,
+        (flags.old, flags.shards),
     )
     .await?;
     let consumer = builder.state(clerk).start().await?;

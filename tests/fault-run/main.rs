@@ -63,6 +63,10 @@ struct Settings {
     /// The number of further keys whose handlers hang until the last fault is over
     #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(i64).range(0..=50))]
     hanging: i64,
+    /// Gives the group a batch handler, a late one, three instances and this many shards. The second
+    /// instance names one more, so the number changes as they restart
+    #[arg(long, value_parser = clap::value_parser!(u8).range(2..32))]
+    shards: Option<u8>,
     /// Takes a guard away, to show that the run notices
     #[arg(long)]
     without: Option<Guard>,
@@ -88,9 +92,12 @@ impl Settings {
         (self.events / 10_000).max(4)
     }
 
-    /// Only the audit mends a loss, and only with every guard in place.
+    /// Only the audit mends a loss, and only with every guard in place. While the number of shards changes, a
+    /// lost event could still come from the other queues, and so after later ones.
     fn has_losses(self) -> bool {
-        matches!(self.broker, broker::Kind::Rabbitmq) && self.without.is_none()
+        matches!(self.broker, broker::Kind::Rabbitmq)
+            && self.without.is_none()
+            && self.shards.is_none()
     }
 }
 

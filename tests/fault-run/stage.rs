@@ -14,8 +14,6 @@ use crate::schedule::{Ending, Fault, Harm, Role};
 use crate::tables::{self, Books};
 use crate::{Guard, Settings, consumer, writer};
 
-const CAST: [(Role, usize); 3] = [(Role::Writer, 2), (Role::Relay, 3), (Role::Consumer, 2)];
-
 /// Long enough for a relay to mark what the broker has confirmed.
 const MARKING: std::time::Duration = std::time::Duration::from_secs(1);
 
@@ -53,7 +51,7 @@ impl Stage {
         for db in [&writers, &consumers] {
             Outbox::new(db.connect().await).migrate().await?;
         }
-        consumer::builder(consumers.url(), &broker.url(), 2, false)
+        consumer::builder(consumers.url(), &broker.url(), 2, (false, settings.shards))
             .await?
             .declare()
             .await?;
@@ -65,7 +63,13 @@ impl Stage {
         if settings.without == Some(Guard::Inbox) {
             tables::break_inbox(&consumers).await;
         }
-        let actors = CAST.into_iter().flat_map(|(role, count)| {
+        let instances = if settings.shards.is_some() { 3 } else { 2 };
+        let cast = [
+            (Role::Writer, 2),
+            (Role::Relay, 3),
+            (Role::Consumer, instances),
+        ];
+        let actors = cast.into_iter().flat_map(|(role, count)| {
             (0..count).map(move |number| Actor {
                 role,
                 number,
@@ -220,16 +224,16 @@ impl Stage {
         let pool = &*self.settings.connections().to_string();
         let hot = &*self.settings.hot_every().to_string();
         let number = &*actor.number.to_string();
+        let shards = (self.settings.shards)
+            .map(|count| format!("--shards={}", count + u8::from(actor.number == 1)));
         let (program, arguments) = match actor.role {
             Role::Writer => (this, vec!["writer", writers, consumers, seed, lead, hot]),
-            Role::Consumer if actor.is_old.load(Ordering::Relaxed) => (
-                this,
-                vec!["consumer", consumers, broker, seed, number, pool, "--old"],
-            ),
-            Role::Consumer => (
-                this,
-                vec!["consumer", consumers, broker, seed, number, pool],
-            ),
+            Role::Consumer => {
+                let mut arguments = vec!["consumer", consumers, broker, seed, number, pool];
+                arguments.extend(actor.is_old.load(Ordering::Relaxed).then_some("--old"));
+                arguments.extend(shards.as_deref());
+                (this, arguments)
+            }
             Role::Relay if self.settings.without == Some(Guard::Ordering) => {
                 (this, vec!["textbook-relay", writers, broker])
             }

@@ -1,18 +1,22 @@
 //! The consumer, from a producer's rows to effects in the group's database.
 
 pub(crate) mod auditing;
+mod backlog;
+mod batches;
 mod conformance;
 pub(crate) mod deploys;
 mod failing;
 mod foreign;
 pub(crate) mod handlers;
 mod isolation;
+mod late;
 mod monolith;
 mod outages;
 mod plans;
 mod policies;
 mod processes;
 mod sessions;
+mod shards;
 mod starting;
 
 use std::time::Duration;

@@ -9,6 +9,7 @@ use tokio::process::Command;
 
 tier_tests!(faults:
     every_promise_holds_through_eleven_faults,
+    every_promise_holds_through_eleven_faults_with_shards_a_batch_and_a_late_handler,
     every_promise_holds_through_eleven_faults_with_kafka_cdc_a_fail_over_and_hanging_keys
 );
 
@@ -24,6 +25,11 @@ async fn every_promise_holds_through_eleven_faults_with_kafka_cdc_a_fail_over_an
     let report =
         every_promise_holds(&["--broker=kafka", "--cdc", "--fail-over", "--hanging=8"]).await;
     assert!(report.contains("FailOver") && report.contains("longest wait of a healthy key: "));
+}
+
+async fn every_promise_holds_through_eleven_faults_with_shards_a_batch_and_a_late_handler() {
+    let report = every_promise_holds(&["--shards=3"]).await;
+    assert!(report.contains("RollDeploy") && report.contains("Restart(Consumer, Kill)"));
 }
 
 async fn every_promise_holds(arguments: &[&str]) -> String {

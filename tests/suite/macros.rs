@@ -58,13 +58,14 @@ async fn deliver(
     payload: &str,
 ) -> Delivery {
     let handler = handlers.iter().find(|handler| handler.name() == name);
-    let run = match handler.unwrap().prepare(meta, payload.as_bytes()) {
+    let handler = handler.unwrap();
+    let event = match handler.decode(&meta.clone().into(), payload.as_bytes()) {
         None => return Delivery::NotTaken,
         Some(Err(error)) => return Delivery::Undecodable(error),
-        Some(Ok(run)) => run,
+        Some(Ok(event)) => event,
     };
     let mut uow = outbox.begin().await.unwrap();
-    if let Err(error) = run(&mut uow, meta, states).await {
+    if let Err(error) = handler.run(vec![event], &mut uow, states).await {
         return Delivery::Failed(error);
     }
     uow.commit().await.unwrap();

@@ -8,6 +8,7 @@ use sea_orm::{DatabaseConnection, DatabaseTransaction, DbErr, IsolationLevel, Ru
 use sqlx::error::DatabaseError;
 
 use super::catalog::Adopting;
+use super::entering::Entering;
 use super::locking::Locking;
 use super::migrating::Migrating;
 use super::pool::{Answer, Pool};
@@ -66,7 +67,7 @@ pub(super) fn answer_in(error: &DbErr) -> Option<&dyn DatabaseError> {
 pub(crate) type OnNotify<'a> = dyn Fn(&str) + Sync + 'a;
 
 #[async_trait]
-pub(crate) trait Dialect: Adopting + Locking + Migrating {
+pub(crate) trait Dialect: Adopting + Entering + Locking + Migrating {
     /// Tells databases apart, without the password.
     fn address(&self, db: &DatabaseConnection) -> String;
 

@@ -179,11 +179,11 @@ impl Db {
             .map(|row| Row::new(row, dialect.backend())))
     }
 
-    /// Runs statements as one transaction under a parking lock, and counts the rows of the last.
-    pub async fn run_locked(&self, key: LockKey, statements: Vec<Sql>) -> Result<u64, Error> {
+    /// Runs statements as one transaction under parking locks, and counts the rows of the last.
+    pub async fn run_locked(&self, keys: &[LockKey], statements: Vec<Sql>) -> Result<u64, Error> {
         let running = self
             .dialect()?
-            .run_under_parking_lock(&self.pool, key, statements);
+            .run_under_parking_locks(&self.pool, keys, statements);
         self.on_pool(DEADLINE, running).await
     }
 

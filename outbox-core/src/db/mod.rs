@@ -15,6 +15,7 @@
 
 pub(crate) mod catalog;
 mod dialect;
+pub(crate) mod entering;
 mod guarded;
 mod handle;
 pub(crate) mod locking;
@@ -35,6 +36,7 @@ mod values;
 
 pub(crate) use dialect::Dialect;
 pub use dialect::{ErrorClass, Scope};
+pub use entering::first_parked;
 pub use guarded::Transaction;
 pub use handle::Db;
 pub(crate) use handle::dialect_of;

@@ -24,7 +24,7 @@ const ROLES: [(&str, &[&str]); 8] = [
     (
         "SELECT ON outbox_parked_messages",
         &[
-            "SELECT ON outbox_groups, outbox_handlers, outbox_handler_sets, outbox_consumers, outbox_kept_messages, outbox_audits",
+            "SELECT ON outbox_groups, outbox_handlers, outbox_handler_sets, outbox_consumers, outbox_shards, outbox_kept_messages, outbox_audits",
         ],
     ),
     // A relay.
@@ -49,7 +49,7 @@ const ROLES: [(&str, &[&str]); 8] = [
             "SELECT, INSERT ON outbox_group_discards",
             "INSERT, UPDATE ON outbox_groups, outbox_audits",
             "INSERT, DELETE ON outbox_kept_messages",
-            "INSERT, UPDATE, DELETE ON outbox_handlers, outbox_consumers",
+            "INSERT, UPDATE, DELETE ON outbox_handlers, outbox_consumers, outbox_shards",
             "SELECT, INSERT, UPDATE ON outbox_inbox_marks",
             "SELECT, INSERT, DELETE ON outbox_missing_events",
         ],

@@ -1,5 +1,7 @@
 //! What `#[event_handler]` calls. Arguments are told apart by type, so aliases and any order work.
 
+pub use super::Settings;
+pub use super::batch::{BatchHandler, IsBatch};
 use super::{HandlerError, State, StateType, States};
 use crate::{Metadata, UnitOfWork};
 
@@ -31,6 +33,9 @@ pub trait Argument<'a>: Sized {
     /// There is one unit of work, so the macro allows one such argument.
     const IS_UNIT_OF_WORK: bool = false;
 
+    /// A batch has none of its own, so the macro refuses it there.
+    const IS_METADATA: bool = false;
+
     /// Adds the state that it reads.
     fn need(_needs: &mut Vec<StateType>) {}
 
@@ -59,6 +64,8 @@ impl<'a> Argument<'a> for &'a UnitOfWork {
 
 #[diagnostic::do_not_recommend]
 impl<'a> Argument<'a> for &'a Metadata {
+    const IS_METADATA: bool = true;
+
     fn take(supply: &mut Supply<'a>) -> Result<Self, HandlerError> {
         Ok(supply.meta)
     }

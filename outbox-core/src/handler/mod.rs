@@ -1,17 +1,31 @@
 //! Handlers: what a consumer runs for an event, inside the transaction that records it as done.
 
+mod batch;
 pub(crate) mod derived;
+mod erased;
 mod error;
 pub(crate) mod registry;
 mod set;
 mod state;
 
+pub use batch::Batch;
+pub use erased::{Decoded, Handler};
 pub use error::HandlerError;
-pub(crate) use set::Prepared;
-pub use set::{EVERY_HANDLER, Handler, Handlers};
+pub use set::Handlers;
 pub use state::{State, StateType, States};
 
 use crate::{Incoming, Metadata, UnitOfWork};
+
+/// How a handler is run: the options of `#[event_handler]`, which checks them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// The most events in one call, if it takes a batch.
+    pub batch: Option<usize>,
+    /// Its transaction begins at its first statement, or at the commit.
+    pub is_late: bool,
+    /// The most calls at once, if it has a number of its own.
+    pub concurrency: Option<usize>,
+}
 
 /// Applies an event to this service's database. Usually implemented by `#[event_handler]`.
 ///
@@ -54,6 +68,11 @@ pub trait EventHandler: Send + Sync + 'static {
     /// The state that it reads, so that a missing one stops the consumer from starting.
     fn needs(&self) -> Vec<StateType> {
         Vec::new()
+    }
+
+    #[doc(hidden)]
+    fn settings(&self) -> Settings {
+        Settings::default()
     }
 
     /// Applies one event. The unit of work already holds the inbox row, and commits on `Ok`.

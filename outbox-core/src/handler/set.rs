@@ -1,15 +1,10 @@
-//! A group's handlers, with their event types erased, and the checks made at start-up.
+//! A group's handlers, and the checks made at start-up.
 
-use std::sync::Arc;
-
-use futures_util::future::BoxFuture;
-
-use super::{EventHandler, HandlerError, StateType, States};
-use crate::message::Route;
-use crate::{DecodeError, Error, EventInfo, Incoming, Metadata, UnitOfWork};
-
-/// In the inbox, the name that stands for every handler. A discard leaves it.
-pub const EVERY_HANDLER: &str = "*";
+use super::batch::BatchHandler;
+use super::erased::OneByOne;
+use super::{EventHandler, Handler, States};
+use crate::Error;
+use crate::db::entering::EVERY_HANDLER;
 
 /// The handlers of one group. Usually made by `handlers_in!`.
 ///
@@ -30,8 +25,14 @@ impl Handlers {
     /// Adds a handler.
     #[must_use]
     pub fn with(self, handler: impl EventHandler) -> Self {
+        self.with_batch(OneByOne(handler))
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_batch(self, handler: impl BatchHandler) -> Self {
         self.and(Self {
-            sorted: vec![Handler(Arc::new(handler))],
+            sorted: vec![Handler::new(handler)],
             empty_paths: Vec::new(),
         })
     }
@@ -83,92 +84,11 @@ impl Handlers {
             if self.sorted.get(index + 1).map(Handler::name) == Some(name) {
                 return refuse("two handlers have this name; give each its own `name = ..`".into());
             }
-            if let Some(missing) = handler.0.needs().iter().find(|need| !states.has(need)) {
+            if let Some(missing) = handler.needs().iter().find(|need| !states.has(need)) {
                 let state = missing.name;
                 return refuse(format!("it needs a {state}; pass one to `.state(..)`"));
             }
         }
         Ok(())
-    }
-}
-
-/// One handler, whatever it takes.
-#[derive(Clone, derive_more::Debug)]
-#[debug("{:?}", self.name())]
-pub struct Handler(Arc<dyn Erased>);
-
-/// A handler with its event decoded, ready to run.
-pub type Prepared = Box<
-    dyn for<'a> FnOnce(
-            &'a mut UnitOfWork,
-            &'a Metadata,
-            &'a States,
-        ) -> BoxFuture<'a, Result<(), HandlerError>>
-        + Send,
->;
-
-impl Handler {
-    /// Its identity in the inbox.
-    pub fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    /// The events that it takes.
-    pub fn accepts(&self) -> Vec<EventInfo> {
-        self.0.accepts()
-    }
-
-    /// The same with their routes. Two versions of one event have the same.
-    pub fn routes(&self) -> impl Iterator<Item = (Route, EventInfo)> {
-        let with_route =
-            |event: EventInfo| (Route::of(event.aggregate_type(), event.event_type()), event);
-        self.accepts().into_iter().map(with_route)
-    }
-
-    /// Decodes the payload, or gives `None` if this handler does not take the event.
-    pub fn prepare(
-        &self,
-        meta: &Metadata,
-        payload: &[u8],
-    ) -> Option<Result<Prepared, DecodeError>> {
-        self.0.clone().prepare(meta, payload)
-    }
-}
-
-trait Erased: Send + Sync {
-    fn name(&self) -> &str;
-    fn needs(&self) -> Vec<StateType>;
-    fn accepts(&self) -> Vec<EventInfo>;
-    fn prepare(
-        self: Arc<Self>,
-        meta: &Metadata,
-        payload: &[u8],
-    ) -> Option<Result<Prepared, DecodeError>>;
-}
-
-impl<H: EventHandler> Erased for H {
-    fn name(&self) -> &str {
-        EventHandler::name(self)
-    }
-
-    fn needs(&self) -> Vec<StateType> {
-        EventHandler::needs(self)
-    }
-
-    fn accepts(&self) -> Vec<EventInfo> {
-        H::Event::accepts()
-    }
-
-    fn prepare(
-        self: Arc<Self>,
-        meta: &Metadata,
-        payload: &[u8],
-    ) -> Option<Result<Prepared, DecodeError>> {
-        let decoded = H::Event::decode(&meta.raw_event(payload))?;
-        Some(decoded.map(|event| -> Prepared {
-            Box::new(move |uow, meta, states| {
-                Box::pin(async move { self.handle(event, uow, meta, states).await })
-            })
-        }))
     }
 }

@@ -1,14 +1,14 @@
-//! Opening the transaction in which one handler applies one event, with its inbox row.
+//! Opening the transaction in which one handler applies events, with their inbox rows.
+
+use std::collections::HashSet;
 
 use sea_orm::{ConnectionTrait, DatabaseTransaction, DbErr, IsolationLevel};
 
 use crate::Error;
-use crate::db::locking::InboxRequest;
-use crate::db::{Db, Dialect, LockKey, Row, Sql, Transaction, is_key, names, sql};
-use crate::handler::EVERY_HANDLER;
-use crate::message::Key;
+use crate::db::entering::InboxRequest;
+use crate::db::{Db, Dialect, LockKey, Row, RowId, Transaction, sql};
 
-/// Whether the handler may run.
+/// Whether the handler may have an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Entry {
     /// The transaction holds the key's lock and the inbox row.
@@ -21,130 +21,154 @@ pub(super) enum Entry {
     Busy,
 }
 
+/// Where an event must be, for its handler to have it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Parked in the row that the request names, or not at all.
+    AsRequested,
+    /// Anywhere at the front of its key, since it can be parked while a late handler runs.
+    First,
+}
+
+/// What the tables say about one event.
+struct Obstacles {
+    is_done: bool,
+    head: Option<RowId>,
+    own: Option<RowId>,
+    waits: bool,
+}
+
+impl Obstacles {
+    fn read(row: &mut Row) -> Result<Self, DbErr> {
+        Ok(Self {
+            is_done: row.flag()?,
+            head: row.opt_int()?.map(RowId),
+            own: row.opt_int()?.map(RowId),
+            waits: row.flag()?,
+        })
+    }
+}
+
 /// Begins a handler's transaction.
 pub(super) async fn enter(
     db: &Db,
     request: &InboxRequest<'_>,
-) -> Result<(Transaction, Entry), Error> {
+    place: Place,
+) -> Result<(Transaction, Vec<Entry>), Error> {
     let dialect = db.dialect()?;
-    let at_once = dialect.enter_inbox(request).map(|sql| sql.literal(dialect));
+    let at_once = match request.events {
+        [event] => dialect.enter_at_once(request, event),
+        _ => None,
+    };
+    let at_once = at_once.map(|sql| sql.literal(dialect));
     let mut transaction = db
         .begin(at_once.is_none().then_some(IsolationLevel::ReadCommitted))
         .await?;
     transaction.reset_with(dialect.restore_session());
-    let entry = async {
-        let Some(call) = at_once else {
-            return enter_in_steps(dialect, &transaction, request).await;
-        };
-        if transaction.execute_unprepared(&call).await?.rows_affected() == 1 {
-            return Ok(Entry::Granted);
+    let entries = async {
+        if let Some(call) = at_once {
+            if transaction.execute_unprepared(&call).await?.rows_affected() == 1 {
+                return Ok(vec![Entry::Granted]);
+            }
+        } else if let Some(limits) = dialect.limit_session(request.timeouts) {
+            transaction.execute_unprepared(&limits).await?;
         }
-        Ok(obstacle(dialect, &transaction, request)
-            .await?
-            .unwrap_or(Entry::Busy))
+        enter_in_steps(dialect, &transaction, request, place).await
     };
-    let entry = transaction
-        .run(entry)
+    let entries = transaction
+        .run(entries)
         .await
         .map_err(|error| db.explain(error))?;
-    Ok((transaction, entry))
+    Ok((transaction, entries))
+}
+
+/// What [`enter`] would find now, if no key were locked. It changes nothing.
+pub(super) async fn look(db: &Db, request: &InboxRequest<'_>) -> Result<Vec<Entry>, Error> {
+    let mut found = Vec::new();
+    for select in db.dialect()?.find_obstacles(request) {
+        found.extend(db.query(select, Obstacles::read).await?);
+    }
+    let locked = std::iter::repeat(true);
+    Ok(judge(request, Place::AsRequested, &found, locked)?)
 }
 
 async fn enter_in_steps(
     dialect: &dyn Dialect,
     transaction: &DatabaseTransaction,
     request: &InboxRequest<'_>,
-) -> Result<Entry, DbErr> {
-    if let Some(limits) = dialect.limit_session(request.timeouts) {
-        transaction.execute_unprepared(&limits).await?;
+    place: Place,
+) -> Result<Vec<Entry>, DbErr> {
+    let runs = request.events.chunk_by(|one, next| one.key == next.key);
+    let keys = Vec::from_iter(runs.map(|run| LockKey::of(request.group, &run[0].key)));
+    let locked = dialect.try_handler_locks(transaction, &keys).await?;
+    let mut found = Vec::new();
+    for select in dialect.find_obstacles(request) {
+        for row in transaction.query_all_raw(select.bound(dialect)).await? {
+            found.push(Obstacles::read(&mut Row::new(row, dialect.backend()))?);
+        }
     }
-    let lock = dialect.try_handler_lock(LockKey::of(request.group, request.key));
-    let locked = transaction
-        .query_one_raw(lock.bound(dialect))
-        .await?
-        .is_some();
-    match obstacle(dialect, transaction, request).await? {
-        Some(obstacle) => return Ok(obstacle),
-        None if !locked => return Ok(Entry::Busy),
-        None => {}
+    let entries = judge(request, place, &found, locked)?;
+    let events = request.events.iter().zip(&entries);
+    let granted = events.filter(|(_, entry)| **entry == Entry::Granted);
+    let granted = Vec::from_iter(granted.map(|(event, _)| event.event_id));
+    if !granted.is_empty() {
+        let insert = dialect.insert_inbox_rows(request, &granted);
+        transaction
+            .execute_unprepared(&insert.literal(dialect))
+            .await?;
     }
-    let insert = sql!(
-        "INSERT INTO processed_events (consumer_group, handler, event_id)
-         VALUES ({request.group}, {request.handler}, {request.event_id})"
-    );
-    transaction.execute_raw(insert.bound(dialect)).await?;
-    Ok(Entry::Granted)
+    Ok(entries)
 }
 
-/// Why the handler must not run, if anything in the tables says so.
-async fn obstacle(
-    dialect: &dyn Dialect,
-    transaction: &DatabaseTransaction,
+/// `locked` has an item for each key. Once an event must wait, so must its key's later ones.
+fn judge(
     request: &InboxRequest<'_>,
-) -> Result<Option<Entry>, DbErr> {
-    let InboxRequest {
-        group,
-        handler,
-        event_id,
-        key,
-        ..
-    } = *request;
-    let alternatives = request.rules.iter().flat_map(|rules| &rules.alternatives);
-    let handlers = names(
-        alternatives
-            .map(String::as_str)
-            .chain([handler, EVERY_HANDLER]),
-    );
-    // A copy for this handler is not yet parked, or an audit is about to place a missing event.
-    let waits = request.rules.map_or(sql!("1 = 0"), |rules| {
-        sql!(
-            "EXISTS (SELECT 1 FROM outbox_kept_messages k @index(outbox_kept_messages_key)
-                 WHERE {is_key(group, key)} AND handler = {handler} AND route NOT IN ({names(&rules.lacking)})
-                 AND (SELECT p.id FROM outbox_parked_messages p
-                     WHERE p.event_id = k.event_id AND p.consumer_group = k.consumer_group) IS NULL)
-             OR (EXISTS (SELECT 1 FROM outbox_missing_events @index(outbox_missing_events_key) WHERE {is_key(group, key)})
-                 AND EXISTS (SELECT 1 FROM outbox_groups
-                     WHERE consumer_group = {group} AND delivering = 1 AND audit_expires_at > @micros(@now)))"
-        )
-    });
-    let select = sql!(
-        "SELECT (SELECT COUNT(*) FROM processed_events
-                 WHERE event_id = {event_id} AND consumer_group = {group} AND handler IN ({handlers})),
-             ({parked_head(group, key)}),
-             (SELECT id FROM outbox_parked_messages WHERE event_id = {event_id} AND consumer_group = {group}),
-             @int(CASE WHEN {waits} THEN 1 ELSE 0 END)"
-    );
-    let row = transaction.query_one_raw(select.bound(dialect)).await?;
-    let row = row.ok_or_else(|| DbErr::RecordNotFound("the state of a key".into()))?;
-    let mut row = Row::new(row, dialect.backend());
-    let (done, head, own) = (row.flag()?, row.opt_int()?, row.opt_int()?);
-    let parked = request.parked.map(|row| row.0);
-    let is_behind = head != parked || own != parked || row.flag()?;
-    // Done comes first, so that a duplicate is not parked behind a later event.
-    Ok(done
-        .then_some(Entry::Done)
-        .or(is_behind.then_some(Entry::BehindParked)))
+    place: Place,
+    found: &[Obstacles],
+    locked: impl IntoIterator<Item = bool>,
+) -> Result<Vec<Entry>, DbErr> {
+    if found.len() != request.events.len() {
+        return Err(DbErr::RecordNotFound("the state of a key".into()));
+    }
+    let (mut entries, mut granted) = (Vec::with_capacity(found.len()), HashSet::new());
+    let runs = request.events.chunk_by(|one, next| one.key == next.key);
+    for (run, is_locked) in runs.zip(locked) {
+        let mut is_behind = false;
+        for (n, event) in run.iter().enumerate() {
+            let found = &found[entries.len()];
+            let row = match place {
+                Place::AsRequested => event.parked.map(|at| at.row),
+                Place::First => found.own,
+            };
+            is_behind |= n == 0 && (found.head != row || found.waits);
+            // Done comes first, so that a duplicate is not parked behind a later event.
+            let is_done = found.is_done || granted.contains(&event.event_id);
+            is_behind |= !is_done && found.own != row;
+            entries.push(match (is_done, is_behind, is_locked) {
+                (true, ..) => Entry::Done,
+                (_, true, _) => Entry::BehindParked,
+                (.., false) => Entry::Busy,
+                _ => {
+                    granted.insert(event.event_id);
+                    Entry::Granted
+                }
+            });
+        }
+    }
+    Ok(entries)
 }
 
-/// A query for the id of a key's oldest parked message that is not set aside. Only the key's index
-/// has this order, so no planner can walk other keys' rows for it.
-pub fn parked_head(group: &str, key: &Key) -> Sql {
-    sql!(
-        "SELECT CASE set_aside WHEN 0 THEN id END AS head FROM outbox_parked_messages @index(outbox_parked_messages_key)
-         WHERE {is_key(group, key)} ORDER BY set_aside, id LIMIT 1"
-    )
-}
-
-/// Makes an inbox row from before a replay the replay's own, and says whether there was one.
+/// Makes the inbox rows from before a replay the replay's own, and says whether there were any.
 pub(super) async fn renew(
     db: &Db,
     transaction: &impl ConnectionTrait,
     request: &InboxRequest<'_>,
     started: i64,
 ) -> Result<bool, Error> {
+    let events = crate::db::list(request.events.iter().map(|event| event.event_id));
     let update = db.render(&sql!(
         "UPDATE processed_events SET processed_at = @now
-         WHERE event_id = {request.event_id} AND consumer_group = {request.group} AND handler = {request.handler}
+         WHERE event_id IN ({events}) AND consumer_group = {request.group} AND handler = {request.handler}
          AND @micros(processed_at) <= {started}"
     ))?;
     let renewed = transaction.execute_unprepared(&update).await;

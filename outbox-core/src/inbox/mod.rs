@@ -1,25 +1,27 @@
-//! Applying one handler to one event in one transaction, with its inbox row.
+//! Applying one handler to events in one transaction, with their inbox rows.
 
 mod entry;
+mod failure;
+mod late;
 
-use std::any::Any;
-use std::error::Error as StdError;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
-use entry::Entry;
-pub use entry::parked_head;
+use entry::{Entry, Place};
+pub use failure::NotApplied;
+use failure::panicked;
 use futures_util::FutureExt;
-use sea_orm::DbErr;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
-pub use crate::db::locking::HandlerRules;
-use crate::db::locking::{InboxRequest, Timeouts};
-use crate::db::{DEADLINE, ErrorClass, RowId, Scope, within};
-pub use crate::handler::{EVERY_HANDLER, Handler};
-use crate::handler::{HandlerError, Prepared, States};
+pub use crate::db::entering::{EVERY_HANDLER, HandlerRules, ParkedAt};
+use crate::db::entering::{InboxEvent, InboxRequest, Timeouts};
+use crate::db::{DEADLINE, within};
+use crate::handler::{Decoded, HandlerError, States};
+pub use crate::handler::{Handler, Settings};
 use crate::message::Key;
-use crate::{DecodeError, Error, Metadata, Outbox, UnitOfWork};
+use crate::{Error, Metadata, Outbox, UnitOfWork};
 
 /// The longest wait of a handler's statement for a lock.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -41,75 +43,103 @@ pub struct Inbox {
     pub states: States,
     /// How long one handler may run.
     pub handler_timeout: Duration,
+    /// The connections that late handlers may have at once.
+    pub late_connections: Arc<Semaphore>,
 }
 
-/// Where an event comes from.
+/// An event that a handler is offered.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    /// Its metadata.
+    pub meta: Arc<Metadata>,
+    /// Its payload.
+    pub payload: Arc<Vec<u8>>,
+    /// Missing unless it comes from the parked messages.
+    pub parked: Option<ParkedAt>,
+    /// Until then no other instance runs it, so a late handler's call must end before.
+    pub claimed_until: Option<Instant>,
+    /// A [look](Inbox::look) has just found nothing in its way.
+    pub is_cleared: bool,
+}
+
+impl Offer {
+    /// An event that is not parked.
+    pub fn new(meta: &Metadata, payload: &[u8]) -> Self {
+        Self {
+            meta: Arc::new(meta.clone()),
+            payload: Arc::new(payload.into()),
+            parked: None,
+            claimed_until: None,
+            is_cleared: false,
+        }
+    }
+
+    fn event(&self) -> InboxEvent {
+        InboxEvent {
+            event_id: self.meta.event_id(),
+            key: Key::of(&self.meta),
+            parked: self.parked,
+        }
+    }
+}
+
+/// Where events come from.
 #[derive(Clone, Copy, Debug)]
 pub enum Source<'a> {
-    /// The broker or the parked messages.
-    Group {
-        /// The message's row, if it is parked.
-        parked: Option<RowId>,
-        /// What the group's record says about the handler.
-        rules: &'a HandlerRules,
-    },
-    /// An export.
+    /// The broker or the parked messages, with what the group's record says about the handler.
+    Group(&'a HandlerRules),
+    /// An export, one event at a time.
     Replay {
         /// An inbox row up to this time does not stop the handler.
         started: i64,
     },
 }
 
-/// How a call ended in which nothing went wrong.
+/// What became of one event, in a call in which nothing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Applied {
     /// The handler ran, and its transaction is committed.
     Now,
     /// The inbox has it already, or the handler does not take this event.
     Skipped,
-    /// A parked message of its key goes first, so nothing ran.
+    /// A parked message of its key goes first, so it was left out.
     BehindParked,
+    /// Another transaction is running a handler for its key, so it was left out.
+    KeyBusy,
 }
 
-/// Why a handler's effect was not committed, or may not have been.
-#[derive(Debug, thiserror::Error)]
-pub enum NotApplied {
-    /// The payload is not what the handler takes.
-    #[error(transparent)]
-    Undecodable(DecodeError),
-    /// The handler failed, or what it wrote could not be committed.
-    #[error("{0}")]
-    Failed(HandlerError),
-    /// The handler, or the decoding of its event, panicked.
-    #[error("the handler panicked: {0}")]
-    Panicked(String),
-    /// The handler ran out of time.
-    #[error("the handler did not finish within {0:?}")]
-    TimedOut(Duration),
-    /// Another transaction is running a handler for this key.
-    #[error("another transaction has this key locked")]
-    KeyBusy,
-    /// A deadlock, a lock wait or a conflict.
-    #[error("{0}")]
-    Contention(HandlerError, Scope),
-    /// The database is out of order. After a lost COMMIT, the next call finds out from the inbox.
-    #[error("{}", crate::text::with_causes(.0))]
-    Outage(Error, Scope),
+impl From<Entry> for Applied {
+    fn from(entry: Entry) -> Self {
+        match entry {
+            Entry::Granted => Self::Now,
+            Entry::Done => Self::Skipped,
+            Entry::BehindParked => Self::BehindParked,
+            Entry::Busy => Self::KeyBusy,
+        }
+    }
 }
 
 impl Inbox {
-    /// Runs the handler, unless it has had the event or the key is held. `parked` is the message's
-    /// row if it comes from the parked messages. Dropping the future rolls back.
+    /// With no state, and one connection for late handlers.
+    pub fn new(outbox: Outbox, group: String, handler_timeout: Duration) -> Self {
+        Self {
+            outbox,
+            group,
+            states: States::default(),
+            handler_timeout,
+            late_connections: Arc::new(Semaphore::new(1)),
+        }
+    }
+
+    /// Runs the handler on those events that it has not had and whose keys are not held, and says what
+    /// became of each. A key's events must be side by side. Dropping the future rolls back.
     pub async fn apply(
         &self,
         handler: &Handler,
-        meta: &Metadata,
-        payload: &[u8],
-        parked: Option<RowId>,
+        offers: &[Offer],
         rules: &HandlerRules,
-    ) -> Result<Applied, NotApplied> {
-        let source = Source::Group { parked, rules };
-        self.apply_then(handler, meta, payload, source, |_, _| Ok(()))
+    ) -> Result<Vec<Applied>, NotApplied> {
+        self.apply_then(handler, offers, Source::Group(rules), |_, _| Ok(()))
             .await
     }
 
@@ -119,82 +149,96 @@ impl Inbox {
     pub async fn apply_then(
         &self,
         handler: &Handler,
-        meta: &Metadata,
-        payload: &[u8],
+        offers: &[Offer],
         source: Source<'_>,
         then: impl FnOnce(&mut UnitOfWork, bool) -> Result<(), HandlerError>,
-    ) -> Result<Applied, NotApplied> {
-        let decoded = catch_unwind(AssertUnwindSafe(|| handler.prepare(meta, payload)));
-        let Some(prepared) = decoded.map_err(panicked)? else {
-            return Ok(Applied::Skipped);
+    ) -> Result<Vec<Applied>, NotApplied> {
+        let decode = |offer: &Offer| handler.decode(&offer.meta, &offer.payload).transpose();
+        let decode_all = || offers.iter().map(decode).collect::<Result<Vec<_>, _>>();
+        let decoded = catch_unwind(AssertUnwindSafe(decode_all)).map_err(panicked)?;
+        let decoded = decoded.map_err(NotApplied::Undecodable)?;
+        if decoded.iter().all(Option::is_none) {
+            return Ok(vec![Applied::Skipped; offers.len()]);
+        }
+        let events = Vec::from_iter(offers.iter().map(Offer::event));
+        let rules = match source {
+            Source::Group(rules) => Some(rules),
+            Source::Replay { .. } => None,
         };
-        let prepared = prepared.map_err(NotApplied::Undecodable)?;
-        let (parked, rules) = match source {
-            Source::Group { parked, rules } => (parked, Some(rules)),
-            Source::Replay { .. } => (None, None),
-        };
-        let request = InboxRequest {
-            group: &self.group,
-            handler: handler.name(),
-            event_id: meta.event_id(),
-            key: &Key::of(meta),
-            parked,
-            rules,
-            timeouts: Timeouts {
-                // Below the time-out, so that a lock wait is not mistaken for a slow handler.
-                lock_wait: LOCK_WAIT.min(self.handler_timeout / 2),
-                eviction: self.handler_timeout + EVICTION_MARGIN,
-            },
-        };
+        let request = self.request(handler, &events, rules);
         let db = self.outbox.database();
-        let entered = within(DEADLINE, entry::enter(db, &request)).await;
-        let (transaction, entry) = entered.map_err(|error| match db.classify(&error) {
-            ErrorClass::Contention | ErrorClass::Duplicate => {
-                NotApplied::Contention(error.into(), Scope::Shared)
+        let (mut uow, mut entries, late) = match rules.filter(|_| handler.settings().is_late) {
+            Some(rules) => {
+                let (entries, late) = self.look_first(&request, offers).await?;
+                let uow =
+                    late.unit_of_work(self, handler, granted(events.clone(), &entries), rules);
+                (uow, entries, Some(late))
             }
-            // Whatever keeps us out of our own tables is not the message's fault.
-            _ => NotApplied::Outage(error, Scope::Shared),
-        })?;
-        let mut uow = UnitOfWork::new(self.outbox.writer.clone(), transaction);
-        let again = match (entry, source) {
-            (Entry::Done, Source::Replay { started }) => {
-                let renewed = within(DEADLINE, entry::renew(db, &uow, &request, started)).await;
-                renewed.map_err(|error| self.classify(Some(error), None))?
+            None => {
+                let entered =
+                    within(DEADLINE, entry::enter(db, &request, Place::AsRequested)).await;
+                let (transaction, entries) =
+                    entered.map_err(|error| NotApplied::kept_out(db, error))?;
+                (
+                    UnitOfWork::new(self.outbox.writer.clone(), transaction),
+                    entries,
+                    None,
+                )
             }
-            _ => false,
         };
-        let result = match if again { Entry::Granted } else { entry } {
-            Entry::Granted => {
-                let ran = self.run(prepared, &mut uow, meta).await;
-                ran.and_then(|applied| {
-                    then(&mut uow, again)
-                        .map(|()| applied)
-                        .map_err(NotApplied::Failed)
-                })
+        let mut again = false;
+        if let ([entry @ Entry::Done], Source::Replay { started }) = (&mut entries[..], source) {
+            let renewed = within(DEADLINE, entry::renew(db, &uow, &request, started)).await;
+            again = renewed.map_err(|error| self.classify(Some(error), None))?;
+            *entry = if again { Entry::Granted } else { Entry::Done };
+        }
+
+        let mut ran = Ok(());
+        if entries.contains(&Entry::Granted) {
+            let decoded = granted(decoded, &entries).into_iter().flatten().collect();
+            ran = self.run(handler, decoded, &mut uow).await;
+            ran = ran.and_then(|()| then(&mut uow, again).map_err(NotApplied::Failed));
+            if let Some(late) = &late {
+                ran = late.conclude(ran, &uow, &mut entries).await;
             }
-            Entry::Done => Ok(Applied::Skipped),
-            Entry::BehindParked => Ok(Applied::BehindParked),
-            Entry::Busy => Err(NotApplied::KeyBusy),
-        };
-        if matches!(result, Ok(Applied::Now)) {
+        }
+        if ran.is_ok() && entries.contains(&Entry::Granted) {
             let committed = within(DEADLINE, uow.commit()).await;
             committed.map_err(|error| self.classify(Some(error), None))?;
         } else {
             // If this fails, dropping the transaction or losing the connection rolls back too.
             let _ = timeout(ROLLBACK_WAIT, uow.rollback()).await;
         }
-        result
+        ran.map(|()| entries.into_iter().map(Applied::from).collect())
+    }
+
+    fn request<'a>(
+        &'a self,
+        handler: &'a Handler,
+        events: &'a [InboxEvent],
+        rules: Option<&'a HandlerRules>,
+    ) -> InboxRequest<'a> {
+        InboxRequest {
+            group: &self.group,
+            handler: handler.name(),
+            events,
+            rules,
+            timeouts: Timeouts {
+                // Below the time-out, so that a lock wait is not mistaken for a slow handler.
+                lock_wait: LOCK_WAIT.min(self.handler_timeout / 2),
+                eviction: self.handler_timeout + EVICTION_MARGIN,
+            },
+        }
     }
 
     async fn run(
         &self,
-        prepared: Prepared,
+        handler: &Handler,
+        events: Vec<Decoded>,
         uow: &mut UnitOfWork,
-        meta: &Metadata,
-    ) -> Result<Applied, NotApplied> {
-        uow.follow(meta);
+    ) -> Result<(), NotApplied> {
         let deadline = Instant::now() + self.handler_timeout;
-        let handling = AssertUnwindSafe(prepared(uow, meta, &self.states)).catch_unwind();
+        let handling = AssertUnwindSafe(handler.run(events, uow, &self.states)).catch_unwind();
         let ended = tokio::time::timeout_at(deadline, handling).await;
         // A handler that blocks its thread gets past the timer, and may have been evicted since.
         let (Ok(ended), true) = (ended, Instant::now() <= deadline) else {
@@ -202,7 +246,7 @@ impl Inbox {
         };
         let poison = uow.poison().map(Error::Database);
         match (ended, poison) {
-            (Ok(Ok(())), _) => Ok(Applied::Now),
+            (Ok(Ok(())), _) => Ok(()),
             (Ok(Err(error)), poison) => Err(self.classify(poison, Some(error))),
             // An `unwrap` on a statement that met an outage is still an outage.
             (Err(panic), poison) => Err(match self.classify(poison, None) {
@@ -211,49 +255,11 @@ impl Inbox {
             }),
         }
     }
-
-    /// Decides whose fault a failure is. Only an error from the unit of work itself can be an
-    /// outage: another database that a handler uses may stay down while this one works.
-    fn classify(&self, own: Option<Error>, returned: Option<HandlerError>) -> NotApplied {
-        let db = self.outbox.database();
-        let class = own.as_ref().map(|own| (db.classify(own), db.scope(own)));
-        match (own, class, returned) {
-            (Some(own), Some((ErrorClass::Outage, scope)), _) => NotApplied::Outage(own, scope),
-            (Some(own), Some((ErrorClass::Contention, scope)), _) => {
-                NotApplied::Contention(own.into(), scope)
-            }
-            (_, _, Some(error)) => match self.contention_in(&error) {
-                Some(scope) => NotApplied::Contention(error, scope),
-                None => NotApplied::Failed(error),
-            },
-            (Some(own), _, None) => NotApplied::Failed(own.into()),
-            (None, _, None) => NotApplied::Failed("the handler failed".into()),
-        }
-    }
-
-    fn contention_in(&self, error: &HandlerError) -> Option<Scope> {
-        let db = self.outbox.database();
-        let first: &(dyn StdError + 'static) = error.cause();
-        let causes = std::iter::successors(Some(first), |&cause| cause.source());
-        let mut classes = causes.take(16).filter_map(|cause| {
-            let ours = cause
-                .downcast_ref::<Error>()
-                .map(|e| (db.classify(e), db.scope(e)));
-            ours.or_else(|| {
-                cause
-                    .downcast_ref::<DbErr>()
-                    .map(|e| (db.classify_orm(e), db.scope_orm(e)))
-            })
-        });
-        let found = classes.find(|(class, _)| *class == ErrorClass::Contention);
-        found
-            .filter(|_| !error.is_permanent())
-            .map(|(_, scope)| scope)
-    }
 }
 
-fn panicked(panic: Box<dyn Any + Send>) -> NotApplied {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
-    NotApplied::Panicked(text.unwrap_or("with a value that is not text").to_owned())
+/// The items whose entries are granted.
+fn granted<T>(items: Vec<T>, entries: &[Entry]) -> Vec<T> {
+    let both = items.into_iter().zip(entries);
+    both.filter_map(|(item, entry)| (*entry == Entry::Granted).then_some(item))
+        .collect()
 }

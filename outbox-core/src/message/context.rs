@@ -21,7 +21,8 @@ const RESERVED_PREFIXES: [&str; 7] = [
     "x-first-death-",
     "x-last-death-",
 ];
-const RESERVED_NAMES: [&str; 7] = [
+const RESERVED_NAMES: [&str; 8] = [
+    "outbox-partition",
     "content-type",
     "cc",
     "bcc",
@@ -43,11 +44,17 @@ pub(crate) struct Context {
 impl Context {
     /// The bytes that count towards [`HEADERS_LIMIT`].
     pub fn size(&self) -> usize {
+        self.size_after(None)
+    }
+
+    /// The same with the ids of a cause in place of its own.
+    pub fn size_after(&self, cause: Option<&Self>) -> usize {
+        let ids = cause.unwrap_or(self);
         let ids = [
-            &self.correlation_id,
-            &self.causation_id,
-            &self.traceparent,
-            &self.tracestate,
+            &ids.correlation_id,
+            &ids.causation_id,
+            &ids.traceparent,
+            &ids.tracestate,
         ];
         let ids = ids.into_iter().flatten().map(String::len);
         ids.chain(

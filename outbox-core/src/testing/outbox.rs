@@ -8,9 +8,9 @@ use super::{Seen, assert_same, metadata, or_panic};
 use crate::db::{Raw, Row, RowId, sql};
 use crate::event::Encoded;
 use crate::history::{self, StoredEvent};
-use crate::inbox::{Handler, HandlerRules, Inbox, Source};
-use crate::message::Route;
-use crate::{DomainEvent, Events, Handlers, Incoming, KeyedEvent, Metadata, Outbox, States, text};
+use crate::inbox::{Handler, HandlerRules, Inbox, Offer, Source};
+use crate::message::{Key, Route};
+use crate::{DomainEvent, Events, Handlers, Incoming, KeyedEvent, Metadata, Outbox, text};
 
 /// Handlers that record more events than this in one run are taken to feed each other.
 const ENDLESS: usize = 1000;
@@ -60,12 +60,7 @@ impl TestOutbox {
         let outbox = Outbox::new(or_panic(Database::connect(options).await));
         or_panic(crate::Migrations::new().service("test").run(&outbox).await);
         Self {
-            inbox: Inbox {
-                outbox,
-                group: "test".into(),
-                states: States::default(),
-                handler_timeout: Duration::from_secs(3600),
-            },
+            inbox: Inbox::new(outbox, "test".into(), Duration::from_secs(3600)),
             handlers: Handlers::new(),
             twice: false,
             handled: None,
@@ -119,9 +114,9 @@ impl TestOutbox {
         let Encoded { info, payload, .. } = or_panic(Encoded::one(&event));
         let meta = metadata(aggregate_id, &event);
         self.run().await;
-        let taken = self.handle(&meta, payload.as_bytes()).await;
+        self.handle(&[Offer::new(&meta, payload.as_bytes())]).await;
         assert!(
-            taken,
+            !self.takers(&meta).is_empty(),
             "no handler takes {}: there are {:?}",
             info.event_type(),
             Vec::from_iter(self.handlers.iter())
@@ -130,14 +125,22 @@ impl TestOutbox {
     }
 
     /// Hands what was committed to the handlers, and what they record, until all is quiet.
+    /// A batch handler gets the events that follow each other and that it alone takes, in one call.
     /// A handler that fails is not retried: this panics with its name, its event and its error.
     pub async fn run(&mut self) {
         let mut rows = self.rows_after(self.handled).await;
         let mut follow_ups = 0;
         while !rows.is_empty() {
-            for row in &rows {
-                self.handled = Some(row.event.at.row);
-                self.handle(&row.event.meta, &row.payload).await;
+            let mut rest = &rows[..];
+            while let Some((call, later)) = rest.split_at_checked(self.next_call(rest)) {
+                self.handled = call.last().map(|row| row.event.at.row);
+                let mut offers = Vec::from_iter(
+                    call.iter()
+                        .map(|row| Offer::new(&row.event.meta, &row.payload)),
+                );
+                offers.sort_by_cached_key(|offer| Key::of(&offer.meta));
+                self.handle(&offers).await;
+                rest = later;
             }
             rows = self.rows_after(self.handled).await;
             follow_ups += rows.len();
@@ -167,37 +170,52 @@ impl TestOutbox {
         or_panic(events.collect())
     }
 
-    /// Gives whether any handler takes the event.
-    async fn handle(&self, meta: &Metadata, payload: &[u8]) -> bool {
-        or_panic(self.handlers.check(&self.inbox.states));
+    fn takers(&self, meta: &Metadata) -> Vec<&Handler> {
         let route = Route::of_event(meta);
         let takes = |handler: &&Handler| handler.routes().any(|(taken, _)| taken == route);
-        let takers = Vec::from_iter(self.handlers.iter().filter(takes));
-        let rules = &HandlerRules::default();
-        let source = Source::Group {
-            parked: None,
-            rules,
+        self.handlers.iter().filter(takes).collect()
+    }
+
+    /// How many of these events go to their handlers together. It is at least 1.
+    fn next_call(&self, rows: &[Recorded]) -> usize {
+        let batch = |row: &Recorded| match self.takers(&row.event.meta)[..] {
+            [only] => Some((only.name(), only.settings().batch?)),
+            _ => None,
         };
-        for handler in &takers {
+        let Some(first @ (_, most)) = rows.first().and_then(batch) else {
+            return 1;
+        };
+        let same = rows.iter().take_while(|row| batch(row) == Some(first));
+        same.take(most).count()
+    }
+
+    /// The events have the same handlers.
+    async fn handle(&self, offers: &[Offer]) {
+        or_panic(self.handlers.check(&self.inbox.states));
+        let rules = &HandlerRules::default();
+        for handler in self.takers(&offers[0].meta) {
             if self.twice {
                 // A failure of the handler's own comes again below.
-                let _ = self
-                    .inbox
-                    .apply_then(handler, meta, payload, source, |_, _| Err("a crash".into()))
+                let crash = |_: &mut _, _| Err("a crash".into());
+                let _ = (self.inbox)
+                    .apply_then(handler, offers, Source::Group(rules), crash)
                     .await;
             }
             for _ in 0..=u8::from(self.twice) {
-                if let Err(error) = self.inbox.apply(handler, meta, payload, None, rules).await {
-                    let (name, payload) = (handler.name(), String::from_utf8_lossy(payload));
+                if let Err(error) = self.inbox.apply(handler, offers, rules).await {
+                    let shown = |offer: &Offer| {
+                        let payload = String::from_utf8_lossy(&offer.payload);
+                        format!("{} {payload}", offer.meta.event_type())
+                    };
                     panic!(
-                        "handler {name} failed on {} {payload}: {}",
-                        meta.event_type(),
+                        "handler {} failed on {}: {}",
+                        handler.name(),
+                        Vec::from_iter(offers.iter().map(shown)).join(", "),
                         text::with_causes(&error)
                     );
                 }
             }
         }
-        !takers.is_empty()
     }
 
     async fn rows_after(&self, after: Option<RowId>) -> Vec<Recorded> {

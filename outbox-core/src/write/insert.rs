@@ -1,5 +1,7 @@
 //! Inserting a unit of work's events.
 
+use std::sync::Arc;
+
 use uuid::Uuid;
 
 use crate::db::{Db, Sql, Transaction, list, sql};
@@ -21,6 +23,7 @@ pub(crate) struct NewEvent {
     pub aggregate_id: AggregateId,
     pub aggregate_version: Option<i64>,
     pub payload: String,
+    pub cause: Option<Arc<Context>>,
 }
 
 impl NewEvent {
@@ -32,6 +35,7 @@ impl NewEvent {
             aggregate_id,
             aggregate_version,
             payload: event.payload,
+            cause: None,
         }
     }
 }
@@ -52,7 +56,7 @@ pub(super) async fn insert_events(
             && let Some(event) = events.next()
         {
             let copies = if column == PayloadColumn::Exact { 1 } else { 2 };
-            bytes += event.payload.len() * copies + context.size();
+            bytes += event.payload.len() * copies + context.size_after(event.cause.as_deref());
             chunk.push(event);
         }
         let inserting = db
@@ -79,11 +83,11 @@ fn insert(events: Vec<NewEvent>, context: &Context, column: PayloadColumn) -> Sq
             PayloadColumn::Exact => sql!("@json({event.payload}), NULL"),
             PayloadColumn::Rewriting => sql!("@json({without_nul(&event.payload)}), @json({event.payload})"),
         };
-        let info = event.info;
+        let (info, ids) = (event.info, event.cause.as_deref().unwrap_or(context));
         sql!(
             "({event.event_id}, {info.aggregate_type()}, {event.aggregate_id.as_str()}, {info.event_type()},
              {payloads}, {info.topic_override()}, {info.version()}, {event.aggregate_version},
-             {context.correlation_id}, {context.causation_id}, {context.traceparent}, {context.tracestate}, @json({headers}))"
+             {ids.correlation_id}, {ids.causation_id}, {ids.traceparent}, {ids.tracestate}, @json({headers}))"
         )
     });
     sql!(

@@ -49,6 +49,8 @@ pub(super) struct Journal {
     /// An adopted transaction may have failed before we got it.
     pub unchecked: bool,
     pub context: Context,
+    /// What the events that are saved from now on follow from, in place of the context's ids.
+    pub cause: Option<Arc<Context>>,
     /// The caller set the trace context, so the commit's span does not replace it.
     pub trace_is_chosen: bool,
 }
@@ -59,7 +61,8 @@ impl Journal {
         self.now
     }
 
-    pub fn save(&mut self, recorded_at: Tick, event: NewEvent) {
+    pub fn save(&mut self, recorded_at: Tick, mut event: NewEvent) {
+        event.cause.clone_from(&self.cause);
         let owner = self
             .unsaved
             .remove(&recorded_at)
@@ -73,6 +76,11 @@ impl Journal {
                 event,
             },
         );
+    }
+
+    /// The bytes of the context that an event would get now.
+    pub fn context_size(&self) -> usize {
+        self.context.size_after(self.cause.as_deref())
     }
 
     /// The events that a commit would store, in the order recorded.

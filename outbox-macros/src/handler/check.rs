@@ -19,6 +19,13 @@ pub(super) fn handler<'a>(handler: &Handler<'a>, mistakes: &mut Mistakes) -> Opt
     let before = mistakes.len();
     check_callable(signature, mistakes);
     let event = event(signature, mistakes);
+    if let Some(Type::Path(event)) = event.map(bare)
+        && let Some(last) = event.path.segments.last()
+        && (last.ident == "Batch" && !last.arguments.is_none() && handler.batch.is_none())
+    {
+        let message = "a handler of a `Batch` needs its size: `#[event_handler(batch = 500)]`";
+        mistakes.add(event, message);
+    }
     event.filter(|_| mistakes.len() == before)
 }
 

@@ -13,6 +13,9 @@ pub(super) fn handler(handler: &Handler<'_>, event: &Type) -> TokenStream {
         root,
         name,
         signature,
+        batch,
+        is_late,
+        concurrency,
     } = handler;
     let function = &signature.ident;
 
@@ -31,6 +34,12 @@ pub(super) fn handler(handler: &Handler<'_>, event: &Type) -> TokenStream {
                 ::core::panic!("a handler takes the unit of work only once");
             }
         });
+        claims.extend(batch.map(|_| quote_spanned! {at(&ty)=>
+            #cfgs
+            if #judged::IS_METADATA {
+                ::core::panic!("each event of a batch has its own metadata, which `iter()` gives");
+            }
+        }));
     }
 
     // Without `async`, which is reported already, the return type may be a future.
@@ -57,13 +66,26 @@ pub(super) fn handler(handler: &Handler<'_>, event: &Type) -> TokenStream {
         }
     };
 
+    let (implemented, taken, add) = match batch {
+        None => (quote!(EventHandler), quote!(#event), quote!(with)),
+        Some(_) => (
+            quote!(__private::BatchHandler),
+            quote_spanned!(at(event)=> <#event as #root::__private::IsBatch>::Event),
+            quote!(with_batch),
+        ),
+    };
+    let [batch, concurrency] = [batch, concurrency].map(|number| match number {
+        Some(number) => quote!(::core::option::Option::Some(#number)),
+        None => quote!(::core::option::Option::None),
+    });
+
     quote! {
         const _: () = {
             struct __Handler;
 
             #[automatically_derived]
-            impl #root::EventHandler for __Handler {
-                type Event = #event;
+            impl #root::#implemented for __Handler {
+                type Event = #taken;
 
                 fn name(&self) -> &str {
                     #name
@@ -75,13 +97,21 @@ pub(super) fn handler(handler: &Handler<'_>, event: &Type) -> TokenStream {
                     __needs
                 }
 
+                fn settings(&self) -> #root::__private::Settings {
+                    #root::__private::Settings {
+                        batch: #batch,
+                        is_late: #is_late,
+                        concurrency: #concurrency,
+                    }
+                }
+
                 #handle
             }
 
             #root::__private::inventory::submit! {
                 #root::__private::RegisteredHandler {
                     module: ::core::module_path!(),
-                    add_to: |__handlers| __handlers.with(__Handler),
+                    add_to: |__handlers| __handlers.#add(__Handler),
                 }
             }
 

@@ -7,12 +7,13 @@ use uuid::Uuid;
 
 use super::Admin;
 use crate::db::ErrorClass;
+use crate::group::parked::KEYS_AT_ONCE;
 use crate::group::{InboxRows, ParkedMessages};
 use crate::inbox::EVERY_HANDLER;
 use crate::relay::tables::HeldKeys;
 use crate::{
     Error, HeldFilter, HeldKey, HeldPage, ParkedContent, ParkedFilter, ParkedId, ParkedMessage,
-    ParkedPage, text,
+    ParkedPage, ParkedState, text,
 };
 
 impl Admin {
@@ -83,9 +84,37 @@ impl Admin {
             return Ok(false);
         };
         ParkedMessages(self.db(), &message.group)
-            .retry(&message)
+            .retry(std::slice::from_ref(&message))
             .await?;
         Ok(true)
+    }
+
+    /// Gives a new set of attempts to every dead message that the filter matches, whatever its page
+    /// size, and counts them.
+    ///
+    /// ```no_run
+    /// # async fn mend(admin: outbox_runtime::Admin) -> Result<(), outbox_runtime::Error> {
+    /// let billing = outbox_runtime::ParkedFilter::new().group("billing");
+    /// println!("retried: {}", admin.retry_dead(&billing).await?);
+    /// # Ok(()) }
+    /// ```
+    pub async fn retry_dead(&self, filter: &ParkedFilter) -> Result<u64, Error> {
+        let mut dead = (filter.clone().state(ParkedState::Dead)).limit(KEYS_AT_ONCE as u32);
+        let mut count = 0;
+        loop {
+            let ParkedPage { mut messages, next } = self.parked(&dead).await?;
+            messages.sort_by(|one, other| one.group.cmp(&other.group));
+            for of_group in messages.chunk_by(|one, next| one.group == next.group) {
+                ParkedMessages(self.db(), &of_group[0].group)
+                    .retry(of_group)
+                    .await?;
+            }
+            count += messages.len() as u64;
+            match next {
+                Some(last) => dead = dead.after(last),
+                None => return Ok(count),
+            }
+        }
     }
 
     /// Gives up on a message for good, and lets its key go on. The message and the reason are kept

@@ -82,10 +82,11 @@ impl Broker {
         if subscription.aggregates.is_empty() {
             return Err(Error::setting("the group", "it names no aggregate"));
         }
+        subscription.shards = self.0.shards(group).await?.unwrap_or_default();
         Ok(self.0.declare(&subscription).await?)
     }
 
-    /// The state of a group's queue, or `None` if it has none.
+    /// The state of a group's queue, or the sum of its shards', or `None` if it has none.
     pub async fn queue(&self, group: &str) -> Result<Option<Queue>, Error> {
         check_name("the group name", group)?;
         Ok(self.0.queue(group).await?)

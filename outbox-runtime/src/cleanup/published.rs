@@ -103,7 +103,7 @@ impl PublishedEvents<'_> {
         };
         Ok((
             ids.len(),
-            self.0.run_locked(LockKey::CLEANUP, statements).await?,
+            self.0.run_locked(&[LockKey::CLEANUP], statements).await?,
         ))
     }
 

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::{Handlers, Outbox, States};
+use outbox_core::{Handlers, Outbox};
 use tokio_util::sync::CancellationToken;
 
+use super::capacity::Capacity;
 use super::instance::{Instance, STARTING};
 use super::intake::{Intake, SUBSCRIBING};
-use super::lanes::Limits;
-use super::membership::Membership;
+use super::membership::{Membership, Named};
 use super::policy::Policy;
 use super::replay::Replays;
+use super::routes::Routes;
+use super::turns::{Turns, or_shared};
 use super::{Consumer, driver, upkeep};
 use crate::broker::seam::PREFETCH;
 use crate::db::Schema;
 use crate::error::check_name;
+use crate::group::{Shards, Share};
 use crate::inbox::Inbox;
 use crate::status::Gauges;
 use crate::task::{Backoff, HealthLog, check_duration};
@@ -30,6 +33,7 @@ pub struct ConsumerBuilder {
     broker: Broker,
     handlers: Handlers,
     concurrency: Option<usize>,
+    shards: Option<usize>,
     policy: Policy,
     shutdown_grace: Duration,
     keep_inbox: Option<Keep>,
@@ -40,15 +44,11 @@ pub struct ConsumerBuilder {
 impl ConsumerBuilder {
     pub(super) fn new(group: String, outbox: &Outbox, broker: &Broker) -> Self {
         Self {
-            inbox: Inbox {
-                outbox: outbox.clone(),
-                group,
-                states: States::default(),
-                handler_timeout: Duration::from_secs(30),
-            },
+            inbox: Inbox::new(outbox.clone(), group, Duration::from_secs(30)),
             broker: broker.clone(),
             handlers: Handlers::new(),
             concurrency: None,
+            shards: None,
             policy: Policy::default(),
             shutdown_grace: Duration::from_secs(20),
             keep_inbox: None,
@@ -73,8 +73,26 @@ impl ConsumerBuilder {
     ///
     /// A higher number is lowered to what the database can serve: the pool's size less one, which
     /// parking needs, and 1 on SQLite. Retries of messages that took long to fail get half at most.
+    /// A handler that is late or has a `concurrency` of its own does not count here.
     pub fn concurrency(mut self, keys: usize) -> Self {
         self.concurrency = Some(keys);
+        self
+    }
+
+    /// Spreads a group on RabbitMQ over this many queues, from 1 to 32, which its instances share out.
+    /// A key is always in one of them. A relay of version 0.1 does not send what that needs, so upgrade those first.
+    ///
+    /// The number is stored in the group's database, and all instances follow the one that was named
+    /// last. It is 1 at first. A change takes place while the group runs, and keeps every event and
+    /// its order. Other brokers ignore it: on Kafka, the partitions are the shards.
+    ///
+    /// ```no_run
+    /// # async fn run(billing: outbox_runtime::ConsumerBuilder) -> Result<(), outbox_runtime::Error> {
+    /// let consumer = billing.shards(8).start().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn shards(mut self, count: usize) -> Self {
+        self.shards = Some(count);
         self
     }
 
@@ -162,7 +180,7 @@ impl ConsumerBuilder {
             broker: self.broker.clone(),
             handlers: self.handlers.clone(),
             handler: None,
-            concurrency: self.limits().map_or(0, |limits| limits.running),
+            concurrency: self.shared_slots().unwrap_or(0),
             keep_inbox: self.keep_inbox,
             choices: Default::default(),
         }
@@ -172,13 +190,13 @@ impl ConsumerBuilder {
     /// events from now on. It needs the broker, and no state. If the database is ready it records the
     /// handlers too, so that instances which lack them keep their events.
     pub async fn declare(&self) -> Result<(), Error> {
-        let record = self.record()?;
+        let record = self.record(&self.capacity()?)?;
         let recorded = record.register(false).await;
-        (self
-            .broker
-            .transport()
-            .declare(&record.routes().subscription))
-        .await?;
+        let mut subscription = record.routes().subscription.clone();
+        if recorded.is_err() {
+            subscription.shards = record.first_shards().await?;
+        }
+        self.broker.transport().declare(&subscription).await?;
         if let Err(error) = async { recorded.and(record.note_bound().await) }.await {
             let (group, reason) = (&self.inbox.group, text::with_causes(&error));
             tracing::warn!(
@@ -192,10 +210,10 @@ impl ConsumerBuilder {
     ///
     /// A server that is merely out of reach is no error: the consumer waits for it, and its
     /// [`health`](Consumer::health) says so. A server that refuses, as for a wrong password, is one.
-    pub async fn start(self) -> Result<Consumer, Error> {
+    pub async fn start(mut self) -> Result<Consumer, Error> {
         self.handlers.check(&self.inbox.states)?;
-        let record = self.record()?;
-        let limits = self.limits()?;
+        let capacity = self.capacity()?;
+        let record = self.record(&capacity)?;
         self.policy.check()?;
         check_duration("the handler time-out", self.inbox.handler_timeout)?;
         if !self.shutdown_grace.is_zero() {
@@ -213,7 +231,8 @@ impl ConsumerBuilder {
             Err(Error::Outbox(error)) if db.classify(&error).is_transient() => Some(error),
             recorded => recorded.map(|()| None)?,
         };
-        let subscription = record.routes().subscription.clone();
+        let mut subscription = record.routes().subscription.clone();
+        subscription.reads = Share::default().among(subscription.shards);
         let deliveries = match outage {
             None => match transport.subscribe(&subscription).await {
                 Ok(deliveries) => {
@@ -240,8 +259,12 @@ impl ConsumerBuilder {
             }
         };
 
+        let turns = Turns::new(&self.handlers, &capacity);
+        self.inbox.late_connections = or_shared(capacity.late, &turns.shared);
         let group = Arc::new(Instance {
             record,
+            turns,
+            share: Default::default(),
             notes: Default::default(),
             reached_at: tokio::time::Instant::now().into(),
             attempts: Default::default(),
@@ -253,7 +276,7 @@ impl ConsumerBuilder {
         });
         let intake = Intake::new(group.clone(), transport, subscription, deliveries);
         for handler in self.handlers.iter() {
-            metrics::handler(&name, handler.name(), None);
+            metrics::handler(&name, handler.name());
         }
         metrics::unwanted(&name, 0);
         let (gauges, alive) = (Gauges::new(group.db()), health.alive());
@@ -261,7 +284,7 @@ impl ConsumerBuilder {
         let task = tokio::spawn(async move {
             let _alive = alive;
             tokio::select! {
-                () = driver::run(group.clone(), intake, limits, self.shutdown_grace) => {}
+                () = driver::run(group.clone(), intake, (self.handlers, capacity.limits), self.shutdown_grace) => {}
                 never = upkeep::run(&group, &self.broker, &kept, &self.producers) => match never {},
             }
             metrics::queue(group.name(), 0, None);
@@ -287,15 +310,30 @@ impl ConsumerBuilder {
         Ok(record.retire_absent().await?)
     }
 
-    fn record(&self) -> Result<Membership, Error> {
+    fn record(&self, capacity: &Capacity) -> Result<Membership, Error> {
         check_name("the group name", &self.inbox.group)?;
+        let refusal = || {
+            Error::setting(
+                "the number of shards",
+                format!("it must be from 1 to {}", Shards::MOST),
+            )
+        };
+        let shards = self
+            .shards
+            .map(|count| Shards::new(count).ok_or_else(refusal));
+        let named = Named {
+            keep_inbox: self.keep_inbox,
+            shards: shards
+                .transpose()?
+                .filter(|_| self.broker.transport().has_shards()),
+        };
         let servers = (self.inbox.outbox.database(), &self.broker);
         let record = Membership::new(
             servers,
             &self.inbox.group,
             &self.handlers,
             self.retiring.clone(),
-            self.keep_inbox,
+            (named, capacity.limits.prefetch as u16),
         );
         if record.own().is_empty() {
             let reason = "it takes no event; pass handlers to `.handlers(..)`";
@@ -304,7 +342,30 @@ impl ConsumerBuilder {
         Ok(record)
     }
 
-    fn limits(&self) -> Result<Limits, Error> {
+    fn capacity(&self) -> Result<Capacity, Error> {
+        let (group, connections) = (&self.inbox.group, self.inbox.outbox.database().writers());
+        let pools = Routes::new(group, &self.handlers, None).pools();
+        let capacity = Capacity::new(&self.handlers, (connections, self.shared_slots()?), &pools);
+        for handler in self.handlers.iter() {
+            let slots = capacity
+                .own
+                .get(handler.name())
+                .map(|slots| slots.unwrap_or(1));
+            if let Some((slots, wanted)) = slots
+                .zip(handler.settings().concurrency)
+                .filter(|(slots, wanted)| slots < wanted)
+            {
+                tracing::warn!(
+                    "group {group} runs {slots} calls of {} at once and not {wanted}: each holds a connection, and its \
+                     database pool has no more. Enlarge that, or give the handler `transaction = \"late\"`",
+                    handler.name()
+                );
+            }
+        }
+        Ok(capacity)
+    }
+
+    fn shared_slots(&self) -> Result<usize, Error> {
         if self.concurrency == Some(0) {
             return Err(Error::setting("the concurrency", "it must be at least 1"));
         }
@@ -317,9 +378,6 @@ impl ConsumerBuilder {
                 self.inbox.group
             );
         }
-        Ok(Limits {
-            running,
-            parking: (pool.saturating_sub(running) / 2).clamp(1, 4),
-        })
+        Ok(running)
     }
 }

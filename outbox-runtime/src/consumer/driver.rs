@@ -4,7 +4,8 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use outbox_core::Handlers;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -15,6 +16,7 @@ use super::jobs::{Kind, Report};
 use super::lanes::{Lanes, Limits};
 use super::message::Message;
 use super::replay::Replays;
+use super::{backlog, batches, calls};
 use crate::broker::seam::PREFETCH;
 use crate::db::Schema;
 use crate::group::parked::{Due, Pace};
@@ -32,37 +34,63 @@ const PACE: Duration = Duration::from_millis(20);
 const PAGE: usize = 128;
 
 /// How often it looks for slow keys.
-const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(100);
 
 /// How long each step of a shutdown may take after the grace period.
 const CLOSING: Duration = Duration::from_secs(5);
 
 struct Driver {
     group: Arc<Instance>,
-    limits: Limits,
     lanes: Lanes<Arc<Message>>,
     jobs: JoinSet<Result<Report, Stopping>>,
     acks: JoinSet<()>,
+    /// The tasks that serve the jobs' queues.
+    helpers: JoinSet<()>,
     /// At most one.
-    polls: JoinSet<Result<Vec<Due>, Stopping>>,
+    polls: JoinSet<Result<(Vec<Due>, bool), Stopping>>,
+    next_tick: Instant,
     next_poll: Instant,
+    /// When it may next look past the messages of a pool that has enough, which is a longer read.
+    next_long_poll: Instant,
+    /// Is told once no job has deliveries.
+    leaving: Option<oneshot::Sender<()>>,
     /// Its health names a message that could not be stored.
     has_unstored: bool,
 }
 
 /// Runs until the group's shutdown has begun and ended.
-pub(super) async fn run(group: Arc<Instance>, intake: Intake, limits: Limits, grace: Duration) {
+pub(super) async fn run(
+    group: Arc<Instance>,
+    intake: Intake,
+    (handlers, limits): (Handlers, Limits),
+    grace: Duration,
+) {
     let (arriving, arrivals) = mpsc::channel(PREFETCH.into());
     // The broker keeps what is not acknowledged meanwhile.
     group.stop.run_until_cancelled(prepare(&group)).await;
     let intake = AbortOnDropHandle::new(tokio::spawn(intake.take(arriving)));
+    let mut helpers = JoinSet::new();
+    helpers.spawn(backlog::park_all(group.clone()));
+    helpers.spawn(backlog::take_all(group.clone()));
+    helpers.spawn(backlog::finish_all(group.clone()));
+    for handler in handlers.iter() {
+        if group.turns.batches.contains_key(handler.name()) {
+            helpers.spawn(batches::run(group.clone(), handler.clone()));
+        }
+        if group.turns.looks.contains_key(handler.name()) {
+            helpers.spawn(calls::look_for_all(group.clone(), handler.clone()));
+        }
+    }
     let mut driver = Driver {
         group,
-        limits,
-        lanes: Lanes::new(limits),
+        helpers,
+        next_long_poll: Instant::now(),
+        leaving: None,
+        lanes: Lanes::new(&limits),
         jobs: JoinSet::new(),
         acks: JoinSet::new(),
         polls: JoinSet::new(),
+        next_tick: Instant::now(),
         next_poll: Instant::now(),
         has_unstored: false,
     };
@@ -80,7 +108,7 @@ async fn prepare(group: &Instance) -> Result<(), Stopping> {
         if group.record.routes().roster.is_none() {
             group.record.register(true).await?;
         }
-        group.parked().wake(group.policy.longest_wait()).await?;
+        group.parked().wake(group.longest_wait()).await?;
         Replays(db, name).unfinished().await
     };
     while let Some((handler, _)) = group.persist(STARTING, check).await?.pop_last() {
@@ -105,12 +133,19 @@ impl Driver {
                 let group = self.group.clone();
                 self.jobs.spawn(async move { group.work(job).await });
             }
+            if let Some(leaving) =
+                (self.leaving).take_if(|_| self.acks.is_empty() && !self.lanes.is_settling())
+            {
+                let _ = leaving.send(());
+            }
             if self.polls.is_empty() && self.next_poll < timer.deadline() {
                 timer.as_mut().reset(self.next_poll);
             }
             tokio::select! {
                 () = stop.cancelled() => {}
                 Some(ended) = self.jobs.join_next() => self.job_ended(ended),
+                Some(ended) = self.helpers.join_next() => joined(ended).unwrap_or_default(),
+                Some(_) = self.acks.join_next(), if self.leaving.is_some() => {}
                 Some(polled) = self.polls.join_next() => {
                     let found = joined(polled).and_then(Result::ok);
                     self.polled(found.unwrap_or_default());
@@ -123,7 +158,7 @@ impl Driver {
                 () = &mut timer => {
                     let now = Instant::now();
                     self.tick(now);
-                    timer.as_mut().reset(now + TICK);
+                    timer.as_mut().reset(self.next_tick);
                 }
             }
         }
@@ -135,6 +170,10 @@ impl Driver {
                 (self.lanes).deliver(&message.key, message.clone(), Instant::now().into_std());
             }
             Arrival::LinkLost => self.lanes.forget_deliveries(),
+            Arrival::Leaving(answer) => {
+                self.lanes.forget_deliveries();
+                self.leaving = Some(answer);
+            }
         }
     }
 
@@ -164,7 +203,10 @@ impl Driver {
     }
 
     fn tick(&mut self, now: Instant) {
-        self.lanes.tick(now.into_std());
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            self.lanes.tick(now.into_std());
+        }
         if self.has_unstored && !self.lanes.has_unstored() {
             self.has_unstored = false;
             self.group.health.end(Part::Database, STORING);
@@ -172,43 +214,51 @@ impl Driver {
         if now < self.next_poll || !self.polls.is_empty() {
             return;
         }
-        if self.lanes.due_count() > PAGE / 2 {
-            self.next_poll = now + PACE;
-            return;
+        let is_jammed = self.lanes.is_jammed(PAGE / 2);
+        // A pool that has enough will soon want more.
+        self.next_poll = now + if is_jammed { PACE } else { POLL };
+        if is_jammed {
+            if now < self.next_long_poll {
+                return;
+            }
+            self.next_long_poll = now + POLL;
         }
-        self.next_poll = now + POLL;
-        let (group, page) = (self.group.clone(), self.page());
+        let except = self.lanes.jammed_types(PAGE / 2);
+        let (group, page) = (self.group.clone(), PAGE + self.lanes.retry_count());
         self.polls.spawn(async move {
-            let look = || group.parked().due(POLL, page);
-            group.persist(READING, look).await
+            let look = || group.parked().due(POLL, page, &except);
+            let found = group.persist(READING, look).await?;
+            let is_full = found.iter().filter(|due| due.pace == Pace::Usual).count() == page;
+            Ok((found, is_full))
         });
     }
 
-    fn polled(&mut self, found: Vec<Due>) {
-        if found.iter().filter(|due| due.pace == Pace::Usual).count() == self.page() {
+    fn polled(&mut self, (found, is_full): (Vec<Due>, bool)) {
+        if is_full {
             self.poll_within(Duration::ZERO);
         }
         found.into_iter().for_each(|due| self.found(due));
     }
 
-    fn found(&mut self, due: Due) {
+    fn found(&mut self, mut due: Due) {
         let route = Route::of(&due.key.aggregate_type, &due.event_type);
         let recipients = self.group.record.routes().recipients(&route);
         if recipients.is_better_elsewhere {
             return;
         }
-        match due.wait {
-            Duration::ZERO => self.lanes.due(due),
-            wait => self.poll_within(wait),
+        due.is_untried &= recipients.are_all_here();
+        let pool = recipients.pool_for(&due);
+        // What does not fit waits in the database.
+        match due.wait.is_zero()
+            && (due.pace != Pace::Usual || self.lanes.due_count(pool) < PAGE * 2)
+        {
+            true => self.lanes.due(due, pool),
+            false => self.poll_within(due.wait),
         }
     }
 
     fn poll_within(&mut self, wait: Duration) {
         self.next_poll = self.next_poll.min(Instant::now() + wait.clamp(PACE, POLL));
-    }
-
-    fn page(&self) -> usize {
-        PAGE + self.limits.running
     }
 
     async fn finish(mut self, grace: Duration) {
@@ -220,6 +270,7 @@ impl Driver {
                 self.jobs.len()
             );
             self.jobs.abort_all();
+            self.helpers.abort_all();
             // A handler that blocks its thread cannot be stopped.
             let _ = timeout(CLOSING, self.drain()).await;
         }

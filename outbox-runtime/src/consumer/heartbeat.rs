@@ -54,7 +54,7 @@ impl Sender<'_> {
             // It was taken for stopped, or the database's clock has stepped.
             record.register(true).await?;
             group.note_reached();
-            return group.parked().wake(group.policy.longest_wait()).await;
+            return group.parked().wake(group.longest_wait()).await;
         };
         group.note_reached();
         self.clock = Some((now, Instant::now()));
@@ -115,7 +115,13 @@ impl Sender<'_> {
             .take()
             .filter(|at| at.elapsed() < CORROBORATION);
         beat.caught_up = match *progress.borrow() {
-            Progress::Unknown => None,
+            Progress::Unknown => (notes.shards_caught_up)
+                .filter(|(shards, _)| *shards == routes.subscription.shards)
+                .map(|(_, at)| CaughtUp {
+                    at,
+                    if_others_idle: false,
+                    roster,
+                }),
             Progress::Always => Some(claim(Instant::now(), false)),
             Progress::CaughtUp(moment) => Some(claim(moment, false)),
             Progress::Idle {

@@ -1,18 +1,21 @@
 //! What a consumer's tasks share, and how they wait out a database outage.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
 use super::membership::Membership;
 use super::policy::Policy;
+pub(super) use super::queue::Stopping;
+use super::turns::Turns;
 use crate::broker::seam::{Progress, Subscription};
-use crate::db::{Db, RowId};
-use crate::group::ParkedMessages;
+use crate::db::{Db, Micros, RowId};
+use crate::group::{ParkedMessages, Shard, Shards, Share};
 use crate::inbox::Inbox;
 use crate::task::{Backoff, HealthLog};
 
@@ -24,6 +27,10 @@ pub(super) const STORING: &str = "storing one key's messages";
 pub(super) const READING: &str = "reading";
 pub(super) const RECORDING: &str = "recording";
 pub(super) const RESTORING: &str = "restoring";
+pub(super) const SHARING: &str = "sharing shards";
+
+/// What a late handler's claim has beyond its time-out, for the steps before the call.
+const CLAIM_MARGIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Instance {
     pub inbox: Inbox,
@@ -35,6 +42,9 @@ pub(super) struct Instance {
     pub attempts: Mutex<HashMap<RowId, Uuid>>,
     /// Held while a large message is stored, which takes several times its size.
     pub large_turn: tokio::sync::Mutex<()>,
+    pub turns: Turns,
+    /// The shards that it is to read.
+    pub share: watch::Sender<Share>,
     pub policy: Policy,
     pub health: HealthLog,
     /// Cancelled when the shutdown begins.
@@ -49,10 +59,16 @@ pub(super) struct Notes {
     pub unwanted: u64,
     pub dead_letters: Option<u64>,
     pub first_delivery: Option<Instant>,
+    /// The shards that it may have deliveries of, and how far it has come in each.
+    pub reading: Share,
+    pub shard_progress: Vec<(Shard, watch::Receiver<Progress>)>,
+    /// Its last subscription failed or broke.
+    pub has_lost_broker: bool,
+    /// How far all of the group's shards have come.
+    pub shards_caught_up: Option<(Shards, Micros)>,
+    /// When a message last came through the wrong shard.
+    pub stray_at: Option<Instant>,
 }
-
-/// The shutdown began while something waited for the database.
-pub(super) struct Stopping;
 
 impl Instance {
     pub fn name(&self) -> &str {
@@ -65,6 +81,27 @@ impl Instance {
 
     pub fn parked(&self) -> ParkedMessages<'_> {
         ParkedMessages(self.db(), self.name())
+    }
+
+    /// How long other instances must leave a message alone, if this many handlers run it and one is late.
+    pub fn late_lease(&self, handlers: usize) -> Duration {
+        let calls = handlers.try_into().unwrap_or(u32::MAX);
+        (self.inbox.handler_timeout.saturating_mul(calls)).saturating_add(CLAIM_MARGIN)
+    }
+
+    /// No parked message is due later than this.
+    pub fn longest_wait(&self) -> Duration {
+        let lease = self.late_lease(self.record.own().len());
+        self.policy.longest_wait().max(lease)
+    }
+
+    /// Waits for a permit, unless the shutdown begins first.
+    pub async fn turn(&self, turns: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, Stopping> {
+        tokio::select! {
+            biased;
+            turn = turns.clone().acquire_owned() => turn.map_err(|_| Stopping),
+            () = self.stop.cancelled() => Err(Stopping),
+        }
     }
 
     pub fn note_reached(&self) {

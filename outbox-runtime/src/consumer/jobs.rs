@@ -1,33 +1,17 @@
-//! The work that the lanes ask for: running the handlers of a delivery or a parked message.
+//! The work that the lanes ask for, and that of deliveries: applying them, or else parking them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use outbox_core::Metadata;
-use tracing::Instrument;
-use uuid::Uuid;
-
-use super::instance::{APPLYING, Instance, READING, Stopping};
-use super::lanes::{Job, SLOW};
-use super::message::{Message, has_key};
-use super::policy::{Failure, FailureKind};
-use super::routes::Recipients;
+use super::calls::{Company, Obstacle};
+use super::instance::{Instance, READING, Stopping};
+use super::lanes::{Delivered, Job, Pool};
+use super::message::{LateCall, Message};
 use super::storing::Halt;
-use crate::db::{RowId, Scope};
-use crate::group::parked::{Claimed, Due};
-use crate::group::{InboxRows, NewParked, State};
-use crate::inbox::{Applied, EVERY_HANDLER, Handler, HandlerRules, NotApplied};
-use crate::message::{Key, Route};
-use crate::telemetry::metrics::Call;
-use crate::telemetry::{metrics, spans};
-use crate::{Part, text};
-
-/// The pauses before a handler that met contention or an outage is run again from memory.
-const QUICK_RETRIES: [Duration; 3] = [
-    Duration::from_millis(5),
-    Duration::from_millis(25),
-    Duration::from_millis(100),
-];
+use super::turns::Seat;
+use crate::group::parked::Due;
+use crate::group::{Disposition, State};
+use crate::message::Key;
 
 /// How a job ended.
 pub(super) struct Report {
@@ -45,33 +29,57 @@ pub(super) enum Kind {
     Parked,
 }
 
-/// What came of running an event's handlers.
-enum Ending {
-    Applied,
-    BehindParked,
-    Failed(Failure),
-}
-
 impl Instance {
     pub async fn work(&self, job: Job<Arc<Message>>) -> Result<Report, Stopping> {
         let ran = |held: bool| Some(Kind::Ran { held });
         let (key, deliveries, plain, ended) = match job {
-            Job::Apply(key, message) => {
-                let ended = self.apply(&message).await;
-                (key, vec![message], Kind::Ran { held: false }, ended)
+            Job::Apply(key, messages) => {
+                let mut seat = self.seat_in(messages[0].recipients.pool()).await?;
+                let ended = self.apply(&messages, &mut seat).await;
+                (key, messages, Kind::Ran { held: false }, ended)
             }
-            Job::Retry(due) => {
-                let ended = self.retry(&due).await.map(ran);
+            Job::Retry(due, _) if due.is_untried => {
+                let (held, next) = self.run_untried(&due).await?;
+                return Ok(Report {
+                    key: due.key,
+                    kind: Kind::Ran { held },
+                    deliveries: Vec::new(),
+                    is_settled: true,
+                    next,
+                });
+            }
+            Job::Retry(due, pool) => {
+                let mut seat = self.seat_in(pool).await?;
+                let ended = self.retry(&due, &mut seat).await.map(ran);
                 if !matches!(ended, Err(Halt::Stopping)) {
                     self.attempts.lock().remove(&due.row);
                 }
                 (due.key, Vec::new(), Kind::Ran { held: false }, ended)
             }
-            Job::Park(key, messages) => {
-                let all =
-                    Vec::from_iter(messages.iter().map(|it| (&**it, it.disposition.as_ref())));
-                let ended = self.park(&key, &all).await.map(|()| Some(Kind::Parked));
-                (key, messages, Kind::Parked, ended)
+            Job::Park {
+                key,
+                messages,
+                first_runs,
+            } => {
+                if is_small_and_untried(&messages)
+                    && !first_runs
+                    && let Some(next) = self.turns.parks.ask(messages.clone()).await?
+                {
+                    return Ok(Report {
+                        key,
+                        kind: Kind::Parked,
+                        deliveries: messages,
+                        is_settled: true,
+                        next,
+                    });
+                }
+                let ended = self.park_waiting(&key, &messages, first_runs).await;
+                (
+                    key,
+                    messages,
+                    Kind::Parked,
+                    ended.map(|()| Some(Kind::Parked)),
+                )
             }
         };
         let (kind, is_settled, next) = match ended {
@@ -79,11 +87,14 @@ impl Instance {
             Err(Halt::Unstored) => (plain, false, None),
             Ok(None) => (plain, true, None),
             // This only saves the wait for the next poll, which also reports an outage.
-            Ok(Some(kind)) => (
-                kind,
-                true,
-                self.parked().next_due(&key).await.ok().flatten(),
-            ),
+            Ok(Some(kind)) => {
+                let _turn = self.turns.writes.acquire().await;
+                (
+                    kind,
+                    true,
+                    self.parked().next_due(&key).await.ok().flatten(),
+                )
+            }
         };
         Ok(Report {
             key,
@@ -94,249 +105,100 @@ impl Instance {
         })
     }
 
-    /// Gives `None` if the message was applied, and so never parked.
-    async fn apply(&self, message: &Message) -> Result<Option<Kind>, Halt> {
-        let (key, recipients) = (&message.key, &message.recipients);
-        let mut ending = match &message.meta {
-            Some(meta) => self.run(recipients, meta, &message.payload, None).await?,
-            None => Ending::BehindParked,
+    /// A job of the shared pool has its seat from the start, so that no wait comes after a claim.
+    async fn seat_in(&self, pool: Pool) -> Result<Seat, Stopping> {
+        match pool {
+            Pool::Shared => self.turn(&self.turns.shared).await.map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// Gives `None` if the messages were applied, and never parked.
+    async fn apply(
+        &self,
+        messages: &[Arc<Message>],
+        seat: &mut Seat,
+    ) -> Result<Option<Kind>, Halt> {
+        let first = &*messages[0];
+        let (key, recipients) = (&first.key, &first.recipients);
+        let offers: Option<Vec<_>> = messages.iter().map(|message| message.offer()).collect();
+        let (mut done, mut obstacle) = match offers {
+            Some(offers) => self.run(recipients, &offers, Company::Any, seat).await?,
+            None => (0, Some(Obstacle::BehindParked)),
         };
-        if matches!(ending, Ending::Applied) && !recipients.absent.is_empty() {
+        if recipients.any_late()
+            && std::mem::replace(&mut *first.late_call.lock().await, LateCall::Ended)
+                == LateCall::PutOff
+            && (done > 0 || matches!(obstacle, Some(Obstacle::BehindParked)))
+        {
+            self.park(key, &[(first, Some(&put_off(Duration::ZERO)))])
+                .await?;
+            if obstacle.is_none() {
+                return Ok(Some(Kind::Ran { held: false }));
+            }
+        }
+        if obstacle.is_none() && !recipients.absent.is_empty() {
             // Copies are kept in the order in which their messages are done.
             match self.persist(READING, || self.parked().holds(key)).await? {
-                true => ending = Ending::BehindParked,
+                true => (done, obstacle) = (0, Some(Obstacle::BehindParked)),
                 false => {
-                    self.keep(key, &message.route, recipients, message.to_park(None))
+                    self.keep(key, &first.route, recipients, first.to_park(None))
                         .await?
                 }
             }
         }
-        let disposition = match ending {
-            Ending::Applied => return Ok(None),
-            Ending::BehindParked => message.disposition.clone(),
-            Ending::Failed(failure) => Some(self.policy.decide(failure, 0, Duration::ZERO)),
+        let disposition = match obstacle {
+            None => return Ok(None),
+            Some(Obstacle::BehindParked) => messages[done].disposition.clone(),
+            Some(Obstacle::Failed(failure)) => Some(self.policy.decide(failure, 0, Duration::ZERO)),
         };
-        self.park(&message.key, &[(message, disposition.as_ref())])
+        self.park(key, &with_first(&messages[done..], disposition.as_ref()))
             .await?;
-        let held = !disposition.is_some_and(|disposition| disposition.set_aside);
+        let held = done + 1 < messages.len() || !disposition.is_some_and(|it| it.set_aside);
         Ok(Some(Kind::Ran { held }))
     }
 
-    /// Says whether the message failed again, and so holds its key.
-    async fn retry(&self, due: &Due) -> Result<bool, Halt> {
-        let (parked, key) = (self.parked(), &due.key);
-        let (attempt, lease) = (Uuid::new_v4(), self.policy.lease(due.attempts));
-        self.attempts.lock().insert(due.row, attempt);
-        let Some(claimed) = self.write(|| parked.claim(due, attempt, lease)).await? else {
-            return Ok(false);
-        };
-        let route = Route::of(&key.aggregate_type, &due.event_type);
-        let recipients = self
-            .persist(READING, || self.record.fresh_routes())
-            .await?
-            .recipients(&route);
-        let failure = match self.run_claimed(due.row, &claimed, &recipients).await? {
-            Ending::Applied => {
-                let message = NewParked {
-                    event_id: claimed.event_id,
-                    event_type: &due.event_type,
-                    envelope: &claimed.envelope,
-                    payload: &claimed.payload,
-                    handlers: Vec::new(),
-                    disposition: None,
-                };
-                if !recipients.absent.is_empty() {
-                    self.keep(key, &route, &recipients, message).await?;
-                }
-                self.write(|| parked.unpark(key, claimed.event_id, &recipients.absent))
-                    .await?;
-                return Ok(false);
-            }
-            Ending::BehindParked => Failure::new(
-                FailureKind::Transient,
-                "an older event of its key goes first",
-            ),
-            Ending::Failed(failure) => failure,
-        };
-        let earlier = claimed.attempts.saturating_sub(1);
-        let mut disposition = self.policy.decide(failure, earlier, claimed.age);
-        disposition.set_aside |= disposition.state == State::Dead && !has_key(&claimed.envelope);
-        self.write(|| parked.end_attempt(key, claimed.event_id, attempt, &disposition))
-            .await?;
-        self.log(key, claimed.event_id, &disposition);
-        Ok(!disposition.set_aside)
-    }
-
-    async fn run_claimed(
+    async fn park_waiting(
         &self,
-        row: RowId,
-        claimed: &Claimed,
-        recipients: &Recipients,
-    ) -> Result<Ending, Stopping> {
-        let fail = |kind, reason: &str| Ok(Ending::Failed(Failure::new(kind, reason)));
-        if claimed.suspect && claimed.attempts > self.policy.max_attempts {
-            let reason = "the process ended during its last attempt, in which it ran alone";
-            return fail(FailureKind::Unprocessable, reason);
+        key: &Key,
+        messages: &[Arc<Message>],
+        first_runs: bool,
+    ) -> Result<(), Halt> {
+        let (first, _turn) = (&*messages[0], self.turns.parking.acquire().await);
+        let (mut call, mut disposition) = (first.late_call.lock().await, first.disposition.clone());
+        if first_runs && first.recipients.any_late() && *call == LateCall::Running {
+            *call = LateCall::PutOff;
+            disposition = Some(put_off(self.late_lease(first.recipients.here.len())));
         }
-        // Its row has the id that it goes by, whatever the message called itself.
-        let mut envelope = claimed.envelope.clone();
-        (envelope.attributes.entry("id".into()))
-            .and_modify(|id| *id = claimed.event_id.to_string());
-        let meta = match envelope.read() {
-            Ok(meta) => meta,
-            Err(error) => return fail(FailureKind::Unprocessable, &error.to_string()),
-        };
-        // An instance that records no handlers may have parked it, for one that this instance lacks.
-        let is_known = |name: &&String| recipients.recorded.contains(*name);
-        if let Some(missing) = claimed.handler.as_ref().filter(|name| !is_known(name)) {
-            let reason = "this program lacks the handler that failed: deploy it, or retry the message to go on without it";
-            return Ok(Ending::Failed(Failure {
-                handler: Some(missing.clone()),
-                ..Failure::new(FailureKind::Unsupported, reason)
-            }));
-        }
-        if recipients.recorded.is_empty() {
-            let reason = "this program has no handler for it: deploy one, or discard the message";
-            return fail(FailureKind::Unsupported, reason);
-        }
-        let ending = self
-            .run(recipients, &meta, &claimed.payload, Some(row))
-            .await?;
-        if !matches!(ending, Ending::Applied) || recipients.elsewhere.is_empty() {
-            return Ok(ending);
-        }
-        let entries = || InboxRows(self.db(), self.name()).handlers(claimed.event_id);
-        let applied = self.persist(READING, entries).await?;
-        let is_done = |names: &Vec<String>| {
-            applied
-                .iter()
-                .any(|name| name == EVERY_HANDLER || names.contains(name))
-        };
-        match recipients.elsewhere.iter().all(is_done) {
-            true => Ok(Ending::Applied),
-            false => fail(
-                FailureKind::Elsewhere,
-                "another instance has a handler that must apply it",
-            ),
-        }
+        self.park(key, &with_first(messages, disposition.as_ref()))
+            .await
     }
+}
 
-    async fn run(
-        &self,
-        recipients: &Recipients,
-        meta: &Metadata,
-        payload: &[u8],
-        parked: Option<RowId>,
-    ) -> Result<Ending, Stopping> {
-        for recipient in &recipients.here {
-            match self.run_one(recipient, meta, payload, parked).await? {
-                Ending::Applied => {}
-                other => return Ok(other),
-            }
-        }
-        Ok(Ending::Applied)
-    }
+/// Whether a key's deliveries can be parked together with other keys'.
+fn is_small_and_untried(messages: &[Arc<Message>]) -> bool {
+    let bytes: usize = messages.iter().map(Delivered::size).sum();
+    messages.len() <= 32 && bytes <= 16 << 10 && messages.iter().all(|it| it.disposition.is_none())
+}
 
-    async fn run_one(
-        &self,
-        recipient @ (handler, _): &(Handler, HandlerRules),
-        meta: &Metadata,
-        payload: &[u8],
-        parked: Option<RowId>,
-    ) -> Result<Ending, Stopping> {
-        let (mut pauses, mut is_own, mut is_slow) = (QUICK_RETRIES.into_iter(), true, false);
-        loop {
-            let began = Instant::now();
-            let error = match self.call(recipient, meta, payload, parked).await {
-                Ok(Applied::BehindParked) => return Ok(Ending::BehindParked),
-                Ok(Applied::Now | Applied::Skipped) => {
-                    self.note_reached();
-                    self.health.end(Part::Database, APPLYING);
-                    return Ok(Ending::Applied);
-                }
-                Err(error) => self.detect_outage(error).await,
-            };
-            let took = began.elapsed();
-            is_slow |= took >= SLOW;
-            is_own &= matches!(
-                error,
-                NotApplied::Contention(_, Scope::Own) | NotApplied::Outage(_, Scope::Own)
-            );
-            if let NotApplied::Outage(cause, _) = &error {
-                self.health.begin(Part::Database, APPLYING, cause);
-                // However long the outage, it takes one of the quick retries. So a message that
-                // breaks its connection each time is parked in the end, and frees its place.
-                self.persist(READING, || self.db().ping()).await?;
-            }
-            let mut failure = Failure {
-                is_slow,
-                ..Failure::of(handler.name(), &error)
-            };
-            let waited_for_lock =
-                took >= SLOW && matches!(error, NotApplied::Contention(_, Scope::Shared));
-            match pauses.next() {
-                Some(pause) if failure.kind == FailureKind::Transient && !waited_for_lock => {
-                    tokio::time::sleep(pause).await;
-                    continue;
-                }
-                // What comes back each time, and could be its own doing, is no bad luck.
-                None if is_own => {
-                    failure.kind = FailureKind::Attempt;
-                    metrics::handler(
-                        self.name(),
-                        handler.name(),
-                        Some((Call::Failed, took, meta)),
-                    );
-                }
-                _ => {}
-            }
-            return Ok(Ending::Failed(failure));
-        }
-    }
+/// Each message with what becomes of it.
+fn with_first<'a>(
+    messages: &'a [Arc<Message>],
+    first: Option<&'a Disposition>,
+) -> Vec<(&'a Message, Option<&'a Disposition>)> {
+    let later = messages[1..]
+        .iter()
+        .map(|it| (&**it, it.disposition.as_ref()));
+    [(&*messages[0], first)].into_iter().chain(later).collect()
+}
 
-    /// One call of a handler, with its span and its metrics.
-    async fn call(
-        &self,
-        (handler, rules): &(Handler, HandlerRules),
-        meta: &Metadata,
-        payload: &[u8],
-        parked: Option<RowId>,
-    ) -> Result<Applied, NotApplied> {
-        let (span, began) = (
-            spans::handle(self.name(), handler.name(), meta),
-            Instant::now(),
-        );
-        let applying = self.inbox.apply(handler, meta, payload, parked, rules);
-        let ended = applying.instrument(span.clone()).await;
-        let call = match &ended {
-            Ok(Applied::Now) => Call::Applied,
-            Ok(Applied::Skipped) => Call::Duplicate,
-            Ok(Applied::BehindParked) => return ended,
-            Err(error) => {
-                spans::fail(&span, &text::with_causes(error));
-                if Failure::of(handler.name(), error).kind == FailureKind::Transient {
-                    return ended;
-                }
-                Call::Failed
-            }
-        };
-        metrics::handler(
-            self.name(),
-            handler.name(),
-            Some((call, began.elapsed(), meta)),
-        );
-        ended
-    }
-
-    /// A handler that timed out while the database does not answer was only waiting for it.
-    async fn detect_outage(&self, error: NotApplied) -> NotApplied {
-        // SQLite has no link to lose, and the handler's statement may still have its connection.
-        if matches!(error, NotApplied::TimedOut(_))
-            && !self.db().has_one_writer()
-            && let Err(outage) = self.db().ping().await
-        {
-            return NotApplied::Outage(outage, Scope::Shared);
-        }
-        error
+fn put_off(wait: Duration) -> Disposition {
+    Disposition {
+        state: State::Waiting,
+        set_aside: false,
+        attempts: 0,
+        handler: None,
+        reason: "it was parked while a slow handler had it".into(),
+        wait,
     }
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::routes::Routes;
 use crate::audit::Checkpoint;
 use crate::db::{Db, Schema};
-use crate::group::{GroupRecord, HandlerRoute, HandlerRow, Registration, Roster};
+use crate::group::{GroupRecord, HandlerRoute, HandlerRow, Registration, Roster, Shards};
 use crate::{Broker, Keep};
 
 pub(super) struct Membership {
@@ -23,9 +23,17 @@ pub(super) struct Membership {
     entries: Vec<(HandlerRoute, &'static str, &'static str)>,
     /// The names to retire once no running instance has them.
     retiring: Vec<String>,
-    /// The inbox's time as this instance names it, until that is stored. The lock orders the readings.
-    keep_inbox: Mutex<Option<Keep>>,
+    prefetch: u16,
+    /// What this instance names, until that is stored. The lock orders the readings.
+    named: Mutex<Named>,
     routes: watch::Sender<Arc<Routes>>,
+}
+
+/// The settings that a group stores, and that an instance may change at its start.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Named {
+    pub keep_inbox: Option<Keep>,
+    pub shards: Option<Shards>,
 }
 
 impl Membership {
@@ -34,7 +42,7 @@ impl Membership {
         group: &str,
         handlers: &Handlers,
         retiring: Vec<String>,
-        keep_inbox: Option<Keep>,
+        (named, prefetch): (Named, u16),
     ) -> Self {
         let mut entries = BTreeMap::new();
         for handler in handlers.iter() {
@@ -54,7 +62,8 @@ impl Membership {
             handlers: handlers.clone(),
             entries: entries.into_iter().map(with_types).collect(),
             retiring,
-            keep_inbox: Mutex::new(keep_inbox),
+            prefetch,
+            named: Mutex::new(named),
             routes: watch::Sender::new(Arc::new(Routes::new(group, handlers, None))),
         }
     }
@@ -86,7 +95,7 @@ impl Membership {
     }
 
     pub async fn read(&self) -> Result<Arc<Routes>, Error> {
-        let _turn = self.keep_inbox.lock().await;
+        let _turn = self.named.lock().await;
         let roster = self.table().roster().await?;
         self.routes
             .send_replace(Arc::new(Routes::new(&self.group, &self.handlers, roster)));
@@ -101,7 +110,15 @@ impl Membership {
         let inherited = known.is_none()
             && format.upgraded
             && (self.table().has_run().await? || has_queue().await);
+        let wants_shards = self.named.lock().await.shards > Some(Shards::ONE);
+        let shards = match known.is_none() && wants_shards {
+            // Without the broker it starts with one, and changes that later.
+            true => self.first_shards().await.unwrap_or_default(),
+            false => Shards::ONE,
+        };
         let registration = Registration {
+            prefetch: self.prefetch,
+            shards,
             instance: runs.then_some(self.instance),
             entries: &self.entries,
             is_local: self.broker.transport().is_local(),
@@ -109,19 +126,26 @@ impl Membership {
         };
         self.table().register(&registration).await?;
 
-        let mut named = self.keep_inbox.lock().await;
+        let mut named = self.named.lock().await;
         let stored = known
             .as_ref()
             .and_then(|it| it.group.keep_inbox)
             .map(Keep::from);
-        let wanted = named.or(stored).unwrap_or(Keep::INBOX);
+        let wanted = named.keep_inbox.or(stored).unwrap_or(Keep::INBOX);
         if runs && stored != Some(wanted) {
             self.table().set_keep_inbox(wanted.into()).await?;
             if let Some(stored) = stored {
                 tracing::warn!("group {group} now keeps its inbox for {wanted}. It was: {stored}");
             }
         }
-        *named = None;
+        let stored = known.as_ref().map_or(shards, |it| it.group.wanted_shards);
+        if let Some(wanted) = named.shards.filter(|wanted| runs && *wanted != stored) {
+            self.table().want_shards(wanted).await?;
+            tracing::warn!(
+                "group {group} changes its number of shards to {wanted}. It was: {stored}"
+            );
+        }
+        *named = Named::default();
         drop(named);
         let routes = self.read().await?;
         let (before, after) = (
@@ -146,6 +170,14 @@ impl Membership {
             Checkpoint::reset(db, group).await?;
         }
         Ok(())
+    }
+
+    /// The number of shards of a group that is not recorded: what the broker has, or else what is named.
+    pub async fn first_shards(&self) -> Result<Shards, crate::BrokerError> {
+        let existing = self.broker.transport().shards(&self.group).await?;
+        Ok(existing
+            .or(self.named.lock().await.shards)
+            .unwrap_or_default())
     }
 
     /// Whether the record lacks one of this instance's handlers, as after its retirement.

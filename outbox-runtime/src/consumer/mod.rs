@@ -1,10 +1,16 @@
 //! The consumer: applies a group's events once each, keys side by side and each key in order.
 //!
 //! `intake` takes deliveries from the broker, `lanes` decides what happens next, `driver` starts
-//! that as jobs, and `jobs` does it. `policy` says what becomes of a message that failed.
+//! that as jobs, and `jobs`, `retries` and `backlog` do it, through `calls` and `batches`. `capacity` shares out
+//! the connections, `turns` has what jobs wait for, and `policy` says what becomes of a message that failed.
 //! `membership` and `heartbeat` keep the group's record, from which `routes` tells who takes an event.
+//! `sharing` and `resharding` look after the shards.
 
+mod backlog;
+mod batches;
 mod builder;
+mod calls;
+mod capacity;
 mod copies;
 mod driver;
 mod heartbeat;
@@ -15,11 +21,16 @@ mod lanes;
 mod membership;
 mod message;
 mod policy;
+mod queue;
 mod replay;
+mod resharding;
+mod retries;
 mod routes;
+mod sharing;
 mod storing;
 mod suspicion;
 mod topics;
+mod turns;
 mod upkeep;
 
 pub use builder::ConsumerBuilder;
@@ -63,7 +74,8 @@ pub struct Consumer {
 
 impl Consumer {
     /// Starts on a member of `group`, which is usually the service's name. Each group gets every
-    /// event that it has a handler for. Of its members, one gets deliveries and the others stand by.
+    /// event that it has a handler for. Of its members, one gets deliveries and the others stand by,
+    /// unless they share its [shards](ConsumerBuilder::shards).
     pub fn builder(group: impl Into<String>, outbox: &Outbox, broker: &Broker) -> ConsumerBuilder {
         ConsumerBuilder::new(group.into(), outbox, broker)
     }

@@ -123,6 +123,13 @@ impl Failure {
         }
     }
 
+    pub fn elsewhere() -> Self {
+        Self::new(
+            FailureKind::Elsewhere,
+            "another instance has a handler that must apply it",
+        )
+    }
+
     pub fn of(handler: &str, error: &NotApplied) -> Self {
         let kind = match error {
             NotApplied::Undecodable(DecodeError::TooNew { .. }) => FailureKind::Unsupported,
@@ -131,9 +138,10 @@ impl Failure {
             NotApplied::Failed(_) | NotApplied::Panicked(_) | NotApplied::TimedOut(_) => {
                 FailureKind::Attempt
             }
-            NotApplied::KeyBusy | NotApplied::Contention(..) | NotApplied::Outage(..) => {
-                FailureKind::Transient
-            }
+            NotApplied::KeyBusy
+            | NotApplied::Overdue
+            | NotApplied::Contention(..)
+            | NotApplied::Outage(..) => FailureKind::Transient,
         };
         Self {
             handler: Some(handler.to_owned()),

@@ -5,16 +5,35 @@ use std::sync::Arc;
 
 use outbox_core::Handlers;
 
+use super::capacity::pool_of;
+use super::lanes::Pool;
 use crate::broker::seam::Subscription;
+use crate::group::parked::Due;
 use crate::group::{HandlerRoute, Roster};
 use crate::inbox::{Handler, HandlerRules};
 use crate::message::Route;
+
+/// One of this instance's handlers, for one type of event.
+#[derive(Debug)]
+pub(super) struct Recipient {
+    pub handler: Handler,
+    pub rules: HandlerRules,
+    pool: Pool,
+}
+
+impl Recipient {
+    /// Its pool, if that limits its calls.
+    fn limit(&self) -> Option<Pool> {
+        Some(self.pool)
+            .filter(|pool| *pool != Pool::Shared && self.handler.settings().batch.is_none())
+    }
+}
 
 /// The handlers of one type of event. None of the others is an alternative to one that runs.
 #[derive(Debug, Default)]
 pub(super) struct Recipients {
     /// In the order in which they run.
-    pub here: Vec<(Handler, HandlerRules)>,
+    pub here: Vec<Recipient>,
     /// In other running instances. Each is its name, and then those of its alternatives.
     pub elsewhere: Vec<Vec<String>>,
     /// In no running instance.
@@ -28,9 +47,65 @@ pub(super) struct Recipients {
 impl Recipients {
     /// The handlers that must apply it, now or later.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        let here = self.here.iter().map(|(handler, _)| handler.name());
+        let here = self.here.iter().map(|it| it.handler.name());
         let elsewhere = self.elsewhere.iter().filter_map(|names| names.first());
         here.chain(elsewhere.chain(&self.absent).map(String::as_str))
+    }
+
+    pub fn any(&self) -> bool {
+        self.names().next().is_some()
+    }
+
+    /// The pool in which a delivery runs.
+    pub fn pool(&self) -> Pool {
+        let any_own = || self.here.iter().map(|it| it.pool).max();
+        (self.here.iter().find_map(Recipient::limit))
+            .or_else(any_own)
+            .unwrap_or_default()
+    }
+
+    /// The same for a parked message. One that has failed runs alone, in the pool of the handler that it failed in.
+    pub fn pool_for(&self, due: &Due) -> Pool {
+        if due.is_untried {
+            return Some(self.pool())
+                .filter(|pool| *pool != Pool::Shared)
+                .unwrap_or(Pool::Backlog);
+        }
+        let is_next = |it: &&Recipient| {
+            due.handler
+                .as_deref()
+                .is_none_or(|name| name == it.handler.name())
+        };
+        self.here
+            .iter()
+            .filter(is_next)
+            .find_map(Recipient::limit)
+            .unwrap_or_default()
+    }
+
+    /// Whether it has handlers, and they are all in this instance.
+    pub fn are_all_here(&self) -> bool {
+        !self.here.is_empty() && self.elsewhere.is_empty() && self.absent.is_empty()
+    }
+
+    pub fn any_late(&self) -> bool {
+        self.here.iter().any(|it| it.handler.settings().is_late)
+    }
+
+    /// How many of a key's events can go into one call. It is 1 unless a batch handler alone takes
+    /// them, since the next event must not overtake another handler.
+    pub fn batch(&self) -> usize {
+        match &self.here[..] {
+            [only] if self.are_all_here() => only.handler.settings().batch.unwrap_or(1),
+            _ => 1,
+        }
+    }
+
+    /// Whether a key's later event can be in the same call, after `count` others.
+    pub fn is_batched_with(&self, later: &Self, count: usize) -> bool {
+        count < self.batch().min(later.batch())
+            && (self.here.iter().zip(&later.here))
+                .all(|(one, other)| one.pool == other.pool && one.rules == other.rules)
     }
 }
 
@@ -74,22 +149,15 @@ impl Routes {
         self.recipients.get(route).cloned().unwrap_or_default()
     }
 
-    /// Whether a handler takes this type of event: of its aggregate, or of any if it names none.
-    pub fn may_take(&self, aggregate_type: Option<&str>, event_type: &str) -> bool {
-        let is_taken = |aggregate| {
-            self.recipients(&Route::of(aggregate, event_type))
-                .names()
-                .next()
-                .is_some()
-        };
-        match aggregate_type {
-            Some(aggregate) => is_taken(aggregate),
-            None => self
-                .subscription
-                .types
-                .iter()
-                .any(|aggregate| is_taken(aggregate)),
-        }
+    /// For a message that names no aggregate.
+    pub fn takes_from_any_aggregate(&self, event_type: &str) -> bool {
+        let mut aggregates = self.subscription.types.iter();
+        aggregates.any(|aggregate| self.recipients(&Route::of(aggregate, event_type)).any())
+    }
+
+    /// The pools in which deliveries run.
+    pub fn pools(&self) -> BTreeSet<Pool> {
+        self.recipients.values().map(|it| it.pool()).collect()
     }
 
     pub fn number(&self) -> Option<i64> {
@@ -133,7 +201,11 @@ fn recipients(
             lacking: lacking.map(|entry| entry.route.clone()).collect(),
         };
         covered.extend(rules.alternatives.iter().cloned());
-        recipients.here.push((handler.clone(), rules));
+        recipients.here.push(Recipient {
+            handler: handler.clone(),
+            rules,
+            pool: pool_of(handlers, handler),
+        });
     }
     let others = of_route().filter(|row| row.retired_at.is_none() && !own.contains(&row.entry));
     let (live, absent): (Vec<_>, Vec<_>) = others

@@ -115,6 +115,7 @@ impl Instance {
         &self,
         work: impl FnMut() -> F,
     ) -> Result<T, Stopping> {
+        let _turn = self.turns.writes.acquire().await;
         let written = self.persist(PARKING, work).await?;
         // What still keeps a handler from the database is now its message's stored reason.
         self.health.end(Part::Database, APPLYING);

@@ -8,7 +8,7 @@ use outbox_core::Outbox;
 use tokio::time::sleep;
 
 use super::instance::Instance;
-use super::{copies, heartbeat, topics};
+use super::{copies, heartbeat, resharding, sharing, topics};
 use crate::cleanup::keep_inbox_clean;
 use crate::status::{Gauges, INTERVAL};
 use crate::telemetry::metrics;
@@ -32,7 +32,7 @@ pub(super) async fn run(
     gauges: &Gauges,
     producers: &[Outbox],
 ) -> Infallible {
-    let name = group.name();
+    let (name, has_shards) = (group.name(), broker.transport().has_shards());
     let recorded = async {
         // The sender lives as long as the group.
         let _ = group
@@ -48,6 +48,8 @@ pub(super) async fn run(
         tokio::select! {
             never = heartbeat::run(group) => never,
             never = copies::run(group) => never,
+            never = sharing::run(group), if has_shards => never,
+            never = resharding::run(group, broker), if has_shards => never,
             never = keep_inbox_clean(group.db(), name) => never,
             (never, ..) = select_all(others.chain([own])) => never,
         }
@@ -79,10 +81,15 @@ async fn watch_queue(group: &Instance, broker: &Broker) -> Infallible {
         metrics::queue(group.name(), consumers, queue.map(|queue| queue.depth));
     };
     loop {
+        let (mut routes, shards) = (
+            group.record.watch(),
+            group.record.routes().subscription.shards,
+        );
         // The intake reports the outage.
-        let Err(_) = (broker.transport())
-            .watch_queue(group.name(), INTERVAL, &report)
-            .await;
+        tokio::select! {
+            Err(_) = broker.transport().watch_queue((group.name(), shards), INTERVAL, &report) => {}
+            _ = routes.wait_for(|routes| routes.subscription.shards != shards) => continue,
+        }
         report(None);
         sleep(INTERVAL).await;
     }

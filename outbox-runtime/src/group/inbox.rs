@@ -123,7 +123,8 @@ impl InboxRows<'_> {
         );
         Ok((
             found.len(),
-            db.run_locked(LockKey::CLEANUP, vec![mark, delete]).await?,
+            db.run_locked(&[LockKey::CLEANUP], vec![mark, delete])
+                .await?,
         ))
     }
 

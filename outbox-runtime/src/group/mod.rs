@@ -8,9 +8,11 @@ mod kept;
 pub(crate) mod parked;
 mod record;
 mod roster;
+mod shards;
 
 pub(crate) use inbox::InboxRows;
 pub(crate) use kept::KeptMessages;
 pub(crate) use parked::{Disposition, NewParked, ParkedMessages, State};
-pub(crate) use record::{CaughtUp, GroupRecord, Groups, Heartbeat, Registration};
+pub(crate) use record::{CaughtUp, GroupRecord, Groups, Heartbeat, Registration, Renewal};
 pub(crate) use roster::{GroupRow, HandlerRoute, HandlerRow, Roster};
+pub(crate) use shards::{Resharding, Shard, Shards, Share};

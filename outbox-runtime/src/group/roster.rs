@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sea_orm::DbErr;
 
+use super::shards::{Resharding, Shards};
 use crate::db::{Micros, Row, Sql, join, sql};
 use crate::message::Route;
 
@@ -50,6 +51,12 @@ pub struct GroupRow {
     pub recorded_at: Option<Micros>,
     /// The database's time at this reading.
     pub now: Micros,
+    /// The highest that an instance has needed.
+    pub prefetch: u16,
+    /// The number that it reads, the one that an instance named last, and the way between them.
+    pub shards: Shards,
+    pub wanted_shards: Shards,
+    pub resharding: Resharding,
 }
 
 #[derive(Clone, Debug)]

@@ -301,6 +301,9 @@ impl Driver {
                 }
             }
             ReadResult::Scan { resume } => {
+                if !found.events.is_empty() {
+                    self.schedule.found_rows();
+                }
                 self.schedule.scanned(resume, took, now);
                 let bytes: usize = found.events.iter().map(|(item, _)| item.size).sum();
                 let fitting = READ.bytes / (bytes / found.events.len().max(1)).max(1);

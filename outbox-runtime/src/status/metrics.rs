@@ -27,6 +27,7 @@ pub(super) fn parked(service: &str, group: &str, counts: Option<&GroupStatus>, i
     gauge!("outbox_group_held_keys", &labels).set(count(|group| group.held_keys));
     gauge!("outbox_kept_messages", &labels).set(count(|group| group.kept));
     gauge!("outbox_dead_letters", &labels).set(count(|group| group.dead_letters));
+    gauge!("outbox_unread_shards", &labels).set(count(|group| group.unread_shards));
     gauge!("outbox_group_removed", &labels).set(u8::from(is_removed));
     let behind = counts.and_then(|group| group.behind).unwrap_or_default();
     gauge!("outbox_group_behind_seconds", &labels).set(behind);

@@ -68,6 +68,12 @@ pub struct GroupStatus {
     pub held_keys: u64,
     /// Its running instances.
     pub instances: u64,
+    /// How many shards it has on RabbitMQ. Any other group has 1.
+    pub shards: u64,
+    /// Of several shards, those that no instance has. Their events wait in the broker.
+    pub unread_shards: u64,
+    /// The number of shards that it is changing to.
+    pub next_shards: Option<u64>,
     /// The copies that it keeps for handlers which no running instance has.
     pub kept: u64,
     /// The events that it was sent, in all, and that none of its handlers wanted.
@@ -103,9 +109,18 @@ impl Status {
             let Some(recorded_at) = row.recorded_at else {
                 continue;
             };
+            let shards = u64::from(row.shards.count());
             let status = GroupStatus {
                 group: row.name.clone(),
                 instances: row.instances,
+                shards,
+                unread_shards: if shards > 1 {
+                    shards.saturating_sub(counts.leased_shards)
+                } else {
+                    0
+                },
+                next_shards: (row.wanted_shards != row.shards)
+                    .then(|| row.wanted_shards.count().into()),
                 kept: counts.kept,
                 unwanted: row.unwanted,
                 dead_letters: row.dead_letters,
@@ -120,6 +135,7 @@ impl Status {
             for count in ParkedCount::read(db).await? {
                 let status: &mut GroupStatus = groups.entry(count.group.clone()).or_default();
                 (status.group, status.parked) = (count.group, count.parked);
+                status.shards = status.shards.max(1);
                 (status.dead, status.held_keys) = (count.dead, count.held_keys);
             }
         }

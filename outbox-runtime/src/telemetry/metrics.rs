@@ -57,31 +57,43 @@ pub(crate) fn confirmed(events: &[&Metadata]) {
     }
 }
 
-/// How one call of a handler ended.
-pub(crate) enum Call {
-    Applied,
-    Duplicate,
-    Failed,
+/// Makes a handler's counters known at zero, so that a rate sees their first step.
+pub(crate) fn handler(group: &str, handler: &str) {
+    let labels = of_handler(group, handler);
+    counter!("outbox_handler_failures_total", &labels).increment(0);
+    counter!("outbox_duplicates_skipped_total", &labels).increment(0);
 }
 
-/// `None` makes the counters known at zero, so that a rate sees their first step.
-pub(crate) fn handler(group: &str, handler: &str, call: Option<(Call, Duration, &Metadata)>) {
-    let labels = [("group", group.to_owned()), ("handler", handler.to_owned())];
-    let failures = || counter!("outbox_handler_failures_total", &labels);
-    let duplicates = || counter!("outbox_duplicates_skipped_total", &labels);
-    let Some((call, took, event)) = call else {
-        failures().increment(0);
-        return duplicates().increment(0);
-    };
-    match call {
-        Call::Duplicate => return duplicates().increment(1),
-        Call::Failed => failures().increment(1),
-        Call::Applied => {
-            let age = (Utc::now() - event.time()).to_std().unwrap_or_default();
-            histogram!("outbox_commit_to_handled_seconds", &labels[..1]).record(age);
-        }
+/// One call in which nothing went wrong.
+pub(crate) fn handled(
+    group: &str,
+    handler: &str,
+    took: Duration,
+    applied: &[&Metadata],
+    duplicates: usize,
+) {
+    let (labels, now) = (of_handler(group, handler), Utc::now());
+    if duplicates > 0 {
+        counter!("outbox_duplicates_skipped_total", &labels).increment(duplicates as u64);
+    }
+    if applied.is_empty() {
+        return;
+    }
+    let ages = histogram!("outbox_commit_to_handled_seconds", &labels[..1]);
+    for event in applied {
+        ages.record((now - event.time()).to_std().unwrap_or_default());
     }
     histogram!("outbox_handler_seconds", &labels).record(took);
+}
+
+pub(crate) fn failed(group: &str, handler: &str, took: Duration) {
+    let labels = of_handler(group, handler);
+    counter!("outbox_handler_failures_total", &labels).increment(1);
+    histogram!("outbox_handler_seconds", &labels).record(took);
+}
+
+fn of_handler(group: &str, handler: &str) -> [(&'static str, String); 2] {
+    [("group", group.to_owned()), ("handler", handler.to_owned())]
 }
 
 pub(crate) fn cleaned(service: &str, kind: &'static str, rows: u64) {

@@ -39,6 +39,19 @@ pub(crate) fn handle(group: &str, handler: &str, event: &Metadata) -> Span {
     span
 }
 
+/// One handler's attempt at several events, which belongs to none of their traces.
+pub(crate) fn handle_batch(group: &str, handler: &str, events: usize) -> Span {
+    info_span!(
+        parent: None,
+        "handle",
+        group,
+        handler,
+        events,
+        otel.kind = "consumer",
+        otel.status_description = Empty,
+    )
+}
+
 /// Gives the span the status of an error.
 pub(crate) fn fail(span: &Span, reason: &str) {
     span.record("otel.status_description", text::reason(reason));

@@ -37,6 +37,8 @@ pub async fn send(
         let name = ["cloudEvents_", name].concat();
         headers.insert(name.into(), AMQPValue::LongString(value.into()));
     }
+    // The relay computes it from the key. No queue here reads it.
+    headers.insert("outbox-partition".into(), AMQPValue::LongString("0".into()));
     let properties = BasicProperties::default()
         .with_delivery_mode(2)
         .with_message_id(id.into())

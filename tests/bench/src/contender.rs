@@ -24,7 +24,7 @@ impl Contender {
     pub fn command(self, role: &str) -> Command {
         let bench = current_exe().expect("its own path");
         let (program, role) = match (self, role) {
-            (Self::Outbox, "relay") => (bench.with_file_name("outbox"), role),
+            (Self::Outbox, "relay" | "retry") => (bench.with_file_name("outbox"), role),
             (Self::Textbook, "relay") => (bench, "textbook"),
             (Self::Outbox | Self::Textbook, _) => (bench, role),
             (peer, _) => (

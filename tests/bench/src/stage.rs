@@ -64,15 +64,22 @@ impl Stage {
         }
     }
 
-    pub fn start(&self, command: &mut Command) -> Process {
-        let broker = match &self.sink {
+    fn url(&self) -> &str {
+        match &self.sink {
             Sink::Queue(rabbit) => rabbit.url(),
             Sink::Topic(topic) => topic.kafka.url(),
-        };
+        }
+    }
+
+    pub async fn broker(&self) -> Broker {
+        Broker::connect(self.url()).await.expect("the broker")
+    }
+
+    pub fn start(&self, command: &mut Command) -> Process {
         Process::spawn(
             command
                 .env("DATABASE_URL", self.db.url())
-                .env("BROKER_URL", broker),
+                .env("BROKER_URL", self.url()),
         )
     }
 

@@ -76,6 +76,21 @@ pub struct OrderPaid {
 #[event(aggregate = "Order")]
 pub struct ItemAdded {}
 
+#[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[event(aggregate = "Invoice")]
+pub struct ChargeDue {
+    #[event(key)]
+    pub invoice: Uuid,
+    pub cents: i64,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[event(aggregate = "Invoice")]
+pub struct Charged {
+    #[event(key)]
+    pub invoice: Uuid,
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum OrderError {
     #[error("that is more than is due")]

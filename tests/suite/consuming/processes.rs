@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use outbox_core::Outbox;
-use outbox_runtime::ParkedState::Dead;
+use outbox_runtime::ParkedState::{Dead, Waiting};
 use outbox_runtime::{Broker, Consumer, Relay};
 use outbox_tests::{Backlog, Process, Proxy, connect, eventually};
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,7 @@ macro_rules! process_tests {
 process_tests!(kafka [Postgres]: a_message_that_kills_the_process_dies_alone);
 process_tests!(local [Postgres]: a_message_that_kills_the_process_dies_alone);
 process_tests!(rabbitmq [Postgres, Mysql]:
+    a_parked_message_that_kills_the_process_dies_alone,
     consumers_that_run_only_briefly_get_past_earlier_crashes,
     a_kill_before_the_commit_or_before_the_acknowledgement_leaves_one_effect,
     a_terminated_handler_finishes_within_the_grace_and_rolls_back_beyond_it,
@@ -239,6 +240,38 @@ async fn consumers_that_run_only_briefly_get_past_earlier_crashes(bench: Bench) 
         bench.db.count("effects").await == 1
     })
     .await;
+}
+
+async fn a_parked_message_that_kills_the_process_dies_alone(bench: Bench) {
+    bench.script.set("k01", Act::FailForGood);
+    let consumer = bench.consumer().await;
+    Backlog::new(1, 3).insert(&bench.producer).await;
+    let dead = bench.wait_for_parked(&[Dead, Waiting, Waiting]).await;
+    consumer.shutdown().await.unwrap();
+    bench.admin().retry_parked(dead[0].id).await.unwrap();
+
+    let plan = Plan::new(&bench).with("k02", Act::KillTheProcess);
+    let mut process = plan.spawn();
+    eventually("the message is dead", async || {
+        if !process.is_running() {
+            process = plan.spawn();
+        }
+        bench
+            .parked()
+            .await
+            .iter()
+            .any(|message| message.state == Dead)
+    })
+    .await;
+    let parked = bench.wait_for_parked(&[Dead, Waiting]).await;
+    assert!(
+        parked[0]
+            .last_error
+            .as_ref()
+            .unwrap()
+            .contains("the process ended")
+    );
+    assert_eq!(bench.effects_of("k0").await, ["k01"]);
 }
 
 async fn a_message_that_kills_the_process_dies_alone(bench: Bench) {

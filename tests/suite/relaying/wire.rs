@@ -88,9 +88,10 @@ async fn four_columns_arrive_byte_for_byte_and_a_rollback_never(engine: Engine) 
             value
         );
     }
+    assert_eq!(message.header("outbox-partition").unwrap(), "3");
     assert_eq!(
         properties.headers().as_ref().unwrap().inner().len(),
-        expected.len() + 1
+        expected.len() + 2
     );
 }
 

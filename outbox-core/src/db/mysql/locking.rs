@@ -1,15 +1,18 @@
 //! A key's locks on MySQL. Its named locks belong to the session, so keys share the rows of
 //! `outbox_key_locks`.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use outbox_macros::sql;
-use sea_orm::{DatabaseConnection, DbErr};
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr};
 
 use super::Mysql;
 use crate::db::dialect::Dialect;
-use crate::db::locking::{LockKey, Locking, Timeouts};
+use crate::db::entering::{Entering, Timeouts};
+use crate::db::locking::{LockKey, Locking};
 use crate::db::pool::DEADLINE;
-use crate::db::sql::{Sql, join};
+use crate::db::sql::{Sql, join, list};
 
 /// A message has its bytes as hex, and must fit `max_allowed_packet`. So larger values go ahead in
 /// pieces of this size.
@@ -18,20 +21,36 @@ const PIECE: usize = 512 << 10;
 #[async_trait]
 impl Locking for Mysql {
     fn try_handler_lock(&self, LockKey(key): LockKey) -> Sql {
-        lock_slot(key % 4096).then_raw(" SKIP LOCKED")
+        lock_slots([key % 4096]).then_raw(" SKIP LOCKED")
+    }
+
+    async fn try_handler_locks(
+        &self,
+        transaction: &DatabaseTransaction,
+        keys: &[LockKey],
+    ) -> Result<Vec<bool>, DbErr> {
+        let slots = || keys.iter().map(|key| key.0 % 4096);
+        // Each length of the list is another prepared statement.
+        let padded = slots().cycle().take(keys.len().next_power_of_two());
+        let select = lock_slots(padded).then_raw(" SKIP LOCKED");
+        let rows = transaction.query_all_raw(select.bound(self)).await?;
+        let locked = rows.iter().map(|row| row.try_get_by_index(0));
+        let locked: BTreeSet<i64> = locked.collect::<Result<_, _>>()?;
+        Ok(slots().map(|slot| locked.contains(&slot)).collect())
     }
 
     fn handler_lock(&self, LockKey(key): LockKey) -> String {
-        lock_slot(key % 4096).then_raw(" NOWAIT").literal(self)
+        lock_slots([key % 4096]).then_raw(" NOWAIT").literal(self)
     }
 
-    async fn run_under_parking_lock(
+    async fn run_under_parking_locks(
         &self,
         db: &DatabaseConnection,
-        LockKey(key): LockKey,
+        keys: &[LockKey],
         statements: Vec<Sql>,
     ) -> Result<u64, DbErr> {
-        let (lock, statements) = (lock_slot(4096 + key % 256), join("; ", statements));
+        let slots = BTreeSet::from_iter(keys.iter().map(|key| 4096 + key.0 % 256));
+        let (lock, statements) = (lock_slots(slots), join("; ", statements));
         let mut script = sql!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION; {lock}; {statements}; COMMIT"
         );
@@ -65,7 +84,9 @@ impl Locking for Mysql {
         }
         Ok(connection.run(script).await?.affected_before)
     }
+}
 
+impl Entering for Mysql {
     fn limit_session(&self, timeouts: Timeouts) -> Option<String> {
         Some(format!(
             "SET @outbox_idle = @@session.wait_timeout, @outbox_wait = @@session.innodb_lock_wait_timeout, \
@@ -84,6 +105,8 @@ impl Locking for Mysql {
     }
 }
 
-fn lock_slot(slot: i64) -> Sql {
-    sql!("SELECT slot FROM outbox_key_locks WHERE slot = {slot} FOR UPDATE")
+fn lock_slots(slots: impl IntoIterator<Item = i64>) -> Sql {
+    sql!(
+        "SELECT @int(slot) FROM outbox_key_locks @by_id WHERE slot IN ({list(slots)}) ORDER BY slot FOR UPDATE"
+    )
 }

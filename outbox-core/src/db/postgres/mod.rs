@@ -1,6 +1,7 @@
 //! PostgreSQL.
 
 mod adoption;
+mod entering;
 mod grants;
 mod listening;
 mod locking;

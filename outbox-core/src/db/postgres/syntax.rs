@@ -1,11 +1,12 @@
 //! How PostgreSQL writes values and functions.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
+use outbox_macros::sql;
 use sea_orm::DbBackend;
 
 use super::Postgres;
-use crate::db::sql::{Function, Syntax};
+use crate::db::sql::{Function, Sql, Syntax};
 
 impl Syntax for Postgres {
     fn backend(&self) -> DbBackend {
@@ -79,4 +80,27 @@ impl Syntax for Postgres {
     fn placeholder(&self, number: usize) -> String {
         format!("${number}")
     }
+}
+
+/// One value of text, to be cast to an array. A statement with it is the same for any number of items.
+pub(super) fn array(items: impl Iterator<Item = Option<impl Display>>) -> Sql {
+    let (mut text, mut written) = (String::from("{"), String::new());
+    for item in items {
+        written.clear();
+        let _ = match item {
+            Some(item) => {
+                write!(written, "{item}").and_then(|()| match written.contains(['\\', '"']) {
+                    true => write!(
+                        text,
+                        "\"{}\",",
+                        written.replace('\\', r"\\").replace('"', r#"\""#)
+                    ),
+                    false => write!(text, "\"{written}\","),
+                })
+            }
+            None => write!(text, "NULL,"),
+        };
+    }
+    let text = format!("{}}}", text.trim_end_matches(','));
+    sql!("{text}::text")
 }

@@ -12,6 +12,7 @@ use sqlx::error::DatabaseError;
 use sqlx::sqlite::SqliteQueryResult;
 
 use super::dialect::{Dialect, ErrorClass, Scope};
+use super::entering::Entering;
 use super::locking::{LockKey, Locking};
 use super::migrating::{Migrating, Script};
 use super::pool::{Abandoned, Pool, SqlxPool};
@@ -114,20 +115,30 @@ impl Dialect for Sqlite {
 }
 
 /// An IMMEDIATE transaction is the only writer, which stands for both locks.
+impl Entering for Sqlite {}
+
 #[async_trait]
 impl Locking for Sqlite {
     fn try_handler_lock(&self, _: LockKey) -> Sql {
         Sql::raw("SELECT 1")
     }
 
+    async fn try_handler_locks(
+        &self,
+        _: &DatabaseTransaction,
+        keys: &[LockKey],
+    ) -> Result<Vec<bool>, DbErr> {
+        Ok(vec![true; keys.len()])
+    }
+
     fn handler_lock(&self, _: LockKey) -> String {
         "SELECT 1".into()
     }
 
-    async fn run_under_parking_lock(
+    async fn run_under_parking_locks(
         &self,
         db: &DatabaseConnection,
-        _: LockKey,
+        _: &[LockKey],
         statements: Vec<Sql>,
     ) -> Result<u64, DbErr> {
         // Connections outlive an error, so the driver must know of the transaction.

@@ -32,17 +32,21 @@ impl UnitOfWork {
             let mut journal = self.journal.lock();
             (journal.take_events()?, std::mem::take(&mut journal.context))
         };
-        let (writer, transaction) = (session.writer, session.transaction);
+        let (writer, transaction) = (session.writer, session.transaction.into_inner());
+        let transaction = transaction.expect("`ready` has begun it");
         let event_ids = events.iter().map(|event| event.event_id).collect();
         let mut trace = None;
-        if let Some(first) = events.first() {
-            // Headers may have been set after the events were recorded.
+        // Headers may have been set after the events were recorded.
+        for event in &events {
+            let size = context.size_after(event.cause.as_deref());
             within(
-                first.info.event_type(),
+                event.info.event_type(),
                 Limited::Headers,
-                context.size(),
+                size,
                 HEADERS_LIMIT,
             )?;
+        }
+        if !events.is_empty() {
             let column = writer.check_schema_once(&transaction).await?;
             trace = insert_events(&writer.db, &transaction, events, &context, column).await?;
         }
@@ -69,8 +73,8 @@ impl UnitOfWork {
             return self.check_poison();
         }
         // A savepoint that is still open keeps the transaction, which rolls back when that is dropped.
-        match Arc::into_inner(self.session) {
-            Some(session) => Ok(session.transaction.rollback().await?),
+        match Arc::into_inner(self.session).and_then(|it| it.transaction.into_inner()) {
+            Some(transaction) => Ok(transaction.rollback().await?),
             None => Ok(()),
         }
     }

@@ -4,17 +4,21 @@ use async_trait::async_trait;
 use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement};
 use tokio::sync::MutexGuard;
 
-use super::UnitOfWork;
 use super::ending::ends_transaction;
+use super::{Beginning, UnitOfWork};
 use crate::Error;
-use crate::db::transaction;
+use crate::db::{Transaction, transaction};
 
 impl UnitOfWork {
     /// Waits until this unit of work can run a statement, or says why it cannot.
-    pub(super) async fn ready(&self) -> Result<MutexGuard<'_, ()>, Error> {
-        let turn = self.catch_up().await;
+    pub(crate) async fn ready(&self) -> Result<MutexGuard<'_, Option<Beginning>>, Error> {
+        let mut turn = self.catch_up().await;
         self.check_open()?;
         self.check_poison()?;
+        if let Some(beginning) = turn.take() {
+            let begun = self.journal.guard(beginning).await?;
+            self.session.transaction.get_or_init(|| begun);
+        }
         Ok(turn)
     }
 
@@ -24,9 +28,11 @@ impl UnitOfWork {
     }
 
     /// Waits for the statement ahead, and catches the database up with the journal.
-    pub(super) async fn catch_up(&self) -> MutexGuard<'_, ()> {
+    pub(super) async fn catch_up(&self) -> MutexGuard<'_, Option<Beginning>> {
         let turn = self.session.turn.lock().await;
-        let db = &self.session.transaction;
+        let Some(db) = self.session.transaction.get() else {
+            return turn;
+        };
         let to_roll_back = self.journal.lock().to_roll_back;
         if let Some(savepoint) = to_roll_back {
             // That this works proves that the transaction outlived whatever failed inside the savepoint.
@@ -66,14 +72,20 @@ impl UnitOfWork {
         Err(refusal)
     }
 
-    pub(super) async fn run<T>(
-        &self,
-        statement: impl Future<Output = Result<T, DbErr>>,
+    async fn run<'a, T, F: Future<Output = Result<T, DbErr>>>(
+        &'a self,
+        statement: impl FnOnce(&'a Transaction) -> F,
     ) -> Result<T, DbErr> {
         let _turn = self.ready().await.map_err(into_db_err)?;
-        self.journal
-            .guard(self.session.transaction.run(statement))
-            .await
+        let db = self.session.transaction();
+        self.journal.guard(db.run(statement(db))).await
+    }
+
+    fn backend(&self) -> DbBackend {
+        match self.session.transaction.get() {
+            Some(transaction) => transaction.get_database_backend(),
+            None => self.session.writer.db.pool().get_database_backend(),
+        }
     }
 }
 
@@ -90,19 +102,17 @@ macro_rules! connection {
         #[async_trait]
         impl ConnectionTrait for $connection {
             fn get_database_backend(&self) -> DbBackend {
-                self.session.transaction.get_database_backend()
+                self.backend()
             }
 
             async fn execute_raw(&self, statement: Statement) -> Result<ExecResult, DbErr> {
                 self.admit(&statement.sql)?;
-                self.run(self.session.transaction.execute_raw(statement))
-                    .await
+                self.run(|db| db.execute_raw(statement)).await
             }
 
             async fn execute_unprepared(&self, sql: &str) -> Result<ExecResult, DbErr> {
                 self.admit(sql)?;
-                self.run(self.session.transaction.execute_unprepared(sql))
-                    .await
+                self.run(|db| db.execute_unprepared(sql)).await
             }
 
             async fn query_one_raw(
@@ -110,14 +120,12 @@ macro_rules! connection {
                 statement: Statement,
             ) -> Result<Option<QueryResult>, DbErr> {
                 self.admit(&statement.sql)?;
-                self.run(self.session.transaction.query_one_raw(statement))
-                    .await
+                self.run(|db| db.query_one_raw(statement)).await
             }
 
             async fn query_all_raw(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
                 self.admit(&statement.sql)?;
-                self.run(self.session.transaction.query_all_raw(statement))
-                    .await
+                self.run(|db| db.query_all_raw(statement)).await
             }
         }
     };

@@ -6,8 +6,10 @@ mod connection;
 mod ending;
 mod savepoint;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use futures_util::future::BoxFuture;
+use sea_orm::DbErr;
 use uuid::Uuid;
 
 use super::insert::NewEvent;
@@ -57,18 +59,41 @@ pub struct UnitOfWork {
 
 struct Session {
     writer: Writer,
-    transaction: Transaction,
+    /// A late one is empty until its first statement.
+    transaction: OnceLock<Transaction>,
     /// Held for each statement, so that none starts before the one ahead of it is known to be good.
-    turn: tokio::sync::Mutex<()>,
+    turn: tokio::sync::Mutex<Option<Beginning>>,
+}
+
+/// What begins a late transaction.
+pub(crate) type Beginning = BoxFuture<'static, Result<Transaction, DbErr>>;
+
+impl Session {
+    fn transaction(&self) -> &Transaction {
+        self.transaction.get().expect("`ready` has begun it")
+    }
 }
 
 impl UnitOfWork {
     pub(crate) fn new(writer: Writer, transaction: Transaction) -> Self {
+        Self::of(writer, transaction.into(), None)
+    }
+
+    /// It holds no connection until its first statement or its commit.
+    pub(crate) fn late(writer: Writer, beginning: Beginning) -> Self {
+        Self::of(writer, OnceLock::new(), Some(beginning))
+    }
+
+    fn of(
+        writer: Writer,
+        transaction: OnceLock<Transaction>,
+        beginning: Option<Beginning>,
+    ) -> Self {
         Self {
             session: Arc::new(Session {
                 writer,
                 transaction,
-                turn: Default::default(),
+                turn: beginning.into(),
             }),
             journal: SharedJournal::default(),
             savepoint: None,
@@ -145,6 +170,14 @@ impl UnitOfWork {
         Ok(())
     }
 
+    /// Names the cause of the events that are emitted or saved from now on. They get its id as their
+    /// causation id, and carry on its correlation id and its trace.
+    ///
+    /// A handler of one event has no need of it. A handler of a [`Batch`](crate::Batch) calls it for each.
+    pub fn caused_by(&mut self, cause: &Metadata) {
+        self.journal.lock().cause = Some(Arc::new(cause.follow_up_context()));
+    }
+
     /// Makes the events of this unit of work follow from one that is being handled.
     pub(crate) fn follow(&mut self, cause: &Metadata) {
         self.journal.lock().context = cause.follow_up_context();
@@ -157,7 +190,7 @@ impl UnitOfWork {
     }
 
     /// The failure that poisoned it, even if a handler swallowed that.
-    pub(crate) fn poison(&self) -> Option<sea_orm::DbErr> {
+    pub(crate) fn poison(&self) -> Option<DbErr> {
         self.journal.lock().poison.clone()
     }
 
@@ -173,7 +206,7 @@ impl UnitOfWork {
         within(
             name,
             Limited::Headers,
-            self.journal.lock().context.size(),
+            self.journal.lock().context_size(),
             HEADERS_LIMIT,
         )
     }

@@ -49,7 +49,7 @@ impl UnitOfWork {
         let _turn = self.ready().await?;
         let tick = self.journal.lock().tick();
         self.journal
-            .guard(transaction::savepoint(&self.session.transaction, tick.0))
+            .guard(transaction::savepoint(self.session.transaction(), tick.0))
             .await?;
         self.journal.lock().savepoints.push(tick);
         Ok(Self {
@@ -65,7 +65,10 @@ impl UnitOfWork {
     pub(super) async fn release(&self, savepoint: Tick) -> Result<(), Error> {
         let _turn = self.ready().await?;
         self.journal
-            .guard(transaction::release(&self.session.transaction, savepoint.0))
+            .guard(transaction::release(
+                self.session.transaction(),
+                savepoint.0,
+            ))
             .await?;
         self.journal
             .lock()

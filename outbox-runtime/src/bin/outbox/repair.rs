@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use clap::{ArgGroup, Args};
 use outbox_runtime::text::printable;
-use outbox_runtime::{Admin, HeldFilter, HeldKey, ParkedFilter, ParkedMessage, ParkedState};
+use outbox_runtime::{Admin, HeldFilter, HeldKey, ParkedFilter, ParkedMessage};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -102,13 +102,7 @@ impl Retry {
                 });
             }
         } else {
-            let mut dead = self.place.parked().state(ParkedState::Dead);
-            while let page @ [.., last] = &admin.parked(&dead).await?.messages[..] {
-                for message in page {
-                    count += u64::from(admin.retry_parked(message.id).await?);
-                }
-                dead = dead.after(last.id);
-            }
+            count = admin.retry_dead(&self.place.parked()).await?;
         }
         match self.place.json {
             true => output::json(&json!({"retried": count})),

@@ -101,6 +101,21 @@ fn show_groups(groups: &[GroupStatus]) -> anyhow::Result<()> {
     ];
     output::say("")?;
     output::titled(titles, groups.iter().map(row))?;
+    for group in groups
+        .iter()
+        .filter(|it| it.shards > 1 || it.next_shards.is_some())
+    {
+        let next = group
+            .next_shards
+            .map(|next| format!(", changing to {next}"));
+        output::say(&format!(
+            "shards of {}: {}, of which {} unread{}",
+            group.group,
+            group.shards,
+            group.unread_shards,
+            next.unwrap_or_default()
+        ))?;
+    }
     if groups.iter().any(|group| group.kept > 0) {
         output::say(
             "`outbox group handlers GROUP` shows the absent handlers that copies are kept for.",

@@ -57,8 +57,8 @@ struct State {
 }
 
 impl Shared {
-    fn wait_for_room(&self) -> bool {
-        let full = |state: &mut State| state.receipts >= PREFETCH || state.bytes >= PREFETCH_BYTES;
+    fn wait_for_room(&self, prefetch: u16) -> bool {
+        let full = |state: &mut State| state.receipts >= prefetch || state.bytes >= PREFETCH_BYTES;
         let mut state = self.state.lock();
         !self.room.wait_while_for(&mut state, full, TICK).timed_out()
     }
@@ -238,7 +238,7 @@ fn serve(
             }
         }
         store_offsets(&consumer);
-        if !shared.wait_for_room() {
+        if !shared.wait_for_room(group.prefetch) {
             continue;
         }
         let polled = consumer.poll(TICK);
@@ -297,6 +297,8 @@ fn delivery(shared: &Arc<Shared>, message: &BorrowedMessage<'_>) -> Delivery {
         envelope,
         payload: message.payload().unwrap_or_default().to_vec(),
         redeliveries: Redeliveries::Unknown,
+        shard: Default::default(),
+        is_stray: false,
         ack: Box::new(Receipt(shared.clone(), ticket, size)),
     }
 }

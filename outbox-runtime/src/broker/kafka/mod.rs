@@ -131,7 +131,7 @@ impl Administer for Kafka {
 
     async fn watch_queue(
         &self,
-        group: &str,
+        (group, _): (&str, crate::group::Shards),
         interval: Duration,
         report: &QueueReport<'_>,
     ) -> Result<Infallible, BrokerError> {

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
 
 use super::Local;
 use crate::broker::seam::{
-    Ack, Deliveries, Delivery, Message, PREFETCH, Progress, Redeliveries, Subscription,
+    Ack, Deliveries, Delivery, Message, Progress, Redeliveries, Subscription,
 };
 use crate::broker::{BrokerError, Queue};
 
@@ -29,6 +29,7 @@ struct Line {
     messages: BTreeMap<u64, (Arc<Message>, oneshot::Sender<()>)>,
     next_number: u64,
     members: u64,
+    prefetch: u16,
 }
 
 impl Group {
@@ -48,12 +49,21 @@ impl Group {
 
     pub fn queue(&self) -> Queue {
         let line = self.line.lock();
-        let prefetched = if line.members > 0 { PREFETCH } else { 0 };
+        let prefetched = if line.members > 0 { line.prefetch } else { 0 };
         Queue {
             depth: line.messages.len().saturating_sub(prefetched.into()) as u64,
             consumers: line.members,
             dead_letters: 0,
         }
+    }
+
+    pub fn prefetch(&self) -> u16 {
+        self.line.lock().prefetch
+    }
+
+    pub fn allow(&self, prefetch: u16) {
+        let mut line = self.line.lock();
+        line.prefetch = line.prefetch.max(prefetch);
     }
 
     pub fn clear(&self) {
@@ -104,7 +114,8 @@ impl Member {
     fn take(&mut self) -> Option<Delivery> {
         let line = self.group.line.lock();
         let (&number, (message, _)) = line.messages.range(self.next_number..).next()?;
-        if line.messages.range(..number).count() >= PREFETCH.into() {
+        let prefetch = usize::from(line.prefetch);
+        if line.messages.len() > prefetch && line.messages.range(..number).count() >= prefetch {
             return None;
         }
         self.next_number = number + 1;
@@ -112,6 +123,8 @@ impl Member {
             envelope: (&message.meta).into(),
             payload: message.payload.clone(),
             redeliveries: Redeliveries::Unknown,
+            shard: Default::default(),
+            is_stray: false,
             ack: Box::new(Receipt(self.group.clone(), number)),
         })
     }

@@ -36,6 +36,7 @@ impl Local {
         let (aggregates, group) = groups.by_name.entry(wanted.group.clone()).or_default();
         aggregates.extend(wanted.aggregates.iter().cloned());
         aggregates.retain(|aggregate| !wanted.retired.contains(aggregate));
+        group.allow(wanted.prefetch);
         group.clone()
     }
 

@@ -151,10 +151,12 @@ impl LocalPublisher {
 #[async_trait]
 impl Publisher for LocalPublisher {
     fn capacity(&self) -> Capacity {
+        let groups = self.broker.0.lock();
+        let prefetches = groups.by_name.values().map(|(_, group)| group.prefetch());
         // One to a call, so that a slow handler keeps only its own key waiting.
         Capacity {
             batch: 1,
-            batches: PREFETCH.into(),
+            batches: prefetches.max().unwrap_or(PREFETCH).into(),
         }
     }
 

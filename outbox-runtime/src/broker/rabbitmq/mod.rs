@@ -14,6 +14,8 @@ mod link;
 mod marker;
 mod progress;
 mod publisher;
+mod reader;
+mod shards;
 mod socket;
 mod topology;
 mod wire;
@@ -27,6 +29,7 @@ use async_trait::async_trait;
 use lapin::Channel;
 use lapin::types::ShortString;
 use link::Link;
+use shards::Layout;
 use topology::Topology;
 
 use super::{BrokerError, Queue};
@@ -35,6 +38,7 @@ use crate::broker::seam::{
     Administer, Deliveries, Publish, Publisher, QueueReport, Subscribe, Subscription,
 };
 use crate::db::Db;
+use crate::group::Shards;
 
 pub(super) struct RabbitMq {
     address: Address,
@@ -83,11 +87,17 @@ impl Publish for RabbitMq {
 
 #[async_trait]
 impl Subscribe for RabbitMq {
+    fn has_shards(&self) -> bool {
+        true
+    }
+
     async fn subscribe(&self, group: &Subscription) -> Result<Box<dyn Deliveries>, BrokerError> {
         let topology = Topology::new(&self.exchange, group)?;
         let link =
             Link::open_gated(&self.address, &format!("outbox group {}", group.group)).await?;
-        Ok(Box::new(deliveries::Member::join(link, topology).await?))
+        Ok(Box::new(
+            deliveries::Member::join(link, topology, group).await?,
+        ))
     }
 }
 
@@ -115,21 +125,40 @@ impl Administer for RabbitMq {
     }
 
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError> {
-        self.visit(async |link, channel| topology::inspect(link, channel, group).await)
+        self.visit(
+            async |link, channel| match topology::find(link, group, 1).await?.pop() {
+                Some(layout) => topology::inspect(link, channel, (group, &layout)).await,
+                None => Ok(None),
+            },
+        )
+        .await
+    }
+
+    async fn shards(&self, group: &str) -> Result<Option<Shards>, BrokerError> {
+        let found = self.visit(async |link, _| topology::find(link, group, 1).await);
+        Ok(found.await?.pop().map(|layout| layout.shards))
+    }
+
+    async fn remove_shards(&self, group: &Subscription, former: Shards) -> Result<(), BrokerError> {
+        let (layout, is_last) = (
+            Layout::new(&group.group, former)?,
+            group.shards == Shards::ONE,
+        );
+        self.visit(async |link, channel| layout.delete(link, channel, is_last).await)
             .await
     }
 
     /// On one connection, because RabbitMQ logs each.
     async fn watch_queue(
         &self,
-        group: &str,
+        (group, shards): (&str, Shards),
         interval: Duration,
         report: &QueueReport<'_>,
     ) -> Result<Infallible, BrokerError> {
         let link = Link::open(&self.address, &format!("outbox metrics of group {group}")).await?;
-        let channel = link.channel().await?;
+        let (channel, layout) = (link.channel().await?, Layout::new(group, shards)?);
         loop {
-            report(topology::inspect(&link, &channel, group).await?);
+            report(topology::inspect(&link, &channel, (group, &layout)).await?);
             tokio::time::sleep(interval).await;
         }
     }

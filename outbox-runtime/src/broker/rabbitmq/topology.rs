@@ -9,9 +9,11 @@ use lapin::{Channel, ExchangeKind};
 
 use super::arguments::{OVERFLOW, declare_queue};
 use super::link::{DEADLINE, closed_for};
+use super::shards::Layout;
 use super::{Link, short};
 use crate::broker::seam::Subscription;
 use crate::broker::{BrokerError, Queue};
+use crate::group::Shards;
 
 /// RabbitMQ 4 drops a message after 20 deliveries unless told otherwise, and with no limit 3.x puts
 /// a returned message at the back of the queue. The consumer parks a message long before this.
@@ -64,7 +66,9 @@ pub(super) async fn require_exchange(
 #[derive(Clone)]
 pub(super) struct Topology {
     pub exchange: ShortString,
-    pub queue: ShortString,
+    /// The queues that it reads, and those that it is changing to.
+    pub layout: Layout,
+    next: Option<Layout>,
     dead_letters: ShortString,
     patterns: Vec<ShortString>,
     retired: Vec<ShortString>,
@@ -72,15 +76,16 @@ pub(super) struct Topology {
 
 impl Topology {
     pub fn new(exchange: &ShortString, group: &Subscription) -> Result<Self, BrokerError> {
-        let (queue, dead_letters) = queue_names(&group.group)?;
+        let layout = |shards| Layout::new(&group.group, shards);
         let patterns = |aggregates: &BTreeSet<String>| {
             let pattern = |aggregate| short("an aggregate's binding", &format!("{aggregate}.#"));
             aggregates.iter().map(pattern).collect::<Result<_, _>>()
         };
         Ok(Self {
             exchange: exchange.clone(),
-            queue,
-            dead_letters,
+            layout: layout(group.shards)?,
+            next: group.next_shards.map(layout).transpose()?,
+            dead_letters: dead_letters(&group.group)?,
             patterns: patterns(&group.aggregates)?,
             retired: patterns(&group.retired)?,
         })
@@ -100,19 +105,44 @@ impl Topology {
         // By default a full queue drops its oldest message, which it has confirmed.
         ordered.insert(OVERFLOW.into(), text("reject-publish"));
 
-        declare_queue(link, &self.queue, ordered).await?;
+        for queue in self.layouts().flat_map(|layout| &layout.queues) {
+            declare_queue(link, queue, ordered.clone()).await?;
+        }
         declare_queue(link, &self.dead_letters, quorum).await?;
         self.bind(link, channel).await?;
         self.unbind(link, channel).await
     }
 
+    /// The next comes first, so that it has whatever the other gets.
+    fn layouts(&self) -> impl Iterator<Item = &Layout> {
+        self.next.iter().chain([&self.layout])
+    }
+
     /// Removes the bindings that only retired handlers needed.
     pub async fn unbind(&self, link: &Link, channel: &Channel) -> Result<(), BrokerError> {
-        for pattern in &self.retired {
-            let (queue, exchange) = (self.queue.clone(), self.exchange.clone());
-            let unbinding =
-                channel.queue_unbind(queue, exchange, pattern.clone(), FieldTable::default());
-            link.ask("unbind the group's queue", unbinding).await?;
+        for layout in self.layouts() {
+            for pattern in &self.retired {
+                let (from, pattern, none) = (
+                    self.exchange.clone(),
+                    pattern.clone(),
+                    FieldTable::default(),
+                );
+                let unbinding = async {
+                    match layout.exchange.clone() {
+                        Some(own) => {
+                            channel
+                                .exchange_unbind(own, from, pattern, Default::default(), none)
+                                .await
+                        }
+                        None => {
+                            channel
+                                .queue_unbind(layout.queues[0].clone(), from, pattern, none)
+                                .await
+                        }
+                    }
+                };
+                link.ask("unbind the group's queue", unbinding).await?;
+            }
         }
         Ok(())
     }
@@ -121,41 +151,93 @@ impl Topology {
     pub async fn bind(&self, link: &Link, channel: &Channel) -> Result<(), BrokerError> {
         link.ask(DECLARE_EXCHANGE, declare_exchange(channel, &self.exchange))
             .await?;
-        for pattern in &self.patterns {
-            let binding = channel.queue_bind(
-                self.queue.clone(),
-                self.exchange.clone(),
-                pattern.clone(),
-                Default::default(),
-                FieldTable::default(),
-            );
-            link.ask("bind the group's queue", binding).await?;
+        for layout in self.layouts() {
+            layout.route(link, channel).await?;
+            for pattern in &self.patterns {
+                let (from, pattern, none) = (
+                    self.exchange.clone(),
+                    pattern.clone(),
+                    FieldTable::default(),
+                );
+                let binding = async {
+                    match layout.exchange.clone() {
+                        Some(own) => {
+                            channel
+                                .exchange_bind(own, from, pattern, Default::default(), none)
+                                .await
+                        }
+                        None => {
+                            channel
+                                .queue_bind(
+                                    layout.queues[0].clone(),
+                                    from,
+                                    pattern,
+                                    Default::default(),
+                                    none,
+                                )
+                                .await
+                        }
+                    }
+                };
+                link.ask("bind the group's queue", binding).await?;
+            }
         }
         Ok(())
     }
 }
 
-fn queue_names(group: &str) -> Result<(ShortString, ShortString), BrokerError> {
-    let dead_letters = format!("{group}.dead-letters");
-    Ok((
-        short("the group's name", group)?,
-        short("the group's name with `.dead-letters`", &dead_letters)?,
-    ))
+fn dead_letters(group: &str) -> Result<ShortString, BrokerError> {
+    short(
+        "the group's name with `.dead-letters`",
+        &format!("{group}.dead-letters"),
+    )
+}
+
+/// The group's queues for up to `most` numbers of shards. It has two while the number changes.
+///
+/// AMQP cannot list queues, so the names are tried. Both ends log each that is missing.
+pub(super) async fn find(
+    link: &Link,
+    group: &str,
+    most: usize,
+) -> Result<Vec<Layout>, BrokerError> {
+    let mut numbers = Vec::from_iter(1..=Shards::MOST.count());
+    numbers.sort_by_key(|number| !number.is_power_of_two());
+    let mut found = Vec::new();
+    for shards in numbers.into_iter().filter_map(Shards::new) {
+        let (layout, channel) = (Layout::new(group, shards)?, link.channel().await?);
+        if look_at(link, &channel, layout.queues[0].clone())
+            .await?
+            .is_some()
+        {
+            link.ask("close a channel", channel.close(200, "OK".into()))
+                .await?;
+            found.push(layout.clone());
+        }
+        if found.len() == most || shards == Shards::ONE && !layout.any_sharded(link).await? {
+            break;
+        }
+    }
+    Ok(found)
 }
 
 pub(super) async fn inspect(
     link: &Link,
     channel: &Channel,
-    group: &str,
+    (group, layout): (&str, &Layout),
 ) -> Result<Option<Queue>, BrokerError> {
-    let (queue, dead_letters) = queue_names(group)?;
-    let Some(queue) = look_at(link, channel, queue).await? else {
-        return Ok(None);
-    };
-    let dead_letters = look_at(link, channel, dead_letters).await?;
+    let (mut depth, mut consumers) = (0, 0);
+    for name in &layout.queues {
+        let Some(queue) = look_at(link, channel, name.clone()).await? else {
+            return Ok(None);
+        };
+        depth += u64::from(queue.message_count());
+        consumers += u64::from(queue.consumer_count());
+    }
+    let dead_letters = look_at(link, channel, dead_letters(group)?).await?;
     Ok(Some(Queue {
-        depth: queue.message_count().into(),
-        consumers: queue.consumer_count().into(),
+        depth,
+        consumers,
         dead_letters: dead_letters.map_or(0, |queue| queue.message_count().into()),
     }))
 }
@@ -183,10 +265,13 @@ pub(super) async fn look_at(
 }
 
 pub(super) async fn remove(link: &Link, channel: &Channel, group: &str) -> Result<(), BrokerError> {
-    let (queue, dead_letters) = queue_names(group)?;
-    for name in [dead_letters, queue] {
-        let deleting = channel.queue_delete(name, QueueDeleteOptions::default());
-        link.ask("delete the group's queue", deleting).await?;
+    let deleting = channel.queue_delete(dead_letters(group)?, QueueDeleteOptions::default());
+    link.ask("delete the group's queue", deleting).await?;
+    let layouts = find(link, group, 2).await?;
+    for (layout, number) in layouts.iter().zip(1..) {
+        layout
+            .delete(link, channel, number == layouts.len())
+            .await?;
     }
     Ok(())
 }

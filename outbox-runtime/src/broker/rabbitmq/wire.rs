@@ -4,6 +4,7 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable};
 use outbox_core::Metadata;
 
+use super::shards::{PARTITION_HEADER, partition};
 use super::short;
 use crate::broker::BrokerError;
 use crate::message::{Envelope, is_reserved_header};
@@ -23,6 +24,11 @@ pub(super) fn properties(meta: &Metadata) -> Result<BasicProperties, BrokerError
         let name = short("a header's name", name)?;
         headers.insert(name, AMQPValue::LongString(value.into()));
     }
+    let number = partition(meta.aggregate_id()).to_string();
+    headers.insert(
+        PARTITION_HEADER.into(),
+        AMQPValue::LongString(number.into()),
+    );
     Ok(BasicProperties::default()
         .with_delivery_mode(PERSISTENT)
         .with_message_id(meta.event_id().to_string().into())
@@ -51,6 +57,17 @@ pub(super) fn envelope(properties: &BasicProperties) -> Envelope {
 pub(super) fn earlier_deliveries(properties: &BasicProperties) -> Option<u32> {
     let (_, count) = headers(properties).find(|(name, _)| *name == "x-delivery-count")?;
     count.parse().ok()
+}
+
+/// Its partition, if that is the one of its key, in the form that the group's exchange routes by.
+pub(super) fn checked_partition(properties: &BasicProperties, envelope: &Envelope) -> Option<u8> {
+    let named = properties
+        .headers()
+        .as_ref()?
+        .inner()
+        .get(PARTITION_HEADER)?;
+    let number = partition(envelope.attributes.get("subject")?);
+    (named.as_long_string()?.as_bytes() == number.to_string().as_bytes()).then_some(number)
 }
 
 fn headers(properties: &BasicProperties) -> impl Iterator<Item = (&str, String)> {

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::subscribe::Subscription;
 use crate::BrokerError;
+use crate::group::Shards;
 
 #[async_trait]
 pub(crate) trait Administer {
@@ -27,13 +28,27 @@ pub(crate) trait Administer {
         Ok(())
     }
 
+    /// The number of shards that the group has queues for, if the broker has shards and knows the group.
+    async fn shards(&self, _group: &str) -> Result<Option<Shards>, BrokerError> {
+        Ok(None)
+    }
+
+    /// Deletes the queues for a number of shards that the group no longer reads.
+    async fn remove_shards(
+        &self,
+        _group: &Subscription,
+        _former: Shards,
+    ) -> Result<(), BrokerError> {
+        Ok(())
+    }
+
     /// The state of the group's queue, if it has one.
     async fn queue(&self, group: &str) -> Result<Option<Queue>, BrokerError>;
 
     /// Reports the state of the group's queue at this interval, until that fails.
     async fn watch_queue(
         &self,
-        group: &str,
+        (group, _shards): (&str, Shards),
         interval: Duration,
         report: &QueueReport<'_>,
     ) -> Result<Infallible, BrokerError> {

@@ -15,8 +15,8 @@ pub(crate) use administer::QueueReport;
 pub(crate) use debezium::{DebeziumBroker, SeenEvent, TopicReader};
 pub(crate) use publish::{Capacity, Message, Publish, PublishResult, Publisher};
 pub(crate) use subscribe::{
-    Ack, Deliveries, Delivery, PREFETCH, PREFETCH_BYTES, Progress, Redeliveries, Subscribe,
-    Subscription, TopicProblem,
+    Ack, AskPrefetch, Deliveries, Delivery, MOST_PREFETCH, PREFETCH, PREFETCH_BYTES, Progress,
+    Redeliveries, Subscribe, Subscription, TopicProblem,
 };
 
 /// All three.

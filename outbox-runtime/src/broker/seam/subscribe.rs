@@ -2,19 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use outbox_core::topic_for;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use crate::BrokerError;
-use crate::group::Roster;
+use crate::group::{Resharding, Roster, Shard, Shards};
 use crate::message::Envelope;
 
-/// The most deliveries that a consumer holds unacknowledged. It is a constant, because lowering it
-/// between two hand-overs reorders a quorum queue.
+/// The deliveries that a consumer holds unacknowledged for each shard, unless its handlers need more.
+/// A group's number never falls, because lowering it between two hand-overs reorders a quorum queue.
 pub(crate) const PREFETCH: u16 = 256;
+pub(crate) const MOST_PREFETCH: u16 = 4096;
 
 /// The bytes of payloads after which it takes no further one.
 pub(crate) const PREFETCH_BYTES: usize = 64 << 20;
@@ -26,6 +29,11 @@ pub(crate) trait Subscribe {
 
     /// Whether it lives in this process, and so leaves the storing to the databases.
     fn is_local(&self) -> bool {
+        false
+    }
+
+    /// Whether a group's instances share its work only through shards of our own.
+    fn has_shards(&self) -> bool {
         false
     }
 
@@ -64,6 +72,12 @@ pub(crate) struct Subscription {
     pub types: BTreeSet<String>,
     /// The first words that only retired handlers needed.
     pub retired: BTreeSet<String>,
+    pub prefetch: u16,
+    pub shards: Shards,
+    /// Queues for this number get every event too.
+    pub next_shards: Option<Shards>,
+    /// The shards that a member reads, or stands by for.
+    pub reads: BTreeSet<Shard>,
 }
 
 impl Subscription {
@@ -73,6 +87,10 @@ impl Subscription {
             aggregates: BTreeSet::new(),
             types: BTreeSet::new(),
             retired: BTreeSet::new(),
+            prefetch: PREFETCH,
+            shards: Shards::ONE,
+            next_shards: None,
+            reads: Shards::ONE.iter().collect(),
         }
     }
 
@@ -86,6 +104,11 @@ impl Subscription {
             .map(|row| row.entry.route.aggregate());
         let retired = all.filter(|word| !subscription.aggregates.contains(*word));
         subscription.retired = retired.map(str::to_owned).collect();
+        subscription.prefetch = roster.group.prefetch.clamp(PREFETCH, MOST_PREFETCH);
+        subscription.shards = roster.group.shards;
+        if let Resharding::Filling(next, _) = roster.group.resharding {
+            subscription.next_shards = Some(next);
+        }
         subscription
     }
 
@@ -112,9 +135,20 @@ pub(crate) trait Deliveries: Send {
     /// How far the group has come, as far as this member can tell.
     fn progress(&self) -> watch::Receiver<Progress>;
 
+    /// The same for each shard that it reads, if the group has several.
+    fn shard_progress(&self) -> Vec<(Shard, watch::Receiver<Progress>)> {
+        Vec::new()
+    }
+
+    /// Gives a member that stands by a way to learn the group's prefetch when it takes over.
+    fn ask_before_taking_over(&mut self, _ask: AskPrefetch) {}
+
     /// Leaves the group. What was not acknowledged goes to the next member, in order.
     async fn close(self: Box<Self>);
 }
+
+/// Reads the group's prefetch afresh. It gives `None` if the database is out of reach.
+pub(crate) type AskPrefetch = Arc<dyn Fn() -> BoxFuture<'static, Option<u16>> + Send + Sync>;
 
 /// What is known of the messages that the broker has had for a group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -139,6 +173,9 @@ pub(crate) struct Delivery {
     pub envelope: Envelope,
     pub payload: Vec<u8>,
     pub redeliveries: Redeliveries,
+    pub shard: Shard,
+    /// The group has several shards, and nothing sent it to that of its key.
+    pub is_stray: bool,
     pub ack: Box<dyn Ack>,
 }
 

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Job, Line, SLOW};
+use super::slots::{Kind, Line};
+use super::{Job, Pool, SLOW};
+use crate::group::Shard;
 use crate::group::parked::{Due, Pace};
 use crate::message::Key;
 use crate::task::Backoff;
@@ -12,7 +14,7 @@ use crate::task::Backoff;
 pub(super) const OVERFLOW: usize = 32;
 
 /// If a full prefetch takes this long, parking costs little beside the handler's own time.
-const LONG_WAIT: Duration = Duration::from_secs(5);
+pub(in crate::consumer) const LONG_WAIT: Duration = Duration::from_secs(5);
 
 /// After a message could not be stored.
 const RESTS: Backoff = Backoff {
@@ -26,6 +28,14 @@ pub(in crate::consumer) trait Delivered: Clone {
     fn must_park(&self) -> bool;
 
     fn size(&self) -> usize;
+
+    fn pool(&self) -> Pool;
+
+    /// Each has a prefetch of its own.
+    fn shard(&self) -> Shard;
+
+    /// Whether a later delivery of its key can be in one batch with it, after `count` others.
+    fn is_batched_with(&self, later: &Self, count: usize) -> bool;
 }
 
 pub(super) struct Lane<M> {
@@ -33,20 +43,20 @@ pub(super) struct Lane<M> {
     waiting: VecDeque<(M, Instant)>,
     /// With the time of its start.
     running: Option<(Running<M>, Instant)>,
-    due: Option<Due>,
+    due: Option<(Due, Pool)>,
     /// What waits goes to the database, and not to the handlers.
     must_park: bool,
     parking: bool,
     /// How often in a row its messages could not be stored, and until when they rest.
     unstored: u32,
     rests_until: Option<Instant>,
-    pub in_line: [bool; Line::ALL.len()],
+    pub in_line: Vec<Line>,
     pub in_to_park: bool,
 }
 
 enum Running<M> {
-    Delivered(M),
-    /// A delivery that was parked while it ran.
+    Delivered(Vec<M>),
+    /// Deliveries that were parked while they ran.
     Overflowed,
     Retry(Pace),
 }
@@ -71,15 +81,24 @@ impl<M: Delivered> Lane<M> {
         self.waiting.push_back((message, now));
     }
 
-    pub fn due(&self) -> Option<&Due> {
+    pub fn due(&self) -> Option<&(Due, Pool)> {
         self.due.as_ref()
     }
 
-    pub fn set_due(&mut self, due: Due) {
+    pub fn set_due(&mut self, due: Due, pool: Pool) {
         // A running retry reports its key's next message itself.
-        if !matches!(self.running, Some((Running::Retry(_), _))) {
-            self.due = Some(due);
+        if !self.is_retrying() {
+            self.due = Some((due, pool));
         }
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        matches!(self.running, Some((Running::Retry(_), _)))
+    }
+
+    /// Whether a job has deliveries of it.
+    pub fn is_settling(&self) -> bool {
+        self.parking || self.running.is_some() && !self.is_retrying()
     }
 
     pub fn ran(&mut self, held: bool) {
@@ -131,20 +150,26 @@ impl<M: Delivered> Lane<M> {
     /// Those that take room in the prefetch.
     pub fn deliveries(&self) -> impl Iterator<Item = &M> {
         let running = match &self.running {
-            Some((Running::Delivered(message), _)) => Some(message),
-            _ => None,
+            Some((Running::Delivered(messages), _)) => &messages[..],
+            _ => &[],
         };
-        (running.into_iter()).chain(self.waiting.iter().map(|(message, _)| message))
+        (running.iter()).chain(self.waiting.iter().map(|(message, _)| message))
     }
 
     /// Whether parking it would help, given that the prefetch is full and a slot is free.
-    pub fn is_in_the_way(&self, others_come: bool, now: Instant) -> bool {
+    /// What has run for `patience` is stuck.
+    pub fn is_in_the_way(&self, others_come: bool, patience: Duration, now: Instant) -> bool {
         let Some((_, arrived)) = self.waiting.front().filter(|_| self.unstored == 0) else {
             return false;
         };
-        let is_stuck = (self.running.as_ref()).is_some_and(|(_, began)| now >= *began + SLOW);
+        let is_stuck = (self.running.as_ref()).is_some_and(|(_, began)| now >= *began + patience);
         let is_long = others_come && self.waiting.len() >= OVERFLOW;
         is_stuck || now >= *arrived + if is_long { SLOW } else { LONG_WAIT }
+    }
+
+    /// Whether it has deliveries that could be parked, and none is running.
+    pub fn only_waits(&self) -> bool {
+        self.can_pass_on() && self.unstored == 0 && !self.is_settling()
     }
 
     fn can_pass_on(&self) -> bool {
@@ -155,7 +180,7 @@ impl<M: Delivered> Lane<M> {
     pub fn wants_to_park(&self) -> bool {
         let pace = match &self.running {
             Some((Running::Retry(pace), _)) => Some(*pace),
-            _ => self.due.as_ref().map(|due| due.pace),
+            _ => self.due.as_ref().map(|(due, _)| due.pace),
         };
         self.can_pass_on() && (self.must_park || pace.is_some_and(|pace| pace != Pace::Usual))
     }
@@ -164,34 +189,45 @@ impl<M: Delivered> Lane<M> {
     pub fn line(&self) -> Option<Line> {
         match (&self.running, &self.due) {
             (Some(_), _) => None,
-            (None, Some(due)) => Some(Line::of(due)),
-            (None, None) => (self.can_pass_on() && !self.must_park).then_some(Line::Usual),
+            (None, Some((due, pool))) => Some((*pool, Kind::of(due))),
+            (None, None) if !self.can_pass_on() || self.must_park => None,
+            (None, None) => Some((self.waiting.front()?.0.pool(), Kind::Usual)),
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        let is_queued = self.in_to_park || self.in_line.contains(&true);
+        let is_queued = self.in_to_park || !self.in_line.is_empty();
         !is_queued && !self.parking && self.running.is_none() && self.waiting.is_empty()
     }
 
-    pub fn start_parking(&mut self) -> Vec<M> {
+    pub fn start_parking(&mut self, key: &Key) -> Job<M> {
         // What runs may yet fail, and must then be in front of the others.
-        let batch = self.deliveries().cloned().collect();
+        let messages = Vec::from_iter(self.deliveries().cloned());
+        let first_runs = messages.len() > self.waiting.len();
         if let Some((running @ Running::Delivered(_), _)) = &mut self.running {
             *running = Running::Overflowed;
         }
         self.waiting.clear();
         (self.parking, self.must_park) = (true, false);
-        batch
+        Job::Park {
+            key: key.clone(),
+            messages,
+            first_runs,
+        }
     }
 
     pub fn start_running(&mut self, key: &Key, now: Instant) -> Option<Job<M>> {
-        if let Some(due) = self.due.take() {
+        if let Some((due, pool)) = self.due.take() {
             self.running = Some((Running::Retry(due.pace), now));
-            return Some(Job::Retry(due));
+            return Some(Job::Retry(due, pool));
         }
-        let (message, _) = self.waiting.pop_front()?;
-        self.running = Some((Running::Delivered(message.clone()), now));
-        Some(Job::Apply(key.clone(), message))
+        let mut messages = vec![self.waiting.pop_front()?.0];
+        while let Some((next, _)) = (self.waiting)
+            .pop_front_if(|(next, _)| messages[0].is_batched_with(next, messages.len()))
+        {
+            messages.push(next);
+        }
+        self.running = Some((Running::Delivered(messages.clone()), now));
+        Some(Job::Apply(key.clone(), messages))
     }
 }

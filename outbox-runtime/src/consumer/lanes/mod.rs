@@ -7,35 +7,77 @@
 mod lane;
 mod slots;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-pub(super) use lane::Delivered;
 use lane::Lane;
-use slots::{Line, Slots};
+pub(super) use lane::{Delivered, LONG_WAIT};
+use slots::Slots;
 
-use crate::broker::seam::{PREFETCH, PREFETCH_BYTES};
+use crate::broker::seam::PREFETCH_BYTES;
+use crate::group::Shard;
 use crate::group::parked::{Due, Pace};
 use crate::message::Key;
 
 /// A handler that takes this long is slow.
 pub(super) const SLOW: Duration = Duration::from_secs(1);
 
+/// Slots that some jobs share, and that the others cannot take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pool {
+    /// For handlers with no slots of their own.
+    #[default]
+    Shared,
+    /// For their untried parked messages.
+    Backlog,
+    /// For the handler with this place among the group's.
+    Own(usize),
+}
+
+/// The size and the manners of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Room {
+    pub slots: usize,
+    pub gets_deliveries: bool,
+    /// Deliveries that wait for it are parked as soon as they may keep others in the broker.
+    pub spills: bool,
+    /// A job that runs for this long is stuck.
+    pub patience: Duration,
+}
+
+impl Room {
+    pub fn of(slots: usize) -> Self {
+        Self {
+            slots,
+            gets_deliveries: true,
+            spills: false,
+            patience: SLOW,
+        }
+    }
+}
+
 /// The most jobs of each kind at once.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Limits {
-    pub running: usize,
+    pub pools: BTreeMap<Pool, Room>,
     pub parking: usize,
+    /// The deliveries that the broker sends ahead for each shard.
+    pub prefetch: usize,
 }
 
 #[derive(Debug)]
 pub(super) enum Job<M> {
-    /// Apply a delivery, or else park it. Report with [`Lanes::ran`].
-    Apply(Key, M),
+    /// Apply deliveries in this order, and park those that are left. Report with [`Lanes::ran`].
+    Apply(Key, Vec<M>),
     /// Try a key's oldest parked message. Report with [`Lanes::ran`].
-    Retry(Due),
+    Retry(Due, Pool),
     /// Park deliveries in this order. Report with [`Lanes::parked`].
-    Park(Key, Vec<M>),
+    Park {
+        key: Key,
+        messages: Vec<M>,
+        /// Another job is applying the first.
+        first_runs: bool,
+    },
 }
 
 pub(super) struct Lanes<M> {
@@ -44,17 +86,22 @@ pub(super) struct Lanes<M> {
     /// Keys in the order in which they came to want it. One may have stopped wanting it since.
     to_park: VecDeque<Key>,
     free_to_park: usize,
+    prefetch: usize,
+    /// For each pool, the keys with a due message of the usual pace that has not started.
+    dues: BTreeMap<Pool, usize>,
     /// When a key with no lane last arrived beside others.
     newcomer_at: Option<Instant>,
 }
 
 impl<M: Delivered> Lanes<M> {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(limits: &Limits) -> Self {
         Self {
             lanes: BTreeMap::new(),
-            slots: Slots::new(limits.running),
+            slots: Slots::new(&limits.pools),
             to_park: VecDeque::new(),
             free_to_park: limits.parking,
+            prefetch: limits.prefetch,
+            dues: BTreeMap::new(),
             newcomer_at: None,
         }
     }
@@ -67,8 +114,8 @@ impl<M: Delivered> Lanes<M> {
     }
 
     /// The database says that a parked message is due.
-    pub fn due(&mut self, due: Due) {
-        self.change(&due.key.clone(), |lane| lane.set_due(due));
+    pub fn due(&mut self, due: Due, pool: Pool) {
+        self.change(&due.key.clone(), |lane| lane.set_due(due, pool));
     }
 
     /// An `Apply` or a `Retry` has ended. `held` says that the key now waits for a parked message.
@@ -106,21 +153,59 @@ impl<M: Delivered> Lanes<M> {
         for key in self.keys_where(|lane| lane.has_rested(now)) {
             self.change(&key, Lane::wake);
         }
-        let deliveries = self.lanes.values().flat_map(Lane::deliveries);
-        let (count, bytes) = deliveries.fold((0, 0), |(n, bytes), it| (n + 1, bytes + it.size()));
-        let is_crowded = count >= usize::from(PREFETCH) * 3 / 4 || bytes >= PREFETCH_BYTES / 2;
-        if is_crowded && self.slots.has_room() {
-            let others_come = self.newcomer_at.is_some_and(|at| now < at + SLOW);
-            for key in self.keys_where(|lane| lane.is_in_the_way(others_come, now)) {
-                self.change(&key, Lane::overflow);
-            }
+        let (mut counts, mut bytes) = (BTreeMap::<Shard, usize>::new(), 0);
+        for message in self.lanes.values().flat_map(Lane::deliveries) {
+            *counts.entry(message.shard()).or_default() += 1;
+            bytes += message.size();
+        }
+        counts.retain(|_, count| *count >= self.prefetch * 3 / 4 || bytes >= PREFETCH_BYTES / 2);
+        if counts.is_empty() || !self.slots.has_room() {
+            return;
+        }
+        let others_come = self.newcomer_at.is_some_and(|at| now < at + SLOW);
+        let is_in_the_way = |lane: &Lane<M>| {
+            let first = lane.deliveries().next();
+            first
+                .filter(|it| counts.contains_key(&it.shard()))
+                .is_some_and(|first| {
+                    let room = self.slots.room(first.pool());
+                    room.spills && self.slots.is_full(first.pool()) && lane.only_waits()
+                        || lane.is_in_the_way(others_come, room.patience, now)
+                })
+        };
+        for key in self.keys_where(is_in_the_way) {
+            self.change(&key, Lane::overflow);
         }
     }
 
-    /// How many keys have a due message of the usual pace that has not started.
-    pub fn due_count(&self) -> usize {
+    /// How many keys have a due message of the usual pace that waits for this pool.
+    pub fn due_count(&self, pool: Pool) -> usize {
+        self.dues.get(&pool).copied().unwrap_or(0)
+    }
+
+    pub fn is_jammed(&self, many: usize) -> bool {
+        self.dues.values().any(|count| *count > many)
+    }
+
+    /// The types of the due messages that wait for a pool which has more than `many` of them.
+    pub fn jammed_types(&self, many: usize) -> Vec<String> {
         let dues = self.lanes.values().filter_map(Lane::due);
-        dues.filter(|due| due.pace == Pace::Usual).count()
+        let jammed = dues.filter(|(_, pool)| self.due_count(*pool) > many);
+        let types = BTreeSet::from_iter(jammed.map(|(due, _)| &due.event_type));
+        types.into_iter().cloned().collect()
+    }
+
+    /// How many parked messages are running.
+    pub fn retry_count(&self) -> usize {
+        self.lanes
+            .values()
+            .filter(|lane| lane.is_retrying())
+            .count()
+    }
+
+    /// Whether a job has deliveries.
+    pub fn is_settling(&self) -> bool {
+        self.lanes.values().any(Lane::is_settling)
     }
 
     /// The next job to start, if any may start now.
@@ -131,13 +216,13 @@ impl<M: Delivered> Lanes<M> {
     fn next_park(&mut self) -> Option<Job<M>> {
         while self.free_to_park > 0 {
             let key = self.to_park.pop_front()?;
-            let batch = self.change(&key, |lane| {
+            let job = self.change(&key, |lane| {
                 lane.in_to_park = false;
-                lane.wants_to_park().then(|| lane.start_parking())
+                lane.wants_to_park().then(|| lane.start_parking(&key))
             });
-            if let Some(batch) = batch {
+            if job.is_some() {
                 self.free_to_park -= 1;
-                return Some(Job::Park(key, batch));
+                return job;
             }
         }
         None
@@ -145,15 +230,15 @@ impl<M: Delivered> Lanes<M> {
 
     fn next_run(&mut self, now: Instant) -> Option<Job<M>> {
         loop {
-            let size = |key: &Key| self.lanes.get(key)?.due().map(|due| due.size);
+            let size = |key: &Key| self.lanes.get(key)?.due().map(|(due, _)| due.size);
             let (line, key) = self.slots.next(now, size)?;
             let job = self.change(&key, |lane| {
-                lane.in_line[line as usize] = false;
+                lane.in_line.retain(|other| *other != line);
                 (lane.line() == Some(line)).then(|| lane.start_running(&key, now))?
             });
             let bytes = match &job {
                 None => continue,
-                Some(Job::Retry(due)) => due.size,
+                Some(Job::Retry(due, _)) => due.size,
                 Some(_) => 0,
             };
             self.slots.take(key, line, bytes, now);
@@ -164,10 +249,20 @@ impl<M: Delivered> Lanes<M> {
     /// Changes a lane, then queues it for what it now wants, or removes it if it is idle.
     fn change<T>(&mut self, key: &Key, change: impl FnOnce(&mut Lane<M>) -> T) -> T {
         let lane = self.lanes.entry(key.clone()).or_insert_with(Lane::new);
+        let counted = |lane: &Lane<M>| {
+            lane.due()
+                .filter(|(due, _)| due.pace == Pace::Usual)
+                .map(|it| it.1)
+        };
+        if let Some(pool) = counted(lane) {
+            *self.dues.entry(pool).or_default() -= 1;
+        }
         let result = change(lane);
-        if let Some(line) = lane.line()
-            && !std::mem::replace(&mut lane.in_line[line as usize], true)
-        {
+        if let Some(pool) = counted(lane) {
+            *self.dues.entry(pool).or_default() += 1;
+        }
+        if let Some(line) = lane.line().filter(|line| !lane.in_line.contains(line)) {
+            lane.in_line.push(line);
             self.slots.line_up(line, key.clone());
         }
         if lane.wants_to_park() && !std::mem::replace(&mut lane.in_to_park, true) {

@@ -30,6 +30,26 @@ impl Delivered for Copy {
     fn size(&self) -> usize {
         PREFETCH_BYTES / 8
     }
+
+    fn pool(&self) -> Pool {
+        pool_of(self.0)
+    }
+
+    fn shard(&self) -> Shard {
+        Shard::default()
+    }
+
+    fn is_batched_with(&self, later: &Self, count: usize) -> bool {
+        count < 3 && [self.pool(), later.pool()] == [BATCHING; 2]
+    }
+}
+
+const BATCHING: Pool = Pool::Own(0);
+const LATE: Pool = Pool::Own(1);
+
+/// Each key has stretches of events for each kind of handler.
+fn pool_of((key, n): Event) -> Pool {
+    [Pool::Shared, BATCHING, LATE][(key + n / 4) % 3]
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +68,9 @@ enum Step {
 enum Phase {
     Begun,
     /// Its handler failed or found the key held, and it has yet to be parked.
-    ToPark,
+    ToPark {
+        from: usize,
+    },
     /// The database would not store it.
     Unstored,
     Ended {
@@ -76,10 +98,22 @@ struct World {
     work: Vec<Work>,
 }
 
-const LIMITS: Limits = Limits {
-    running: 3,
-    parking: 1,
-};
+fn limits() -> Limits {
+    let late = Room {
+        spills: true,
+        ..Room::of(1)
+    };
+    Limits {
+        pools: [
+            (Pool::Shared, Room::of(3)),
+            (BATCHING, Room::of(2)),
+            (LATE, late),
+        ]
+        .into(),
+        parking: 1,
+        prefetch: 256,
+    }
+}
 
 fn key_of(index: usize) -> Key {
     Key {
@@ -102,7 +136,7 @@ impl World {
             delivered: 0,
             applied: [0; KEYS],
             parked: Default::default(),
-            members: vec![Lanes::new(LIMITS)],
+            members: vec![Lanes::new(&limits())],
             work: Vec::new(),
         }
     }
@@ -138,7 +172,7 @@ impl World {
                     self.members.clear();
                     self.work.clear();
                 }
-                self.members.push(Lanes::new(LIMITS));
+                self.members.push(Lanes::new(&limits()));
                 self.delivered = 0;
             }
         }
@@ -159,15 +193,21 @@ impl World {
         for lanes in &mut self.members {
             for (key, parked) in self.parked.iter().enumerate() {
                 if let Some(&head) = parked.front() {
-                    lanes.due(Due {
-                        row: RowId(head as i64),
-                        key: key_of(key),
-                        event_type: String::new(),
-                        attempts: 0,
-                        pace: [Pace::Suspect, Pace::Slow, Pace::Usual][(head % 5).min(2)],
-                        size: (head % 3) << 24,
-                        wait: Duration::ZERO,
-                    });
+                    lanes.due(
+                        Due {
+                            row: RowId(head as i64),
+                            key: key_of(key),
+                            event_type: String::new(),
+                            attempts: 0,
+                            pace: [Pace::Suspect, Pace::Slow, Pace::Usual][(head % 5).min(2)],
+                            size: (head % 3) << 24,
+                            wait: Duration::ZERO,
+                            handler: None,
+                            is_untried: false,
+                            has_followers: false,
+                        },
+                        pool_of((key, head)),
+                    );
                 }
             }
         }
@@ -184,14 +224,17 @@ impl World {
             }
             let own = self.work.iter().filter(|work| work.member == member);
             let running = own.filter_map(|work| match &work.job {
-                Job::Apply(key, _) => Some((key, Pace::Usual)),
-                Job::Retry(due) => Some((&due.key, due.pace)),
-                Job::Park(..) => None,
+                Job::Apply(key, copies) => Some((key, (copies[0].pool(), Pace::Usual))),
+                Job::Retry(due, pool) => Some((&due.key, (*pool, due.pace))),
+                Job::Park { .. } => None,
             });
-            let (keys, paces): (BTreeSet<_>, Vec<_>) = running.unzip();
-            assert_eq!(keys.len(), paces.len(), "a key runs twice at once");
-            assert!(keys.len() <= LIMITS.running, "too much runs at once");
-            assert!(paces.iter().filter(|pace| **pace == Pace::Slow).count() <= 1);
+            let (keys, kinds): (BTreeSet<_>, Vec<_>) = running.unzip();
+            assert_eq!(keys.len(), kinds.len(), "a key runs twice at once");
+            for (pool, room) in limits().pools {
+                let paces = kinds.iter().filter(|(other, _)| *other == pool);
+                assert!(paces.clone().count() <= room.slots, "too much runs at once");
+                assert!(paces.filter(|(_, pace)| *pace == Pace::Slow).count() <= 1);
+            }
         }
     }
 
@@ -200,31 +243,50 @@ impl World {
         work.phase = match (&work.job, &work.phase) {
             (_, &Phase::Ended { held }) => return self.report(work, held),
             (_, Phase::Unstored) => return self.report(work, false),
-            (Job::Apply(..), Phase::ToPark) if fails => Phase::Unstored,
-            (Job::Park(_, copies), _) if fails => {
+            (Job::Apply(..), Phase::ToPark { .. }) if fails => Phase::Unstored,
+            (
+                Job::Park {
+                    messages: copies, ..
+                },
+                _,
+            ) if fails => {
                 copies[..copies.len() / 2]
                     .iter()
                     .for_each(|(event, ..)| self.park(*event));
                 Phase::Unstored
             }
-            (&Job::Apply(_, ((key, n), ..)), Phase::Begun) => {
-                if n >= self.applied[key] && self.parked[key].is_empty() && !fails {
-                    self.apply((key, n));
-                }
-                match n < self.applied[key] {
-                    true => Phase::Ended { held: false },
-                    false => Phase::ToPark,
-                }
+            (Job::Apply(_, copies), Phase::Begun) => {
+                let guilty = fails.then_some(copies.len() / 2);
+                let stopped = copies
+                    .iter()
+                    .enumerate()
+                    .position(|(place, &((key, n), ..))| {
+                        if n >= self.applied[key]
+                            && self.parked[key].is_empty()
+                            && guilty != Some(place)
+                        {
+                            self.apply((key, n));
+                        }
+                        n >= self.applied[key]
+                    });
+                stopped.map_or(Phase::Ended { held: false }, |from| Phase::ToPark { from })
             }
-            (&Job::Apply(_, (event, ..)), Phase::ToPark) => {
-                self.park(event);
+            (Job::Apply(_, copies), &Phase::ToPark { from }) => {
+                copies[from..]
+                    .iter()
+                    .for_each(|(event, ..)| self.park(*event));
                 Phase::Ended { held: true }
             }
-            (Job::Park(_, copies), _) => {
+            (
+                Job::Park {
+                    messages: copies, ..
+                },
+                _,
+            ) => {
                 copies.iter().for_each(|(event, ..)| self.park(*event));
                 Phase::Ended { held: true }
             }
-            (Job::Retry(due), _) => {
+            (Job::Retry(due, _), _) => {
                 let (key, n) = (index_of(&due.key), due.row.0 as usize);
                 if self.parked[key].front() == Some(&n) && !fails {
                     self.apply((key, n));
@@ -252,20 +314,25 @@ impl World {
         let lanes = &mut self.members[work.member];
         let is_unstored = matches!(work.phase, Phase::Unstored);
         match &work.job {
-            Job::Apply(key, copy) if is_unstored => lanes.hand_back(key, vec![*copy], self.now),
-            Job::Park(key, copies) if is_unstored => lanes.hand_back(key, copies.clone(), self.now),
+            Job::Apply(key, messages) | Job::Park { key, messages, .. } if is_unstored => {
+                lanes.hand_back(key, messages.clone(), self.now);
+            }
             _ => {}
         }
         let settled = match work.job {
-            Job::Apply(key, copy) => {
+            Job::Apply(key, copies) => {
                 lanes.ran(&key, held);
-                vec![copy]
+                copies
             }
-            Job::Retry(due) => {
+            Job::Retry(due, _) => {
                 lanes.ran(&due.key, held);
                 Vec::new()
             }
-            Job::Park(key, copies) => {
+            Job::Park {
+                key,
+                messages: copies,
+                ..
+            } => {
                 lanes.parked(&key);
                 copies
             }
@@ -295,7 +362,9 @@ impl World {
         }
         assert_eq!(self.applied, self.published);
         assert_eq!(self.acknowledged.len(), self.queue.len());
-        assert!(self.members.iter().all(|member| member.lanes.is_empty()));
+        for member in &self.members {
+            assert!(member.lanes.is_empty() && member.dues.values().all(|count| *count == 0));
+        }
     }
 }
 

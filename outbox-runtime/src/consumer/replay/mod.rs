@@ -19,7 +19,7 @@ pub(super) use table::Replays;
 use wanted::Wanted;
 
 use crate::group::{InboxRows, ParkedMessages};
-use crate::inbox::{Applied, EVERY_HANDLER, Handler, Inbox, NotApplied, Source};
+use crate::inbox::{Applied, EVERY_HANDLER, Handler, Inbox, NotApplied, Offer, Source};
 use crate::message::Key;
 use crate::{Broker, Error, Keep, text};
 
@@ -261,14 +261,15 @@ impl Replay {
         started: i64,
         forgotten: bool,
     ) -> Result<bool, String> {
-        let apply = || {
-            self.inbox.apply_then(
-                handler,
-                &event.meta,
-                &event.payload,
-                Source::Replay { started },
-                |uow, again| self.follow_ups(uow, again || forgotten),
-            )
+        let offers = [Offer::new(&event.meta, &event.payload)];
+        let apply = || async {
+            let follow_ups = |uow: &mut _, again| self.follow_ups(uow, again || forgotten);
+            let applying =
+                (self.inbox).apply_then(handler, &offers, Source::Replay { started }, follow_ups);
+            match applying.await?[..] {
+                [ended] if ended != Applied::KeyBusy => Ok(ended),
+                _ => Err(NotApplied::KeyBusy),
+            }
         };
         let passes =
             |error: &NotApplied| matches!(error, NotApplied::KeyBusy | NotApplied::Contention(..));

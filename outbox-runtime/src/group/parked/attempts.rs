@@ -6,9 +6,9 @@ use outbox_core::Error;
 use sea_orm::DbErr;
 use uuid::Uuid;
 
+use super::heads::parked_head;
 use super::{Disposition, ParkedMessages, State, read_envelope};
-use crate::db::{LockKey, Row, RowId, Sql, is_event, list, names, sql};
-use crate::inbox::parked_head;
+use crate::db::{LockKey, Row, RowId, Sql, is_event, join, list, names, sql};
 use crate::message::{Envelope, Key};
 
 /// A key's head that will be tried.
@@ -23,6 +23,12 @@ pub struct Due {
     pub size: usize,
     /// Zero if it is due now.
     pub wait: Duration,
+    /// The handler that failed last.
+    pub handler: Option<String>,
+    /// It is small, and nothing is known against it. So it can be [taken](ParkedMessages::take) with others.
+    pub is_untried: bool,
+    /// Later messages of its key are parked.
+    pub has_followers: bool,
 }
 
 /// What its last attempt leads one to expect of a message.
@@ -36,10 +42,12 @@ pub enum Pace {
 
 /// A message whose attempt is recorded.
 pub struct Claimed {
+    pub row: RowId,
+    pub event_type: String,
     pub event_id: Uuid,
     pub envelope: Envelope,
     pub payload: Vec<u8>,
-    /// With this one.
+    /// With this one, unless it was taken with others.
     pub attempts: u32,
     pub suspect: bool,
     /// The handler that failed last.
@@ -49,12 +57,21 @@ pub struct Claimed {
 
 impl ParkedMessages<'_> {
     /// The heads that are due within `horizon`, the earliest first. Up to `limit` of the usual pace
-    /// are among them, however many others come first.
-    pub async fn due(self, horizon: Duration, limit: usize) -> Result<Vec<Due>, Error> {
+    /// are among them, however many others come first. Events of the types `except` are left out.
+    pub async fn due(
+        self,
+        horizon: Duration,
+        limit: usize,
+        except: &[String],
+    ) -> Result<Vec<Due>, Error> {
+        let except = match except {
+            [] => Sql::default(),
+            types => sql!("AND event_type NOT IN ({list(types)})"),
+        };
         let find = async |condition: Sql| {
             let select = sql!(
                 "@prefer_indexes {select_due()} @index(outbox_parked_messages_due)
-                 WHERE consumer_group = {self.1} AND retry_at <= @now_plus({horizon}) {condition} ORDER BY retry_at LIMIT {limit}"
+                 WHERE consumer_group = {self.1} AND retry_at <= @now_plus({horizon}) {except} {condition} ORDER BY retry_at LIMIT {limit}"
             );
             self.0.query(select, read_due).await
         };
@@ -81,13 +98,29 @@ impl ParkedMessages<'_> {
         self.0.query_one(select, read_due).await
     }
 
+    /// The same for several keys.
+    pub(super) async fn next_dues(self, keys: &[&Key]) -> Result<Vec<Due>, Error> {
+        let heads = self.heads_at_once(keys).unwrap_or_else(|| {
+            let each = keys
+                .iter()
+                .map(|key| sql!("SELECT ({parked_head(self.1, key)}) AS head"));
+            sql!("SELECT head FROM ({join(\" UNION ALL \", each)}) heads")
+        });
+        // The index of due messages must not serve the last condition.
+        let select = sql!(
+            "{select_due()} WHERE id IN ({heads}) AND CASE WHEN retry_at IS NULL THEN 0 ELSE 1 END = 1"
+        );
+        self.0.query(select, read_due).await
+    }
+
     /// Records an attempt and gives the message, if it is still due and nobody is running its key.
-    /// Should the attempt never end, it is due again after `lease`. The call can be repeated.
+    /// Should the attempt never end, it is due again after `lease`. If its key is running, it is put
+    /// off by `pause`. The call can be repeated.
     pub async fn claim(
         self,
         due: &Due,
         attempt: Uuid,
-        lease: Duration,
+        (lease, pause): (Duration, Duration),
     ) -> Result<Option<Claimed>, Error> {
         let (Self(db, group), Due { key, row: id, .. }) = (self, due);
         let head = parked_head(group, key);
@@ -97,7 +130,7 @@ impl ParkedMessages<'_> {
              UPDATE outbox_parked_messages SET retry_at = NULL WHERE id = {id} AND id <> @remembered({head})"
         );
         let claim = match db.is_key_free(LockKey::of(group, key)).await? {
-            false => sql!("UPDATE outbox_parked_messages SET retry_at = @now_plus({lease}) WHERE id = {id} AND retry_at <= @now"),
+            false => sql!("UPDATE outbox_parked_messages SET retry_at = @now_plus({pause}) WHERE id = {id} AND retry_at <= @now"),
             // An attempt that was cut short beside others is not held against the message.
             true => sql!(
                 "UPDATE outbox_parked_messages SET retry_at = @now_plus({lease}), attempt_id = {attempt},
@@ -109,12 +142,23 @@ impl ParkedMessages<'_> {
         };
         self.change(key, vec![demote, claim]).await?;
 
+        Ok(self.claimed(&[*id], attempt).await?.pop())
+    }
+
+    /// Those of these messages that this attempt has.
+    pub(super) async fn claimed(
+        self,
+        rows: &[RowId],
+        attempt: Uuid,
+    ) -> Result<Vec<Claimed>, Error> {
         let select = sql!(
-            "SELECT @text(event_id), envelope, payload, attempts, state, handler, @micros(@now) - @micros(parked_at)
-             FROM outbox_parked_messages WHERE id = {id} AND attempt_id = {attempt}"
+            "SELECT id, event_type, @text(event_id), envelope, payload, attempts, state, handler, @micros(@now) - @micros(parked_at)
+             FROM outbox_parked_messages @by_id WHERE id IN ({list(rows)}) AND attempt_id = {attempt}"
         );
         let read = |row: &mut Row| {
             Ok(Claimed {
+                row: RowId(row.int()?),
+                event_type: row.text()?,
                 event_id: row.uuid()?,
                 envelope: read_envelope(row)?,
                 payload: row.bytes()?,
@@ -124,7 +168,7 @@ impl ParkedMessages<'_> {
                 age: Duration::from_micros(row.count()?),
             })
         };
-        db.query_one(select, read).await
+        self.0.query(select, read).await
     }
 
     /// Ends an attempt that did not apply the message, unless a later one has begun.
@@ -162,6 +206,7 @@ impl ParkedMessages<'_> {
         );
         let update = sql!(
             "UPDATE outbox_parked_messages SET attempts = attempts - 1, attempt_id = NULL,
+                 retry_at = CASE WHEN retry_at IS NULL THEN NULL ELSE @now END,
                  state = CASE state WHEN 'running' THEN 'slow' ELSE state END
              WHERE id IN ({rows}) AND attempt_id IN ({ids})"
         );
@@ -179,10 +224,24 @@ impl ParkedMessages<'_> {
     }
 }
 
+/// The most bytes in the messages of one key that are taken together.
+pub(super) const RUN_BYTES: usize = 32 << 10;
+
+/// The condition for [`Due::is_untried`]. An attempt's id that is left over shows one that never ended.
+pub(super) fn is_untried() -> Sql {
+    sql!(
+        "(attempts = 0 AND attempt_id IS NULL AND handler IS NULL AND state IN ('waiting', 'retrying') AND LENGTH(payload) <= {RUN_BYTES})"
+    )
+}
+
 fn select_due() -> Sql {
     sql!(
-        "SELECT id, aggregate_type, aggregate_id, event_type, attempts, state, @int(LENGTH(payload)), @micros(retry_at) - @micros(@now)
-         FROM outbox_parked_messages"
+        "SELECT id, aggregate_type, aggregate_id, event_type, attempts, state, @int(LENGTH(payload)), @micros(retry_at) - @micros(@now),
+             handler, @int(CASE WHEN {is_untried()} THEN 1 ELSE 0 END),
+             (SELECT f.id FROM outbox_parked_messages f @index(outbox_parked_messages_key)
+              WHERE f.aggregate_id = h.aggregate_id AND f.aggregate_type = h.aggregate_type AND f.consumer_group = h.consumer_group
+              AND f.id + 0 > h.id ORDER BY f.set_aside, f.id LIMIT 1)
+         FROM outbox_parked_messages h"
     )
 }
 
@@ -199,5 +258,8 @@ fn read_due(row: &mut Row) -> Result<Due, DbErr> {
         },
         size: row.count()?.try_into().unwrap_or(usize::MAX),
         wait: Duration::from_micros(row.count()?),
+        handler: row.opt_text()?,
+        is_untried: row.flag()?,
+        has_followers: row.flag()?,
     })
 }

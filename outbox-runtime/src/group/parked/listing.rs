@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{State, read_envelope};
 use crate::Error;
-use crate::db::{Db, Row, all, list, sql};
+use crate::db::{Db, Row, Sql, all, list, sql};
 use crate::history::{cut_page, page_size};
 use crate::message::{Envelope, Key};
 
@@ -232,8 +232,16 @@ impl ParkedPage {
                 .map(|it| sql!("state IN ({list(it.stored().iter().map(|state| state.name()))})")),
             filter.tried.then(|| sql!("state <> 'waiting'")),
         ]);
+        // With stale statistics, each page would sort all that follow it.
+        let walks =
+            filter.after.is_some() && filter.event_id.is_none() && filter.aggregate_id.is_none();
+        let plan = if walks {
+            sql!("@prefer_indexes")
+        } else {
+            Sql::default()
+        };
         let select = sql!(
-            "SELECT id, consumer_group, @text(event_id), aggregate_type, aggregate_id, event_type, state, set_aside,
+            "{plan} SELECT id, consumer_group, @text(event_id), aggregate_type, aggregate_id, event_type, state, set_aside,
                  attempts, handler, last_error, @micros(parked_at), @micros(retry_at)
              FROM outbox_parked_messages WHERE {matches} ORDER BY id LIMIT {(limit + 1)}"
         );

@@ -5,23 +5,30 @@
 //! giving the head its `retry_at`, under the key's parking lock.
 
 mod attempts;
+mod backlog;
+mod heads;
 mod listing;
 mod repair;
 
 use std::time::Duration;
 
 pub use attempts::{Claimed, Due, Pace};
+pub use backlog::{Finished, Run, Wanted};
+use heads::parked_head;
 pub use listing::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
 use outbox_core::Error;
 use sea_orm::DbErr;
 use uuid::Uuid;
 
 use crate::db::{Db, LockKey, Micros, Raw, Row, RowId, Sql, is_event, is_key, join, sql};
-use crate::inbox::{EVERY_HANDLER, parked_head};
+use crate::inbox::EVERY_HANDLER;
 use crate::message::{Envelope, Key};
 
 /// The payload bytes after which a statement takes no further message.
 const BYTES_PER_STATEMENT: usize = 512 * 1024;
+
+/// The most keys in one change. Each takes a lock.
+pub const KEYS_AT_ONCE: usize = 256;
 
 /// The `state` of a parked message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -172,10 +179,17 @@ impl ParkedMessages<'_> {
 
     /// Runs statements as one transaction under the key's parking lock.
     pub async fn change(self, key: &Key, statements: Vec<Sql>) -> Result<(), Error> {
-        self.0
-            .run_locked(LockKey::of(self.1, key), statements)
-            .await
-            .map(drop)
+        self.change_all([key], statements).await
+    }
+
+    /// The same for up to [`KEYS_AT_ONCE`] keys.
+    async fn change_all(
+        self,
+        keys: impl IntoIterator<Item = &Key>,
+        statements: Vec<Sql>,
+    ) -> Result<(), Error> {
+        let locks = Vec::from_iter(keys.into_iter().map(|key| LockKey::of(self.1, key)));
+        self.0.run_locked(&locks, statements).await.map(drop)
     }
 
     /// The same under the handler lock too, so it fails as contention while a handler runs for the key.
@@ -206,18 +220,6 @@ impl ParkedMessages<'_> {
              ORDER BY a.id + 0;
              DELETE FROM outbox_parked_messages WHERE {is_aside};
              {self.schedule_head(key, None)}"
-        )
-    }
-
-    /// Makes a head with no `retry_at` due: now, or after a wait if it is the given event.
-    fn schedule_head(self, key: &Key, wait: Option<(Uuid, Duration)>) -> Sql {
-        let head = parked_head(self.1, key);
-        let time = wait.map_or(sql!("@now"), |(event_id, wait)| {
-            sql!("CASE event_id WHEN {event_id} THEN @now_plus({wait}) ELSE @now END")
-        });
-        sql!(
-            "@remember({head}) UPDATE outbox_parked_messages SET retry_at = {time}
-             WHERE id = @remembered({head}) AND retry_at IS NULL AND state <> 'dead'"
         )
     }
 

@@ -5,21 +5,25 @@ use uuid::Uuid;
 
 use super::ParkedMessages;
 use super::listing::ParkedMessage;
-use crate::db::{Raw, Sql, is_event, sql};
+use crate::db::{Raw, Sql, is_event, list, sql};
 use crate::inbox::EVERY_HANDLER;
 use crate::message::Key;
 
 impl ParkedMessages<'_> {
-    /// Ends a message's back-off, and gives a dead one a new set of attempts. It keeps its place.
-    pub async fn retry(self, message: &ParkedMessage) -> Result<(), Error> {
+    /// Ends the messages' back-off, and gives dead ones a new set of attempts. They keep their places.
+    /// There must be some, and at most [`KEYS_AT_ONCE`](super::KEYS_AT_ONCE).
+    pub async fn retry(self, messages: &[ParkedMessage]) -> Result<(), Error> {
+        // A late handler's call may be under way, and only its claim keeps a second one away.
         let update = sql!(
-            "UPDATE outbox_parked_messages SET retry_at = NULL, set_aside = 0, handler = NULL,
+            "UPDATE outbox_parked_messages @by_id SET set_aside = 0, handler = NULL,
+                 retry_at = CASE WHEN attempt_id IS NULL THEN NULL ELSE retry_at END,
                  attempts = CASE state WHEN 'dead' THEN 0 ELSE attempts END,
                  state = CASE state WHEN 'dead' THEN 'retrying' ELSE state END
-             WHERE id = {message.id.0}"
+             WHERE id IN ({list(messages.iter().map(|message| message.id.0))})"
         );
-        let key = &message.key();
-        self.change(key, vec![update, self.schedule_head(key, None)])
+        let keys = Vec::from_iter(messages.iter().map(ParkedMessage::key));
+        let schedule = self.schedule_heads(&Vec::from_iter(&keys));
+        self.change_all(&keys, [vec![update], schedule].concat())
             .await
     }
 

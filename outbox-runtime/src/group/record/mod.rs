@@ -1,19 +1,25 @@
 //! `outbox_groups`, with each group's handlers, the sets that they come in, and its instances.
 
+mod leasing;
 mod writing;
 
 use std::time::Duration;
 
+pub use leasing::Renewal;
 use outbox_core::Error;
 use sea_orm::DbErr;
 use uuid::Uuid;
 pub use writing::{CaughtUp, Heartbeat, Registration};
 
 use super::roster::{GroupRow, HandlerRoute, HandlerRow, HandlerSet, Roster};
+use super::shards::{Resharding, Shards};
 use crate::db::{Db, Micros, Row, Schema, Sql, sql};
 
 /// An instance whose heartbeat is older counts as stopped.
 const INSTANCE_LEASE: Duration = Duration::from_secs(15);
+
+/// An instance that has not said for this long that it can read shards loses them.
+const SHARD_LEASE: Duration = Duration::from_secs(5);
 
 /// One group's record.
 #[derive(Clone, Copy)]
@@ -29,6 +35,8 @@ pub struct GroupCounts {
     pub kept: u64,
     /// `None` until an audit has found events for the group.
     pub missing: Option<u64>,
+    /// The shards that an instance has a lease for.
+    pub leased_shards: u64,
 }
 
 impl GroupRecord<'_> {
@@ -122,7 +130,9 @@ impl Groups<'_> {
             "SELECT {group_columns()},
                  (SELECT COUNT(*) FROM outbox_kept_messages WHERE consumer_group = g.consumer_group),
                  (SELECT @int(SUM(missing)) FROM outbox_audits
-                     WHERE consumer_group = g.consumer_group AND checked + missing > 0)
+                     WHERE consumer_group = g.consumer_group AND checked + missing > 0),
+                 (SELECT COUNT(*) FROM outbox_shards s JOIN outbox_consumers c ON c.id = s.instance
+                     WHERE s.consumer_group = g.consumer_group AND s.shards = g.shards AND {is_serving()})
              FROM outbox_groups g"
         );
         let read = |row: &mut Row| {
@@ -132,6 +142,7 @@ impl Groups<'_> {
                 GroupCounts {
                     kept,
                     missing: row.opt_int()?.map(i64::unsigned_abs),
+                    leased_shards: row.count()?,
                 },
             ))
         };
@@ -155,13 +166,18 @@ fn is_live() -> Sql {
     sql!("(ABS(seen_at - @micros(@now)) < {INSTANCE_LEASE})")
 }
 
+/// Another such condition.
+fn is_serving() -> Sql {
+    sql!("(ABS(serving_at - @micros(@now)) < {SHARD_LEASE})")
+}
+
 /// Of the group with the alias `g`.
 fn group_columns() -> Sql {
     sql!(
         "consumer_group, roster, inherited, keep_inbox, caught_up_at, unwanted, dead_letters,
          (SELECT COUNT(*) FROM outbox_consumers WHERE consumer_group = g.consumer_group AND {is_live()}),
          (SELECT MIN(recorded_at) FROM outbox_handlers WHERE consumer_group = g.consumer_group AND retired_at IS NULL),
-         @micros(@now)"
+         @micros(@now), prefetch, shards, wanted_shards, next_shards, former_shards, resharded_at"
     )
 }
 
@@ -177,5 +193,18 @@ fn read_group(row: &mut Row) -> Result<GroupRow, DbErr> {
         instances: row.count()?,
         recorded_at: row.opt_micros()?,
         now: row.micros()?,
+        prefetch: row.count()?.try_into().unwrap_or(u16::MAX),
+        shards: read_shards(row)?.unwrap_or_default(),
+        wanted_shards: read_shards(row)?.unwrap_or_default(),
+        resharding: match (read_shards(row)?, read_shards(row)?, row.opt_micros()?) {
+            (Some(next), _, None) => Resharding::Declaring(next),
+            (Some(next), _, Some(since)) => Resharding::Filling(next, since),
+            (_, Some(former), Some(since)) => Resharding::Deleting(former, since),
+            _ => Resharding::None,
+        },
     })
+}
+
+fn read_shards(row: &mut Row) -> Result<Option<Shards>, DbErr> {
+    Ok(row.opt_int()?.and_then(Shards::new))
 }

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::{GroupRecord, INSTANCE_LEASE, is_live};
 use crate::db::{LockKey, Micros, Sql, fnv, list, sql};
 use crate::group::roster::HandlerRoute;
+use crate::group::shards::Shards;
 use crate::message::Key;
 
 /// How long the row of an instance that never left stays at most, as the trace of a crash.
@@ -21,8 +22,10 @@ pub struct Registration<'a> {
     /// Each with its aggregate type and event type, as they are declared.
     pub entries: &'a [(HandlerRoute, &'static str, &'static str)],
     pub is_local: bool,
-    /// Counts only at a group's first record.
+    pub prefetch: u16,
+    /// These count only at a group's first record.
     pub inherited: bool,
+    pub shards: Shards,
 }
 
 /// What an instance reports with its heartbeat.
@@ -56,10 +59,13 @@ impl GroupRecord<'_> {
         let handlers = new.entries.iter().map(|(entry, aggregate_type, event_type)| {
             sql!("({group}, {entry.handler}, {entry.route}, {aggregate_type}, {event_type}, {now})")
         });
+        let prefetch = u32::from(new.prefetch);
         let mut script = vec![
             sql!(
-                "INSERT INTO outbox_groups (consumer_group, is_local, inherited) VALUES ({group}, {new.is_local}, {new.inherited})
-                 @on_conflict(consumer_group) roster = outbox_groups.roster + 1, is_local = {new.is_local}"
+                "INSERT INTO outbox_groups (consumer_group, is_local, inherited, prefetch, shards, wanted_shards)
+                 VALUES ({group}, {new.is_local}, {new.inherited}, {prefetch}, {new.shards}, {new.shards})
+                 @on_conflict(consumer_group) roster = outbox_groups.roster + 1, is_local = {new.is_local},
+                 prefetch = CASE WHEN outbox_groups.prefetch < {prefetch} THEN {prefetch} ELSE outbox_groups.prefetch END"
             ),
             sql!(
                 "INSERT INTO outbox_handlers (consumer_group, handler, route, aggregate_type, event_type, recorded_at)
@@ -77,7 +83,7 @@ impl GroupRecord<'_> {
         script.extend(new.instance.map(|id| {
             sql!(
                 "DELETE FROM outbox_consumers WHERE consumer_group = {group} AND (id = {id} OR seen_at < {now} - {CRASH_MEMORY});
-                 INSERT INTO outbox_consumers (id, consumer_group, set_id, seen_at) VALUES ({id}, {group}, {set_id}, {now})"
+                 INSERT INTO outbox_consumers (id, consumer_group, set_id, seen_at, serving_at) VALUES ({id}, {group}, {set_id}, {now}, {now})"
             )
         }));
         self.change(script).await.map(drop)
@@ -201,9 +207,9 @@ impl GroupRecord<'_> {
     }
 
     /// Changes to a group's record take turns, under the lock of a key with no name.
-    async fn change(self, statements: Vec<Sql>) -> Result<u64, Error> {
+    pub(super) async fn change(self, statements: Vec<Sql>) -> Result<u64, Error> {
         self.0
-            .run_locked(LockKey::of(self.1, &Key::default()), statements)
+            .run_locked(&[LockKey::of(self.1, &Key::default())], statements)
             .await
     }
 }

@@ -6,8 +6,11 @@
 //! every poll unless dead or held rows make it expensive. Between rare sweeps, a pass over the *tail*,
 //! which is the newest pending rows, finds what committed late.
 //!
+//! Rows that came with no wake-up are likely to be followed by more, so passes then repeat, ever more slowly.
+//!
 //! While the log is followed, it says where each pass starts, and the polls stop unless a key is held.
 
+use std::mem::take;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -35,6 +38,10 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 /// The same for reads that walk all held keys, while cheap ones look after the newest.
 const HELD_REST: u32 = 200;
 const LONGEST_HELD_REST: Duration = Duration::from_secs(600);
+
+/// The first and the longest pause between passes that repeat.
+const ECHO: Duration = Duration::from_millis(25);
+const LONGEST_ECHO: Duration = Duration::from_millis(400);
 
 /// How often holds are looked at while there are any. Their own times decide what is retried.
 const HOLD_CHECK: Duration = Duration::from_secs(1);
@@ -97,6 +104,11 @@ pub(crate) struct Schedule {
     pass_at: Instant,
     pass_cost: Cost,
     refilled_last: bool,
+    /// Whether a wake-up has come since the last pass ended, and whether the running one has found rows.
+    was_told: bool,
+    has_found: bool,
+    /// When the next pass repeats, and after what pause.
+    echo: Option<(Instant, Duration)>,
 
     swept_at: Instant,
     sweep_wanted: bool,
@@ -132,6 +144,9 @@ impl Schedule {
             pass_at: now,
             pass_cost: Cost::default(),
             refilled_last: false,
+            was_told: false,
+            has_found: false,
+            echo: None,
             swept_at: now,
             sweep_wanted: true,
             sweep_cost: Cost::default(),
@@ -151,6 +166,7 @@ impl Schedule {
     /// Something was committed.
     pub fn wake(&mut self) {
         self.woken |= !self.following;
+        self.was_told = true;
     }
 
     pub fn on_log(&mut self, event: LogEvent) {
@@ -229,7 +245,8 @@ impl Schedule {
         let scan_at = match self.cursor {
             _ if !wants.scan => None,
             Some(_) => Some(now),
-            None => (self.woken || self.logged.is_some()).then_some(self.pass_at),
+            None if self.woken || self.logged.is_some() => Some(self.pass_at),
+            None => self.echo.map(|(at, _)| at.max(self.pass_at)),
         };
         let can_scan = scan_at.is_some_and(|at| now >= at);
         if wants.refill && !(can_scan && self.refilled_last) {
@@ -284,9 +301,24 @@ impl Schedule {
         self.cursor = first.map(|first| RowId(first.0.saturating_sub(1)));
     }
 
+    /// The running scan has found rows.
+    pub fn found_rows(&mut self) {
+        self.has_found = true;
+    }
+
     /// `resume` is where the pass goes on, unless it has found the end.
     pub fn scanned(&mut self, resume: Option<RowId>, took: Duration, now: Instant) {
         self.cursor = resume;
+        if resume.is_none() {
+            let (has_found, was_told) = (take(&mut self.has_found), take(&mut self.was_told));
+            let pause = match has_found && !was_told {
+                true => Some(ECHO),
+                false => self.echo.map(|(_, pause)| pause * 2),
+            };
+            let pause = pause
+                .filter(|pause| !self.following && *pause <= LONGEST_ECHO.min(self.poll_interval));
+            self.echo = pause.map(|pause| (now + pause, pause));
+        }
         match self.sweep_began.take() {
             Some(peek) => self.sweep_cost.note(peek + took),
             // Under a stream of commits, wake-ups then keep the database busy half the time at most.

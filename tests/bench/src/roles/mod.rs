@@ -1,6 +1,8 @@
 //! What this program does as a child of itself.
 
 mod bare;
+mod batching;
+mod late;
 mod ours;
 mod slow;
 
@@ -32,7 +34,13 @@ pub enum Role {
     Consume,
     /// The same with a handler that takes this long, and hangs for some keys.
     #[command(hide = true)]
-    ConsumeSlowly { millis: u64 },
+    ConsumeSlowly { millis: u64, shards: Option<usize> },
+    /// The same in batches of up to 500.
+    #[command(hide = true)]
+    ConsumeBatches,
+    /// A late handler of invoices that takes 200 ms, beside a quick one of orders, on a pool of 10.
+    #[command(hide = true)]
+    ConsumeLate,
     /// lapin alone, with 2,000 in flight.
     #[command(hide = true)]
     Ceiling(Shape),
@@ -48,13 +56,21 @@ pub enum Role {
     /// lapin and two INSERTs, in no order.
     #[command(hide = true)]
     BareConsume,
+    /// The same with two INSERTs for each batch.
+    #[command(hide = true)]
+    BareBatches,
 }
 
 impl Role {
     pub async fn play(self) -> anyhow::Result<()> {
         let mut options = sea_orm::ConnectOptions::new(std::env::var("DATABASE_URL")?);
+        let pool = if matches!(self, Self::ConsumeLate) {
+            10
+        } else {
+            2 * CONCURRENCY as u32
+        };
         options
-            .max_connections(2 * CONCURRENCY as u32)
+            .max_connections(pool)
             // As in the peers' pools.
             .test_before_acquire(false)
             .sqlx_logging(false);
@@ -69,7 +85,12 @@ impl Role {
             Self::KafkaCeiling(shape) => crate::kafka::produce(&broker, shape),
             Self::Both(shape) => ours::both(db, &broker, shape).await,
             Self::Consume => ours::consume(db, &broker).await,
-            Self::ConsumeSlowly { millis } => slow::consume(db, &broker, millis).await,
+            Self::ConsumeSlowly { millis, shards } => {
+                slow::consume(db, &broker, millis, shards).await
+            }
+            Self::ConsumeBatches => batching::consume(db, &broker).await,
+            Self::ConsumeLate => late::consume(db, &broker).await,
+            Self::BareBatches => batching::by_hand(db, &broker).await,
             Self::Ceiling(shape) => bare::publish(&broker, shape, 250, 8).await,
             Self::OneByOne(shape) => bare::publish(&broker, shape, 1, 1).await,
             Self::Textbook => bare::poll(db, &broker).await,

@@ -30,10 +30,16 @@ async fn linger(
     Ok(())
 }
 
-pub async fn consume(db: DatabaseConnection, broker: &str, millis: u64) -> anyhow::Result<()> {
+pub async fn consume(
+    db: DatabaseConnection,
+    broker: &str,
+    millis: u64,
+    shards: Option<usize>,
+) -> anyhow::Result<()> {
     let (outbox, broker) = (Outbox::new(db), Broker::connect(broker).await?);
     let consumer = Consumer::builder(GROUP, &outbox, &broker)
         .handlers(handlers_in!(crate::roles::slow))
+        .shards(shards.unwrap_or(1))
         .state(Duration::from_millis(millis))
         .handler_timeout(Duration::from_secs(3));
     let _consumer = consumer.concurrency(CONCURRENCY).start().await?;

@@ -6,6 +6,7 @@ mod commands;
 mod consuming;
 mod draining;
 mod latency;
+mod slow_calls;
 mod statements;
 mod trouble;
 
@@ -27,8 +28,16 @@ pub enum Work {
     Latency,
     /// Load, change and commit an aggregate with one event
     Commands,
-    /// Apply 20,000 events over 1,000 keys, 8 at a time
+    /// Apply 15,000 events over 1,000 keys 8 at a time, and 50,000 over 10,000 keys in batches
     Consumer,
+    /// From a backlog of 50,000 events over 10,000 keys to their effects
+    EndToEnd,
+    /// A late handler of 200 ms with a concurrency of 200, on a pool of 10
+    Late,
+    /// A handler of 200 ms on one instance and on three
+    Shards,
+    /// Retry and apply 100,000 parked messages
+    Parked,
     /// Drain 100,000 and 1,000,000 events over 10,000 keys
     Million,
     /// Relay and apply 1,000 payloads of 512 KiB
@@ -65,6 +74,10 @@ impl Work {
             Self::Latency => latency::round(peers, figures).await,
             Self::Commands => commands::round(figures).await,
             Self::Consumer => consuming::side_by_side(figures).await,
+            Self::EndToEnd => consuming::end_to_end(figures).await,
+            Self::Late => slow_calls::late(figures).await,
+            Self::Shards => slow_calls::shards(figures).await,
+            Self::Parked => consuming::parked(figures).await,
             Self::Million => draining::million(figures).await,
             Self::Large => consuming::large_payloads(figures).await,
             Self::Statements => statements::round(figures).await,

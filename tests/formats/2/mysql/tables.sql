@@ -253,7 +253,13 @@ CREATE TABLE IF NOT EXISTS outbox_groups (
     dead_letters     BIGINT NOT NULL DEFAULT 0,
     audit_id         CHAR(36) CHARACTER SET ascii, -- the one audit that is running
     audit_expires_at BIGINT NOT NULL DEFAULT 0,
-    delivering       BIGINT NOT NULL DEFAULT 0 -- 1 while that audit holds the keys that have missing events
+    delivering       BIGINT NOT NULL DEFAULT 0, -- 1 while that audit holds the keys that have missing events
+    prefetch         BIGINT NOT NULL DEFAULT 0, -- the highest that an instance has needed, which all then use
+    shards           BIGINT NOT NULL DEFAULT 1, -- the number of queues that it reads
+    wanted_shards    BIGINT NOT NULL DEFAULT 1, -- the number that an instance named last
+    next_shards      BIGINT, -- queues for this number are being filled beside them
+    former_shards    BIGINT, -- or those for this number have yet to be deleted
+    resharded_at     BIGINT -- when the next ones were bound, or the former ones were left
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- A row for each type of event that a handler takes.
@@ -287,7 +293,18 @@ CREATE TABLE IF NOT EXISTS outbox_consumers (
     set_id         BIGINT NOT NULL,
     seen_at        BIGINT NOT NULL,
     idle_since     BIGINT, -- it had no delivery between these two times
-    idle_at        BIGINT
+    idle_at        BIGINT,
+    serving_at     BIGINT -- when it last said that it can read shards
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Who reads each shard of a group that has several. The lease lasts while that instance is serving.
+CREATE TABLE IF NOT EXISTS outbox_shards (
+    consumer_group VARBINARY(255) NOT NULL,
+    shards         BIGINT NOT NULL,
+    shard          BIGINT NOT NULL,
+    instance       CHAR(36) CHARACTER SET ascii,
+    caught_up_at   BIGINT,
+    PRIMARY KEY (consumer_group, shards, shard)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- Copies for handlers that no running instance has. Each holds its key for that handler alone.
@@ -358,8 +375,6 @@ SELECT 1, 1, UUID(),
         WHERE table_schema = DATABASE() AND constraint_name = 'outbox_events_key_is_utf8')
     THEN COALESCE((SELECT MAX(id) FROM outbox_events), (SELECT MAX(id) FROM outbox_events_archive), 0) END;
 
-INSERT INTO outbox_schema (id, version, service)
-SELECT 1, 1, 'orders' FROM (SELECT 1) AS one WHERE NOT EXISTS (SELECT exact_payload FROM outbox_events WHERE 1 = 0) AND NOT EXISTS (SELECT exact_payload FROM outbox_events_archive WHERE 1 = 0)
-ON DUPLICATE KEY UPDATE version = CASE WHEN outbox_schema.version > 1 THEN outbox_schema.version ELSE 1 END, service = 'orders';
+INSERT INTO outbox_schema (id, version, service) SELECT 1, 1, DATABASE() FROM (SELECT 1) AS one WHERE NOT EXISTS (SELECT exact_payload FROM outbox_events WHERE 1 = 0) AND NOT EXISTS (SELECT exact_payload FROM outbox_events_archive WHERE 1 = 0) ON DUPLICATE KEY UPDATE version = CASE WHEN outbox_schema.version > 1 THEN outbox_schema.version ELSE 1 END;
 UPDATE outbox_revision SET revision = 2 WHERE revision < 2;
 

@@ -258,7 +258,13 @@ CREATE TABLE IF NOT EXISTS outbox_groups (
     dead_letters     INTEGER NOT NULL DEFAULT 0,
     audit_id         TEXT COLLATE NOCASE, -- the one audit that is running
     audit_expires_at INTEGER NOT NULL DEFAULT 0,
-    delivering       INTEGER NOT NULL DEFAULT 0 -- 1 while that audit holds the keys that have missing events
+    delivering       INTEGER NOT NULL DEFAULT 0, -- 1 while that audit holds the keys that have missing events
+    prefetch         INTEGER NOT NULL DEFAULT 0, -- the highest that an instance has needed, which all then use
+    shards           INTEGER NOT NULL DEFAULT 1, -- the number of queues that it reads
+    wanted_shards    INTEGER NOT NULL DEFAULT 1, -- the number that an instance named last
+    next_shards      INTEGER, -- queues for this number are being filled beside them
+    former_shards    INTEGER, -- or those for this number have yet to be deleted
+    resharded_at     INTEGER -- when the next ones were bound, or the former ones were left
 );
 
 -- A row for each type of event that a handler takes.
@@ -292,7 +298,18 @@ CREATE TABLE IF NOT EXISTS outbox_consumers (
     set_id         INTEGER NOT NULL,
     seen_at        INTEGER NOT NULL,
     idle_since     INTEGER, -- it had no delivery between these two times
-    idle_at        INTEGER
+    idle_at        INTEGER,
+    serving_at     INTEGER -- when it last said that it can read shards
+);
+
+-- Who reads each shard of a group that has several. The lease lasts while that instance is serving.
+CREATE TABLE IF NOT EXISTS outbox_shards (
+    consumer_group TEXT NOT NULL,
+    shards         INTEGER NOT NULL,
+    shard          INTEGER NOT NULL,
+    instance       TEXT COLLATE NOCASE,
+    caught_up_at   INTEGER,
+    PRIMARY KEY (consumer_group, shards, shard)
 );
 
 -- Copies for handlers that no running instance has. Each holds its key for that handler alone.
@@ -366,8 +383,6 @@ SELECT 1, 1, lower(printf('%s-%s-%s-%s-%s',
     CASE WHEN EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND name = 'outbox_events_check')
     THEN COALESCE((SELECT MAX(id) FROM outbox_events), (SELECT MAX(id) FROM outbox_events_archive), 0) END;
 
-INSERT INTO outbox_schema (id, version, service)
-SELECT 1, 1, 'orders' FROM (SELECT 1) AS one WHERE NOT EXISTS (SELECT exact_payload FROM outbox_events WHERE 1 = 0) AND NOT EXISTS (SELECT exact_payload FROM outbox_events_archive WHERE 1 = 0)
-ON CONFLICT (id) DO UPDATE SET version = CASE WHEN outbox_schema.version > 1 THEN outbox_schema.version ELSE 1 END, service = 'orders';
+INSERT INTO outbox_schema (id, version, service) SELECT 1, 1, (SELECT COALESCE(NULLIF(substr(name, 1, instr(name || '.', '.') - 1), ''), 'main') FROM (SELECT substr(file, length(rtrim(file, replace(replace(file, '/', ''), '\', ''))) + 1) AS name FROM pragma_database_list WHERE seq = 0)) FROM (SELECT 1) AS one WHERE NOT EXISTS (SELECT exact_payload FROM outbox_events WHERE 1 = 0) AND NOT EXISTS (SELECT exact_payload FROM outbox_events_archive WHERE 1 = 0) ON CONFLICT (id) DO UPDATE SET version = CASE WHEN outbox_schema.version > 1 THEN outbox_schema.version ELSE 1 END;
 UPDATE outbox_revision SET revision = 2 WHERE revision < 2;
 

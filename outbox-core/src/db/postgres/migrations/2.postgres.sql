@@ -89,7 +89,13 @@ CREATE TABLE IF NOT EXISTS outbox_groups (
     dead_letters     bigint NOT NULL DEFAULT 0,
     audit_id         uuid, -- the one audit that is running
     audit_expires_at bigint NOT NULL DEFAULT 0,
-    delivering       bigint NOT NULL DEFAULT 0 -- 1 while that audit holds the keys that have missing events
+    delivering       bigint NOT NULL DEFAULT 0, -- 1 while that audit holds the keys that have missing events
+    prefetch         bigint NOT NULL DEFAULT 0, -- the highest that an instance has needed, which all then use
+    shards           bigint NOT NULL DEFAULT 1, -- the number of queues that it reads
+    wanted_shards    bigint NOT NULL DEFAULT 1, -- the number that an instance named last
+    next_shards      bigint, -- queues for this number are being filled beside them
+    former_shards    bigint, -- or those for this number have yet to be deleted
+    resharded_at     bigint -- when the next ones were bound, or the former ones were left
 );
 
 -- A row for each type of event that a handler takes.
@@ -123,7 +129,18 @@ CREATE TABLE IF NOT EXISTS outbox_consumers (
     set_id         bigint NOT NULL,
     seen_at        bigint NOT NULL,
     idle_since     bigint, -- it had no delivery between these two times
-    idle_at        bigint
+    idle_at        bigint,
+    serving_at     bigint -- when it last said that it can read shards
+);
+
+-- Who reads each shard of a group that has several. The lease lasts while that instance is serving.
+CREATE TABLE IF NOT EXISTS outbox_shards (
+    consumer_group text COLLATE "C" NOT NULL,
+    shards         bigint NOT NULL,
+    shard          bigint NOT NULL,
+    instance       uuid,
+    caught_up_at   bigint,
+    PRIMARY KEY (consumer_group, shards, shard)
 );
 
 -- Copies for handlers that no running instance has. Each holds its key for that handler alone.
@@ -185,10 +202,11 @@ CREATE INDEX IF NOT EXISTS outbox_missing_events_key
     ON outbox_missing_events (aggregate_id, aggregate_type, consumer_group, producer, event_row);
 
 -- As outbox_enter_inbox, and it also stops at what an alternative has applied, at a copy that is kept
--- for the handler, and at a key that an audit holds. It passes over copies of the routes in_lacking.
+-- for the handler, and at a key that an audit holds. It passes over copies of the routes in_lacking,
+-- and over parked messages up to the row in_after.
 CREATE OR REPLACE FUNCTION outbox_enter_inbox_2(
     in_group text, in_handler text, in_event uuid, in_type text, in_id text, in_parked bigint,
-    key_lock bigint, lock_wait_ms text, evict_ms text, in_alternatives text[], in_lacking text[]
+    key_lock bigint, lock_wait_ms text, evict_ms text, in_alternatives text[], in_lacking text[], in_after bigint
 ) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     setting text;
@@ -203,7 +221,7 @@ BEGIN
     SELECT in_group, in_handler, in_event
     WHERE in_parked IS NOT DISTINCT FROM (
             SELECT CASE set_aside WHEN 0 THEN id END FROM outbox_parked_messages
-            WHERE aggregate_id = in_id AND aggregate_type = in_type AND consumer_group = in_group
+            WHERE aggregate_id = in_id AND aggregate_type = in_type AND consumer_group = in_group AND id + 0 > in_after
             ORDER BY set_aside, id LIMIT 1)
         AND in_parked IS NOT DISTINCT FROM (
             SELECT id FROM outbox_parked_messages WHERE event_id = in_event AND consumer_group = in_group)
@@ -226,9 +244,45 @@ BEGIN
 END
 $$;
 
+-- The same checks for many events, with a row for each: whether it is done, its key's oldest parked message, its own
+-- parked row, and whether its key waits. An event whose key is NULL has only those of the event itself.
+CREATE OR REPLACE FUNCTION outbox_find_obstacles(
+    in_group text, in_handler text, in_events uuid[], in_types text[], in_ids text[], in_afters bigint[],
+    in_alternatives text[], in_lacking text[], in_may_wait boolean
+) RETURNS TABLE (done bigint, head bigint, own bigint, waits bigint) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT
+        (SELECT 1::bigint FROM processed_events WHERE event_id = e.event AND consumer_group = in_group
+            AND (handler || '' = ANY (in_alternatives || in_handler || '*'::text)) LIMIT 1),
+        CASE WHEN e.key IS NOT NULL AND e.any_parked THEN (
+            SELECT CASE set_aside WHEN 0 THEN id END FROM outbox_parked_messages
+            WHERE aggregate_id = e.key AND aggregate_type = e.type AND consumer_group = in_group AND id + 0 > e.after
+            ORDER BY set_aside, id LIMIT 1) END,
+        CASE WHEN e.any_parked THEN (SELECT id FROM outbox_parked_messages WHERE event_id = e.event AND consumer_group = in_group) END,
+        CASE WHEN e.may_wait AND e.key IS NOT NULL THEN COALESCE(
+            (SELECT 1::bigint FROM outbox_kept_messages k
+             WHERE aggregate_id = e.key AND aggregate_type = e.type
+                AND consumer_group || '' = in_group AND handler = in_handler AND route <> ALL (in_lacking)
+                AND (SELECT id FROM outbox_parked_messages
+                     WHERE event_id = k.event_id AND consumer_group = in_group) IS NULL LIMIT 1),
+            (SELECT 1::bigint FROM outbox_missing_events
+             WHERE aggregate_id = e.key AND aggregate_type = e.type AND consumer_group || '' = in_group
+                AND (SELECT delivering = 1 AND audit_expires_at > date_part('epoch', clock_timestamp()) * 1000000
+                     FROM outbox_groups WHERE consumer_group = in_group) LIMIT 1)) END
+    -- These tables are mostly empty, and one look at each then saves one for each event.
+    FROM (SELECT *, (SELECT MAX(id) FROM outbox_parked_messages) IS NOT NULL AS any_parked,
+            in_may_wait AND ((SELECT MAX(id) FROM outbox_kept_messages) IS NOT NULL
+                OR (SELECT delivering = 1 FROM outbox_groups WHERE consumer_group = in_group)) AS may_wait
+        FROM unnest(in_events, in_types, in_ids, in_afters) WITH ORDINALITY AS u (event, type, key, after, place)) AS e
+    ORDER BY e.place;
+END
+$$;
+
 -- A parked message or an inbox row that a policy hid would let an event pass. The setting ends with the call.
 ALTER FUNCTION outbox_enter_inbox SET row_security = off;
 ALTER FUNCTION outbox_enter_inbox_2 SET row_security = off;
+ALTER FUNCTION outbox_find_obstacles SET row_security = off;
 
 -- What about the tables would lose or reorder events, with its cure, or NULL. Any role may ask.
 CREATE OR REPLACE FUNCTION outbox_flaw(events regclass) RETURNS text

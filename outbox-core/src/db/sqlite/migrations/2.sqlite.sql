@@ -79,7 +79,13 @@ CREATE TABLE IF NOT EXISTS outbox_groups (
     dead_letters     INTEGER NOT NULL DEFAULT 0,
     audit_id         TEXT COLLATE NOCASE, -- the one audit that is running
     audit_expires_at INTEGER NOT NULL DEFAULT 0,
-    delivering       INTEGER NOT NULL DEFAULT 0 -- 1 while that audit holds the keys that have missing events
+    delivering       INTEGER NOT NULL DEFAULT 0, -- 1 while that audit holds the keys that have missing events
+    prefetch         INTEGER NOT NULL DEFAULT 0, -- the highest that an instance has needed, which all then use
+    shards           INTEGER NOT NULL DEFAULT 1, -- the number of queues that it reads
+    wanted_shards    INTEGER NOT NULL DEFAULT 1, -- the number that an instance named last
+    next_shards      INTEGER, -- queues for this number are being filled beside them
+    former_shards    INTEGER, -- or those for this number have yet to be deleted
+    resharded_at     INTEGER -- when the next ones were bound, or the former ones were left
 );
 
 -- A row for each type of event that a handler takes.
@@ -113,7 +119,18 @@ CREATE TABLE IF NOT EXISTS outbox_consumers (
     set_id         INTEGER NOT NULL,
     seen_at        INTEGER NOT NULL,
     idle_since     INTEGER, -- it had no delivery between these two times
-    idle_at        INTEGER
+    idle_at        INTEGER,
+    serving_at     INTEGER -- when it last said that it can read shards
+);
+
+-- Who reads each shard of a group that has several. The lease lasts while that instance is serving.
+CREATE TABLE IF NOT EXISTS outbox_shards (
+    consumer_group TEXT NOT NULL,
+    shards         INTEGER NOT NULL,
+    shard          INTEGER NOT NULL,
+    instance       TEXT COLLATE NOCASE,
+    caught_up_at   INTEGER,
+    PRIMARY KEY (consumer_group, shards, shard)
 );
 
 -- Copies for handlers that no running instance has. Each holds its key for that handler alone.

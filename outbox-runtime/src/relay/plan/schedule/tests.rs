@@ -157,3 +157,35 @@ fn behind_many_held_keys_each_poll_reads_only_the_newest_rows_and_holds() {
     schedule.peeked(&freed, false, Duration::ZERO, now);
     assert_eq!(schedule.next(now, ROOM), Ok(Step::Peek { sweep: true }));
 }
+
+#[test]
+fn passes_repeat_while_rows_come_with_no_wake_up_and_then_die_away() {
+    let (mut schedule, mut now) = idle(Duration::ZERO);
+    let poll_at = now + SECOND;
+    schedule.found_rows();
+    schedule.scanned(None, Duration::ZERO, now);
+    for (millis, finds) in [
+        (25, true),
+        (25, false),
+        (50, false),
+        (100, false),
+        (200, false),
+        (400, false),
+    ] {
+        let at = now + Duration::from_millis(millis);
+        assert_eq!(schedule.next(now, ROOM), Err(at));
+        now = at;
+        assert_eq!(schedule.next(now, ROOM), scan(100));
+        if finds {
+            schedule.found_rows();
+        }
+        schedule.scanned(None, Duration::ZERO, now);
+    }
+    assert_eq!(schedule.next(now, ROOM), Err(poll_at));
+
+    schedule.wake();
+    assert_eq!(schedule.next(now, ROOM), scan(100));
+    schedule.found_rows();
+    schedule.scanned(None, Duration::ZERO, now);
+    assert_eq!(schedule.next(now, ROOM), Err(poll_at));
+}

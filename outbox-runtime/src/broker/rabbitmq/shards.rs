@@ -1,0 +1,167 @@
+//! Spreading a group over several queues, with no plugin.
+//!
+//! The relay puts each key's partition into a header. The group's headers exchange sends a partition to its
+//! shard's queue, and what has none through an alternate exchange to the first.
+
+use crc::{CRC_32_ISO_HDLC, Crc};
+use lapin::options::{ExchangeDeclareOptions, ExchangeDeleteOptions, QueueDeleteOptions};
+use lapin::protocol::AMQPSoftError;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::{Channel, ExchangeKind};
+
+use super::link::closed_for;
+use super::{Link, short};
+use crate::broker::BrokerError;
+use crate::group::{Shard, Shards};
+
+pub(super) const PARTITION_HEADER: &str = "outbox-partition";
+
+static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
+
+/// It is on the wire, so it never changes.
+pub(super) fn partition(aggregate_id: &str) -> u8 {
+    (CRC.checksum(aggregate_id.as_bytes()) % u32::from(Shards::MOST.count())) as u8
+}
+
+/// A group's queues for one number of shards.
+#[derive(Clone)]
+pub(super) struct Layout {
+    pub shards: Shards,
+    pub queues: Vec<ShortString>,
+    /// Missing for one shard, whose queue is bound itself.
+    pub exchange: Option<ShortString>,
+    alternate: ShortString,
+}
+
+impl Layout {
+    pub fn new(group: &str, shards: Shards) -> Result<Self, BrokerError> {
+        let name = |end: String| {
+            short(
+                &format!("the group's name with `{end}`"),
+                &format!("{group}{end}"),
+            )
+        };
+        let queue = |Shard(n)| name(format!(".shard-{n}-of-{shards}"));
+        let (queues, exchange) = match shards {
+            Shards::ONE => (vec![short("the group's name", group)?], None),
+            _ => (
+                shards.iter().map(queue).collect::<Result<_, _>>()?,
+                Some(name(format!(".shards-{shards}"))?),
+            ),
+        };
+        Ok(Self {
+            shards,
+            queues,
+            exchange,
+            alternate: name(".unsharded".into())?,
+        })
+    }
+
+    pub fn shard_of(shards: Shards, partition: u8) -> Shard {
+        Shard(partition % shards.count())
+    }
+
+    /// Makes the way from its exchange to its queues.
+    pub async fn route(&self, link: &Link, channel: &Channel) -> Result<(), BrokerError> {
+        let Some(exchange) = &self.exchange else {
+            return Ok(());
+        };
+        let durable = ExchangeDeclareOptions {
+            durable: true,
+            ..Default::default()
+        };
+        let with_alternate = table("alternate-exchange", self.alternate.as_str());
+        for (name, kind, arguments) in [
+            (&self.alternate, ExchangeKind::Fanout, FieldTable::default()),
+            (exchange, ExchangeKind::Headers, with_alternate),
+        ] {
+            let declaring = channel.exchange_declare(name.clone(), kind, durable, arguments);
+            link.ask("declare the exchange of the group's shards", declaring)
+                .await?;
+        }
+        let by_partition = (0..Shards::MOST.count()).map(|partition| {
+            let Shard(shard) = Self::shard_of(self.shards, partition);
+            (
+                usize::from(shard),
+                exchange,
+                table(PARTITION_HEADER, &partition.to_string()),
+            )
+        });
+        for (shard, from, headers) in
+            by_partition.chain([(0, &self.alternate, FieldTable::default())])
+        {
+            let queue = self.queues[shard].clone();
+            let binding =
+                channel.queue_bind(queue, from.clone(), "".into(), Default::default(), headers);
+            link.ask("bind a shard's queue", binding).await?;
+        }
+        Ok(())
+    }
+
+    /// `is_last` says that the group keeps no other queues for several shards.
+    pub async fn delete(
+        &self,
+        link: &Link,
+        channel: &Channel,
+        is_last: bool,
+    ) -> Result<(), BrokerError> {
+        let delete_exchange = |name: &ShortString| {
+            let deleting = channel.exchange_delete(name.clone(), ExchangeDeleteOptions::default());
+            link.ask("delete the exchange of the group's shards", deleting)
+        };
+        if let Some(exchange) = &self.exchange {
+            delete_exchange(exchange).await?;
+        }
+        // The first is the one that is looked for.
+        for queue in self.queues.iter().rev() {
+            let deleting = channel.queue_delete(queue.clone(), QueueDeleteOptions::default());
+            link.ask("delete the group's queue", deleting).await?;
+        }
+        if is_last && self.exchange.is_some() {
+            delete_exchange(&self.alternate).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the group has queues for several shards, of any number.
+    pub async fn any_sharded(&self, link: &Link) -> Result<bool, BrokerError> {
+        let passive = ExchangeDeclareOptions {
+            passive: true,
+            ..Default::default()
+        };
+        let channel = link.channel().await?;
+        let looking = async {
+            let name = self.alternate.clone();
+            // A user who may not ask has made none.
+            let is_no = |error: &_| {
+                [AMQPSoftError::NOTFOUND, AMQPSoftError::ACCESSREFUSED]
+                    .iter()
+                    .any(|why| closed_for(error, why.clone()).is_some())
+            };
+            match channel
+                .exchange_declare(name, ExchangeKind::Fanout, passive, FieldTable::default())
+                .await
+            {
+                Err(error) if is_no(&error) => Ok(false),
+                found => found
+                    .and(channel.close(200, "OK".into()).await)
+                    .map(|()| true),
+            }
+        };
+        link.ask("look for the group's shards", looking).await
+    }
+}
+
+fn table(name: &str, text: &str) -> FieldTable {
+    let mut table = FieldTable::default();
+    table.insert(name.into(), AMQPValue::LongString(text.into()));
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_partition_is_the_usual_crc_32_of_the_id_modulo_32() {
+        assert_eq!(u32::from(super::partition("123456789")), 0xCBF4_3926 % 32);
+    }
+}

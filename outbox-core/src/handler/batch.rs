@@ -62,21 +62,6 @@ impl<E> FromIterator<(E, Metadata)> for Batch<E> {
     }
 }
 
-/// The first argument of a handler with `batch = ..`.
-#[diagnostic::on_unimplemented(
-    message = "a handler with `batch = ..` cannot take `{Self}` first",
-    label = "must be a `Batch<..>` of the event"
-)]
-pub trait IsBatch {
-    /// What it is a batch of.
-    type Event: Incoming;
-}
-
-#[diagnostic::do_not_recommend]
-impl<E: Incoming> IsBatch for Batch<E> {
-    type Event = E;
-}
-
 /// What `#[event_handler(batch = ..)]` implements. See [`EventHandler`](super::EventHandler).
 pub trait BatchHandler: Send + Sync + 'static {
     /// The event, or set of events, that it takes.

@@ -1,7 +1,7 @@
 //! What `#[event_handler]` calls. Arguments are told apart by type, so aliases and any order work.
 
 pub use super::Settings;
-pub use super::batch::{BatchHandler, IsBatch};
+pub use super::batch::BatchHandler;
 use super::{HandlerError, State, StateType, States};
 use crate::{Metadata, UnitOfWork};
 

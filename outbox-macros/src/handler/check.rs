@@ -1,7 +1,7 @@
 //! The rules on a handler that the tokens alone can settle. Traits judge the types.
 
 use quote::ToTokens;
-use syn::{GenericParam, Signature, Type};
+use syn::{GenericArgument, GenericParam, PathArguments, Signature, Type};
 
 use super::ast::Handler;
 use crate::mistakes::Mistakes;
@@ -19,14 +19,36 @@ pub(super) fn handler<'a>(handler: &Handler<'a>, mistakes: &mut Mistakes) -> Opt
     let before = mistakes.len();
     check_callable(signature, mistakes);
     let event = event(signature, mistakes);
-    if let Some(Type::Path(event)) = event.map(bare)
-        && let Some(last) = event.path.segments.last()
-        && (last.ident == "Batch" && !last.arguments.is_none() && handler.batch.is_none())
-    {
-        let message = "a handler of a `Batch` needs its size: `#[event_handler(batch = 500)]`";
-        mistakes.add(event, message);
+    match event.map(|event| (event, handler.batch, batched(event))) {
+        Some((event, None, Some(_))) => {
+            mistakes.add(
+                event,
+                "a handler of a `Batch` needs its size: `#[event_handler(batch = 500)]`",
+            );
+        }
+        Some((event, Some(_), None)) => {
+            mistakes.add(event, "a handler with `batch = ..` takes a batch first, such as `events: Batch<OrderPaid>`");
+        }
+        _ => {}
     }
     event.filter(|_| mistakes.len() == before)
+}
+
+/// The event in a `Batch<..>`.
+pub(super) fn batched(ty: &Type) -> Option<&GenericArgument> {
+    let Type::Path(path) = bare(ty) else {
+        return None;
+    };
+    match &path
+        .path
+        .segments
+        .last()
+        .filter(|it| it.ident == "Batch")?
+        .arguments
+    {
+        PathArguments::AngleBracketed(inside) => inside.args.first(),
+        _ => None,
+    }
 }
 
 fn check_callable(signature: &Signature, mistakes: &mut Mistakes) {

@@ -5,6 +5,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::Type;
 
 use super::ast::Handler;
+use super::check::batched;
 use crate::mistakes::at;
 use crate::signature::{arguments, cfgs, output, without_lifetimes};
 
@@ -66,11 +67,11 @@ pub(super) fn handler(handler: &Handler<'_>, event: &Type) -> TokenStream {
         }
     };
 
-    let (implemented, taken, add) = match batch {
+    let (implemented, taken, add) = match batched(event) {
         None => (quote!(EventHandler), quote!(#event), quote!(with)),
-        Some(_) => (
+        Some(each) => (
             quote!(__private::BatchHandler),
-            quote_spanned!(at(event)=> <#event as #root::__private::IsBatch>::Event),
+            quote!(#each),
             quote!(with_batch),
         ),
     };

@@ -16,8 +16,12 @@ use crate::inbox::Handler;
 
 /// Serves one handler's queue. It takes what is waiting when a batch may start, and never waits for more.
 pub(super) async fn run(group: Arc<Instance>, handler: Handler) {
-    let settings = handler.settings();
-    let turns = Arc::new(Semaphore::new(settings.concurrency.unwrap_or(1)));
+    let (settings, seats) = (handler.settings(), &group.turns.own[handler.name()]);
+    let has_own_seats = !Arc::ptr_eq(seats, &group.turns.shared);
+    let turns = settings.concurrency.filter(|_| has_own_seats).unwrap_or(1);
+    let turns = Arc::new(Semaphore::new(turns));
+    // Unless its concurrency forbids that, a batch that hangs lets the next one start.
+    let gives_way = has_own_seats && settings.concurrency.is_none();
     let mut requests = group.turns.batches[handler.name()].requests().await;
     let (mut running, mut left_over) = (JoinSet::new(), None);
     while let Some(first) = match left_over.take() {
@@ -25,10 +29,7 @@ pub(super) async fn run(group: Arc<Instance>, handler: Handler) {
         some => some,
     } {
         let turn = turns.clone().acquire_owned().await.ok();
-        let seat = match settings.is_late {
-            true => None,
-            false => group.turns.shared.clone().acquire_owned().await.ok(),
-        };
+        let seat = seats.clone().acquire_owned().await.ok();
         let (mut size, mut parts) = (Size::of(&first.0), vec![first]);
         while left_over.is_none()
             && let Ok(next) = requests.try_recv()
@@ -42,7 +43,12 @@ pub(super) async fn run(group: Arc<Instance>, handler: Handler) {
             }
         }
         let (group, handler) = (group.clone(), handler.clone());
-        running.spawn(async move { (apply(&group, &handler, parts, turn).await, drop(seat)) });
+        running.spawn(async move {
+            (
+                apply(&group, &handler, parts, (turn, gives_way)).await,
+                drop(seat),
+            )
+        });
         while let Some(ended) = running.try_join_next() {
             if let Err(Ok(panic)) = ended.map_err(|error| error.try_into_panic()) {
                 resume_unwind(panic);
@@ -55,7 +61,7 @@ async fn apply(
     group: &Instance,
     handler: &Handler,
     parts: Vec<Request<Part, Called>>,
-    mut turn: Option<OwnedSemaphorePermit>,
+    (mut turn, gives_way): (Option<OwnedSemaphorePermit>, bool),
 ) {
     let offers = Vec::from_iter(
         parts
@@ -67,8 +73,7 @@ async fn apply(
     let called = match timeout(SLOW, &mut call).await {
         Ok(called) => called,
         Err(_) => {
-            // Unless its concurrency forbids that, a batch that hangs lets the next one start.
-            turn.take_if(|_| handler.settings().concurrency.is_none());
+            turn.take_if(|_| gives_way);
             call.await
         }
     };

@@ -192,10 +192,7 @@ impl ConsumerBuilder {
     pub async fn declare(&self) -> Result<(), Error> {
         let record = self.record(&self.capacity()?)?;
         let recorded = record.register(false).await;
-        let mut subscription = record.routes().subscription.clone();
-        if recorded.is_err() {
-            subscription.shards = record.first_shards().await?;
-        }
+        let subscription = record.subscription().await?;
         self.broker.transport().declare(&subscription).await?;
         if let Err(error) = async { recorded.and(record.note_bound().await) }.await {
             let (group, reason) = (&self.inbox.group, text::with_causes(&error));
@@ -232,9 +229,13 @@ impl ConsumerBuilder {
             recorded => recorded.map(|()| None)?,
         };
         let mut subscription = record.routes().subscription.clone();
-        subscription.reads = Share::default().among(subscription.shards);
+        let subscribe = async {
+            subscription = record.subscription().await?;
+            subscription.reads = Share::default().among(subscription.shards);
+            transport.subscribe(&subscription).await
+        };
         let deliveries = match outage {
-            None => match transport.subscribe(&subscription).await {
+            None => match subscribe.await {
                 Ok(deliveries) => {
                     // Should this fail, the heartbeat tries again.
                     let _ = record.note_bound().await;
@@ -251,6 +252,7 @@ impl ConsumerBuilder {
             },
             // Nothing is bound before it is recorded, but a relay in this process must wait for the group.
             Some(error) => {
+                drop(subscribe);
                 health.begin(Part::Database, STARTING, &error);
                 if transport.is_local() {
                     transport.declare(&subscription).await?;

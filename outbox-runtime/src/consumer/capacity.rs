@@ -14,6 +14,10 @@ const BACKLOG: usize = 128;
 /// The prefetch for each of a handler's own slots, since a key's later events wait there too.
 const AHEAD: usize = 5;
 
+/// The batches of one handler that are in hand beside those that run: the one that fills, and the one
+/// whose acknowledgements are on their way.
+pub(super) const BATCHES_AHEAD: usize = 2;
+
 /// What a group's handlers may use.
 #[derive(Clone, Debug)]
 pub(super) struct Capacity {
@@ -24,8 +28,7 @@ pub(super) struct Capacity {
     pub parking: usize,
     /// Those of the late handlers. With none to spare, they use the shared ones.
     pub late: Option<usize>,
-    /// For each handler of single events that has its own slots: how many, or `None` for one call on
-    /// a shared connection.
+    /// For each handler that is not plain: how many calls it has at once, or `None` for one on a shared connection.
     pub own: BTreeMap<String, Option<usize>>,
 }
 
@@ -37,8 +40,8 @@ impl Capacity {
         with_deliveries: &BTreeSet<Pool>,
     ) -> Self {
         let settings = || handlers.iter().map(Handler::settings);
-        let holds_own = |it: &Settings| has_own_slots(it) && !it.is_late;
-        let uses_shared = settings().any(|it| !has_own_slots(&it) && !it.is_late);
+        let holds_own = |it: &Settings| !is_plain(it) && !it.is_late;
+        let uses_shared = settings().any(|it| is_plain(&it));
         // One is for parking.
         let spare = connections.saturating_sub(1 + if uses_shared { shared } else { 0 });
         let for_holders = spare.saturating_sub(settings().any(|it| it.is_late).into());
@@ -48,33 +51,35 @@ impl Capacity {
         let mut prefetch = usize::from(PREFETCH);
         for (place, handler) in handlers.iter().enumerate() {
             let it = handler.settings();
+            if is_plain(&it) {
+                continue;
+            }
+            let wanted = (it.concurrency).unwrap_or(it.batch.map_or(shared, |_| 1 + BATCHES_AHEAD));
+            let calls = if it.is_late {
+                wanted
+            } else {
+                wanted.min(share)
+            };
+            held += if it.is_late { 0 } else { calls };
+            own.insert(
+                handler.name().to_owned(),
+                Some(calls).filter(|calls| *calls > 0),
+            );
             let room = if let Some(size) = it.batch {
-                // Those that run, the one that fills, and the one whose acknowledgements are on their way.
-                let slots = (size * (it.concurrency.unwrap_or(1) + 2)).min(MOST_PREFETCH.into());
+                let running = it.concurrency.map_or(1, |_| calls.max(1));
+                let slots = (size * (running + BATCHES_AHEAD)).min(MOST_PREFETCH.into());
                 prefetch += slots;
+                pools.insert(Pool::Retries(place), Room::of(running + 1));
                 Room {
                     patience: LONG_WAIT,
                     ..Room::of(slots)
                 }
-            } else if has_own_slots(&it) {
-                let wanted = it.concurrency.unwrap_or(shared);
-                let slots = if it.is_late {
-                    wanted
-                } else {
-                    wanted.min(share)
-                };
-                held += if it.is_late { 0 } else { slots };
-                own.insert(
-                    handler.name().to_owned(),
-                    Some(slots).filter(|slots| *slots > 0),
-                );
-                prefetch += slots * AHEAD;
+            } else {
+                prefetch += calls * AHEAD;
                 Room {
                     spills: true,
-                    ..Room::of(slots.max(1))
+                    ..Room::of(calls.max(1))
                 }
-            } else {
-                continue;
             };
             pools.insert(Pool::Own(place), room);
         }
@@ -99,8 +104,8 @@ impl Capacity {
     }
 }
 
-fn has_own_slots(settings: &Settings) -> bool {
-    settings.batch.is_none() && (settings.is_late || settings.concurrency.is_some())
+fn is_plain(settings: &Settings) -> bool {
+    *settings == Settings::default()
 }
 
 /// The pool of one of these handlers. A batch handler's is large, since its jobs only wait for the batch.
@@ -109,6 +114,6 @@ pub(super) fn pool_of(handlers: &Handlers, handler: &Handler) -> Pool {
     let place = handlers
         .iter()
         .position(|other| other.name() == handler.name());
-    let own = place.filter(|_| has_own_slots(&settings) || settings.batch.is_some());
+    let own = place.filter(|_| !is_plain(&settings));
     own.map_or(Pool::Shared, Pool::Own)
 }

@@ -1,5 +1,6 @@
 //! The consumer's loop: tells the lanes what happened, and starts the jobs that they ask for.
 
+use std::collections::HashSet;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use super::{backlog, batches, calls};
 use crate::broker::seam::PREFETCH;
 use crate::db::Schema;
 use crate::group::parked::{Due, Pace};
-use crate::message::Route;
+use crate::message::{Key, Route};
 use crate::{Error, Part};
 
 /// The longest time between two looks for due messages, which bounds how late an operator's retry
@@ -48,6 +49,8 @@ struct Driver {
     helpers: JoinSet<()>,
     /// At most one.
     polls: JoinSet<Result<(Vec<Due>, bool), Stopping>>,
+    /// The keys whose retries ended during that poll, which may have seen them half way.
+    overtaken: HashSet<Key>,
     next_tick: Instant,
     next_poll: Instant,
     /// When it may next look past the messages of a pool that has enough, which is a longer read.
@@ -90,6 +93,7 @@ pub(super) async fn run(
         jobs: JoinSet::new(),
         acks: JoinSet::new(),
         polls: JoinSet::new(),
+        overtaken: HashSet::new(),
         next_tick: Instant::now(),
         next_poll: Instant::now(),
         has_unstored: false,
@@ -171,7 +175,7 @@ impl Driver {
             }
             Arrival::LinkLost => self.lanes.forget_deliveries(),
             Arrival::Leaving(answer) => {
-                self.lanes.forget_deliveries();
+                self.lanes.hand_over();
                 self.leaving = Some(answer);
             }
         }
@@ -182,6 +186,9 @@ impl Driver {
         let Some(Ok(mut report)) = joined(ended) else {
             return;
         };
+        if report.deliveries.is_empty() && !self.polls.is_empty() {
+            self.overtaken.insert(report.key.clone());
+        }
         if !report.is_settled {
             let unstored = std::mem::take(&mut report.deliveries);
             (self.lanes).hand_back(&report.key, unstored, Instant::now().into_std());
@@ -237,7 +244,11 @@ impl Driver {
         if is_full {
             self.poll_within(Duration::ZERO);
         }
-        found.into_iter().for_each(|due| self.found(due));
+        let overtaken = std::mem::take(&mut self.overtaken);
+        let current = found
+            .into_iter()
+            .filter(|due| !overtaken.contains(&due.key));
+        current.for_each(|due| self.found(due));
     }
 
     fn found(&mut self, mut due: Due) {

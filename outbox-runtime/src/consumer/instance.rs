@@ -83,15 +83,15 @@ impl Instance {
         ParkedMessages(self.db(), self.name())
     }
 
-    /// How long other instances must leave a message alone, if this many handlers run it and one is late.
-    pub fn late_lease(&self, handlers: usize) -> Duration {
-        let calls = handlers.try_into().unwrap_or(u32::MAX);
+    /// How long other instances must leave a message alone, if a handler is late and there are this many calls.
+    pub fn late_lease(&self, calls: usize) -> Duration {
+        let calls = calls.try_into().unwrap_or(u32::MAX);
         (self.inbox.handler_timeout.saturating_mul(calls)).saturating_add(CLAIM_MARGIN)
     }
 
     /// No parked message is due later than this.
     pub fn longest_wait(&self) -> Duration {
-        let lease = self.late_lease(self.record.own().len());
+        let lease = self.late_lease(self.record.routes().most_calls());
         self.policy.longest_wait().max(lease)
     }
 

@@ -25,7 +25,7 @@ const CUT_OFF: Duration = Duration::from_secs(12);
 /// A subscription that lasted this long was no part of the outage that ends it.
 const STABLE: Duration = Duration::from_secs(5);
 
-/// How long running handlers may take to end before it leaves on purpose. The next member repeats the others.
+/// How long running handlers may take to end before it leaves on purpose. The next member finds the keys of the others locked.
 const HAND_OVER: Duration = Duration::from_secs(3);
 
 pub(super) enum Arrival {
@@ -138,8 +138,11 @@ impl Intake {
                     (group.persist(READING, || group.record.fresh_routes()).await)
                         .map_err(|_| Interrupted)?;
                 }
-                self.subscription = begin_reading(group);
-                let subscribed = self.transport.subscribe(&self.subscription).await;
+                let subscribed = async {
+                    self.subscription = begin_reading(group, group.record.subscription().await?);
+                    self.transport.subscribe(&self.subscription).await
+                };
+                let subscribed = subscribed.await;
                 group.health.note(Part::Broker, SUBSCRIBING, &subscribed);
                 group.notes.lock().has_lost_broker = subscribed.is_err();
                 none.insert(subscribed.map_err(|_| Interrupted)?)
@@ -198,12 +201,9 @@ impl Intake {
     }
 }
 
-/// What to subscribe to. The instance keeps the leases of those shards until it has left them.
-fn begin_reading(group: &Instance) -> Subscription {
-    let (mut notes, mut subscription) = (
-        group.notes.lock(),
-        group.record.routes().subscription.clone(),
-    );
+/// Adds the shards to read. The instance keeps their leases until it has left them.
+fn begin_reading(group: &Instance, mut subscription: Subscription) -> Subscription {
+    let mut notes = group.notes.lock();
     subscription.reads = group.share.borrow().among(subscription.shards);
     notes.reading = Share {
         of: subscription.shards,

@@ -168,7 +168,7 @@ impl Instance {
         let (mut call, mut disposition) = (first.late_call.lock().await, first.disposition.clone());
         if first_runs && first.recipients.any_late() && *call == LateCall::Running {
             *call = LateCall::PutOff;
-            disposition = Some(put_off(self.late_lease(first.recipients.here.len())));
+            disposition = Some(put_off(self.late_lease(first.recipients.calls())));
         }
         self.park(key, &with_first(messages, disposition.as_ref()))
             .await

@@ -9,9 +9,10 @@ use uuid::Uuid;
 
 use super::routes::Routes;
 use crate::audit::Checkpoint;
+use crate::broker::seam::Subscription;
 use crate::db::{Db, Schema};
 use crate::group::{GroupRecord, HandlerRoute, HandlerRow, Registration, Roster, Shards};
-use crate::{Broker, Keep};
+use crate::{Broker, BrokerError, Keep, text};
 
 pub(super) struct Membership {
     db: Db,
@@ -110,15 +111,8 @@ impl Membership {
         let inherited = known.is_none()
             && format.upgraded
             && (self.table().has_run().await? || has_queue().await);
-        let wants_shards = self.named.lock().await.shards > Some(Shards::ONE);
-        let shards = match known.is_none() && wants_shards {
-            // Without the broker it starts with one, and changes that later.
-            true => self.first_shards().await.unwrap_or_default(),
-            false => Shards::ONE,
-        };
         let registration = Registration {
             prefetch: self.prefetch,
-            shards,
             instance: runs.then_some(self.instance),
             entries: &self.entries,
             is_local: self.broker.transport().is_local(),
@@ -138,12 +132,20 @@ impl Membership {
                 tracing::warn!("group {group} now keeps its inbox for {wanted}. It was: {stored}");
             }
         }
-        let stored = known.as_ref().map_or(shards, |it| it.group.wanted_shards);
-        if let Some(wanted) = named.shards.filter(|wanted| runs && *wanted != stored) {
+        let row = known.as_ref().map(|it| &it.group);
+        let (has, stored) = row.map_or((None, None), |row| {
+            (row.shards, row.wanted_shards.or(row.shards))
+        });
+        if let Some(wanted) = named
+            .shards
+            .filter(|wanted| (runs || has.is_none()) && Some(*wanted) != stored)
+        {
             self.table().want_shards(wanted).await?;
-            tracing::warn!(
-                "group {group} changes its number of shards to {wanted}. It was: {stored}"
-            );
+            if let Some(stored) = has.and(stored) {
+                tracing::warn!(
+                    "group {group} changes its number of shards to {wanted}. It was: {stored}"
+                );
+            }
         }
         *named = Named::default();
         drop(named);
@@ -172,12 +174,41 @@ impl Membership {
         Ok(())
     }
 
-    /// The number of shards of a group that is not recorded: what the broker has, or else what is named.
-    pub async fn first_shards(&self) -> Result<Shards, crate::BrokerError> {
-        let existing = self.broker.transport().shards(&self.group).await?;
-        Ok(existing
-            .or(self.named.lock().await.shards)
-            .unwrap_or_default())
+    /// What to subscribe to or declare. A group begins with the shards that the broker has for it, or else
+    /// with those that are named, so nothing is declared until the broker has been asked.
+    pub async fn subscription(&self) -> Result<Subscription, BrokerError> {
+        let (routes, transport) = (self.routes(), self.broker.transport());
+        let row = routes.roster.as_ref().map(|roster| &roster.group);
+        if !transport.has_shards() || row.is_some_and(|row| row.shards.is_some()) {
+            return Ok(routes.subscription.clone());
+        }
+        let wanted = row.map_or(self.named.lock().await.shards, |row| row.wanted_shards);
+        let shards = match (transport.shards(&self.group).await?, wanted) {
+            (Some(existing), _) => existing,
+            (None, Some(wanted))
+                if wanted != Shards::ONE && transport.queue(&self.group).await?.is_none() =>
+            {
+                wanted
+            }
+            (None, _) => Shards::ONE,
+        };
+        if row.is_none() {
+            return Ok(Subscription {
+                shards,
+                ..routes.subscription.clone()
+            });
+        }
+        let recorded = async {
+            self.table().begin_shards(shards).await?;
+            self.read().await
+        };
+        let unrecorded = |error: Error| {
+            BrokerError::outage(format!(
+                "its shards could not be recorded: {}",
+                text::reason_of(&error)
+            ))
+        };
+        Ok(recorded.await.map_err(unrecorded)?.subscription.clone())
     }
 
     /// Whether the record lacks one of this instance's handlers, as after its retirement.

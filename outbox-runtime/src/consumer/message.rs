@@ -135,6 +135,10 @@ impl Delivered for Arc<Message> {
         self.payload.len()
     }
 
+    fn is_late(&self) -> bool {
+        self.recipients.any_late()
+    }
+
     fn pool(&self) -> Pool {
         self.recipients.pool()
     }

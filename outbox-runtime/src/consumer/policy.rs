@@ -144,7 +144,8 @@ impl Failure {
             | NotApplied::Outage(..) => FailureKind::Transient,
         };
         Self {
-            handler: Some(handler.to_owned()),
+            // One that never ran stays untried, and so can be in a batch again.
+            handler: (!matches!(error, NotApplied::Overdue)).then(|| handler.to_owned()),
             ..Self::new(kind, &text::with_causes(error))
         }
     }

@@ -7,7 +7,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::instance::Instance;
 use crate::broker::seam::Subscription;
@@ -20,7 +20,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// An event that was routed before the new queues were bound is in the old ones by then.
 const IN_FLIGHT: Duration = Duration::from_secs(2);
 
-/// By then every instance has seen that queues are not needed, and would not declare them again.
+/// By then every instance has seen that queues are not needed, and would not declare them again. An
+/// instance also gives up deleting them within this time, and no change begins until it is over.
 const NOTICE: Duration = Duration::from_secs(15);
 
 const RESHARDING: &str = "changing the number of shards";
@@ -29,7 +30,7 @@ pub(super) async fn run(group: &Instance, broker: &Broker) -> Infallible {
     loop {
         let routes = group.record.routes();
         let is_changing =
-            |row: &GroupRow| row.resharding != Resharding::None || row.shards != row.wanted_shards;
+            |row: &GroupRow| row.resharding != Resharding::None || row.next_shards().is_some();
         match routes
             .roster
             .as_ref()
@@ -49,33 +50,36 @@ async fn step(group: &Instance, broker: &Broker) -> Result<(), Error> {
     let Some(row) = routes.roster.as_ref().map(|roster| &roster.group) else {
         return Ok(());
     };
-    let (transport, subscription) = (broker.transport(), &routes.subscription);
-    let (shards, step) = match row.resharding {
-        Resharding::None if row.wanted_shards != row.shards => {
-            (row.shards, Resharding::Declaring(row.wanted_shards))
+    let (transport, subscription, wanted) =
+        (broker.transport(), &routes.subscription, row.next_shards());
+    let is_noticed = |since: Micros| (row.now - since).max(since - row.now) > Micros::of(NOTICE);
+    let mut shards = subscription.shards;
+    let step = match (row.resharding, wanted) {
+        (Resharding::None, Some(next)) => Resharding::Declaring(next),
+        (Resharding::Declaring(next) | Resharding::Filling(next, _), _) if Some(next) != wanted => {
+            Resharding::Deleting(next, row.now)
         }
-        Resharding::Declaring(next) | Resharding::Filling(next, _) if next != row.wanted_shards => {
-            (row.shards, Resharding::Deleting(next, row.now))
-        }
-        Resharding::Declaring(next) => {
+        (Resharding::Declaring(next), _) => {
             let both = Subscription {
                 next_shards: Some(next),
                 ..subscription.clone()
             };
             transport.declare(&both).await?;
-            (row.shards, Resharding::Filling(next, row.now))
+            Resharding::Filling(next, row.now)
         }
-        Resharding::Filling(next, since)
+        (Resharding::Filling(next, since), _)
             if row.caught_up_at > Some(since + Micros::of(IN_FLIGHT)) =>
         {
-            (next, Resharding::Deleting(row.shards, row.now))
+            Resharding::Deleting(std::mem::replace(&mut shards, next), row.now)
         }
-        Resharding::Deleting(former, since)
-            if (row.now - since).max(since - row.now) > Micros::of(NOTICE) =>
-        {
-            transport.remove_shards(subscription, former).await?;
-            (row.shards, Resharding::None)
+        (Resharding::Deleting(former, since), _) if is_noticed(since) => {
+            let removing = timeout(NOTICE, transport.remove_shards(subscription, former));
+            let Ok(removed) = removing.await else {
+                return Ok(());
+            };
+            removed.map(|()| Resharding::Resting(row.now))?
         }
+        (Resharding::Resting(since), _) if is_noticed(since) => Resharding::None,
         _ => return Ok(()),
     };
     if group
@@ -83,12 +87,12 @@ async fn step(group: &Instance, broker: &Broker) -> Result<(), Error> {
         .table()
         .reshard(row.roster, shards, step)
         .await?
-        && shards != row.shards
+        && shards != subscription.shards
     {
         tracing::info!(
             "group {} now has {shards} shards. It had {}",
             group.name(),
-            row.shards
+            subscription.shards
         );
     }
     group.record.read().await?;

@@ -69,7 +69,7 @@ impl Instance {
     /// How long a claim must last. While a late handler runs, no lock keeps other instances away.
     pub fn lease(&self, recipients: &Recipients, least: Duration) -> Duration {
         match recipients.any_late() {
-            true => least.max(self.late_lease(recipients.here.len())),
+            true => least.max(self.late_lease(recipients.calls())),
             false => least,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use outbox_core::Handlers;
 
-use super::capacity::pool_of;
+use super::capacity::{BATCHES_AHEAD, pool_of};
 use super::lanes::Pool;
 use crate::broker::seam::Subscription;
 use crate::group::parked::Due;
@@ -64,28 +64,36 @@ impl Recipients {
             .unwrap_or_default()
     }
 
-    /// The same for a parked message. One that has failed runs alone, in the pool of the handler that it failed in.
+    /// The same for a parked message. One that has failed runs alone.
     pub fn pool_for(&self, due: &Due) -> Pool {
         if due.is_untried {
             return Some(self.pool())
                 .filter(|pool| *pool != Pool::Shared)
                 .unwrap_or(Pool::Backlog);
         }
-        let is_next = |it: &&Recipient| {
+        let has_had_it = |it: &&Recipient| {
             due.handler
                 .as_deref()
-                .is_none_or(|name| name == it.handler.name())
+                .is_some_and(|name| name != it.handler.name())
         };
-        self.here
-            .iter()
-            .filter(is_next)
-            .find_map(Recipient::limit)
-            .unwrap_or_default()
+        let failed = self.here.iter().skip_while(has_had_it);
+        // The handlers after it run in the same slot, and a slow one must not have a shared one.
+        let own = failed.filter_map(|it| match it.pool {
+            Pool::Own(place) => it.limit().or(Some(Pool::Retries(place))),
+            _ => None,
+        });
+        own.min().unwrap_or_default()
     }
 
     /// Whether it has handlers, and they are all in this instance.
     pub fn are_all_here(&self) -> bool {
         !self.here.is_empty() && self.elsewhere.is_empty() && self.absent.is_empty()
+    }
+
+    /// How many time-outs long its calls can be in all, with their waits behind other batches.
+    pub fn calls(&self) -> usize {
+        let waits = |it: &Recipient| it.handler.settings().batch.map_or(0, |_| 1 + BATCHES_AHEAD);
+        self.here.iter().map(|it| 1 + waits(it)).sum()
     }
 
     pub fn any_late(&self) -> bool {
@@ -153,6 +161,14 @@ impl Routes {
     pub fn takes_from_any_aggregate(&self, event_type: &str) -> bool {
         let mut aggregates = self.subscription.types.iter();
         aggregates.any(|aggregate| self.recipients(&Route::of(aggregate, event_type)).any())
+    }
+
+    pub fn most_calls(&self) -> usize {
+        self.recipients
+            .values()
+            .map(|it| it.calls())
+            .max()
+            .unwrap_or(1)
     }
 
     /// The pools in which deliveries run.

@@ -54,9 +54,18 @@ pub struct GroupRow {
     /// The highest that an instance has needed.
     pub prefetch: u16,
     /// The number that it reads, the one that an instance named last, and the way between them.
-    pub shards: Shards,
-    pub wanted_shards: Shards,
+    /// The first is missing until a broker that has shards has been asked.
+    pub shards: Option<Shards>,
+    pub wanted_shards: Option<Shards>,
     pub resharding: Resharding,
+}
+
+impl GroupRow {
+    /// The number that it should change to.
+    pub fn next_shards(&self) -> Option<Shards> {
+        let (wanted, shards) = self.wanted_shards.zip(self.shards)?;
+        (wanted != shards).then_some(wanted)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -86,6 +86,8 @@ pub enum Resharding {
     Filling(Shards, Micros),
     /// These queues have not been needed since this time.
     Deleting(Shards, Micros),
+    /// They were deleted at this time. Another instance may be about to do that again.
+    Resting(Micros),
 }
 
 /// Who has each shard.

@@ -109,7 +109,7 @@ impl Status {
             let Some(recorded_at) = row.recorded_at else {
                 continue;
             };
-            let shards = u64::from(row.shards.count());
+            let shards = u64::from(row.shards.unwrap_or_default().count());
             let status = GroupStatus {
                 group: row.name.clone(),
                 instances: row.instances,
@@ -119,8 +119,7 @@ impl Status {
                 } else {
                     0
                 },
-                next_shards: (row.wanted_shards != row.shards)
-                    .then(|| row.wanted_shards.count().into()),
+                next_shards: row.next_shards().map(|next| next.count().into()),
                 kept: counts.kept,
                 unwanted: row.unwanted,
                 dead_letters: row.dead_letters,

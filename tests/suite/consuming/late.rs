@@ -3,8 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use outbox_core::{
-    HandlerError, Handlers, Metadata, Outbox, State, UnitOfWork, event_handler, handlers_in,
+    Batch, HandlerError, Handlers, Metadata, Outbox, State, UnitOfWork, event_handler, handlers_in,
 };
 use outbox_runtime::ParkedState::{Dead, Retrying};
 use outbox_runtime::{Consumer, ConsumerBuilder};
@@ -19,12 +20,21 @@ engine_tests!(
     a_duplicate_makes_no_call_and_a_failure_keeps_the_order,
     a_retry_is_claimed_for_as_long_as_its_call_may_take,
 );
-engine_tests!([Postgres, Mysql]: a_handler_keeps_to_its_own_concurrency);
+engine_tests!([Postgres, Mysql]:
+    a_handler_keeps_to_its_own_concurrency,
+    slow_batches_leave_other_handlers_their_connections,
+    retries_of_a_batch_handler_leave_other_handlers_their_slots,
+);
 tier_tests!(brokers [Postgres, Mysql]:
     a_backlog_for_a_slow_handler_does_not_keep_other_events_in_the_broker,
     a_call_that_is_parked_while_it_runs_is_not_made_again,
 );
-tier_tests!(brokers: of_two_instances_that_made_the_call_one_commits, the_prefetch_of_a_group_never_falls);
+tier_tests!(brokers:
+    of_two_instances_that_made_the_call_one_commits,
+    a_call_is_not_made_again_when_its_shard_moves,
+    the_prefetch_of_a_group_never_falls,
+);
+tier_tests!(databases: a_late_batch_is_claimed_for_its_wait_behind_other_batches_too);
 
 const CONCURRENCY: usize = 30;
 
@@ -82,6 +92,47 @@ mod deferred {
             .play(gateway.call(&event, meta).await, uow, meta)
             .await
     }
+}
+
+mod batching {
+    use super::*;
+
+    #[event_handler(batch = 2, concurrency = 8)]
+    async fn charge(
+        events: Batch<Changed>,
+        uow: &mut UnitOfWork,
+        State(script): State<Script>,
+        State(gateway): State<Gateway>,
+    ) -> Result<(), HandlerError> {
+        charge_all(events, uow, &script, &gateway).await
+    }
+}
+
+mod batching_late {
+    use super::*;
+
+    #[event_handler(batch = 10, transaction = "late", concurrency = 1)]
+    async fn charge(
+        events: Batch<Changed>,
+        uow: &mut UnitOfWork,
+        State(script): State<Script>,
+        State(gateway): State<Gateway>,
+    ) -> Result<(), HandlerError> {
+        charge_all(events, uow, &script, &gateway).await
+    }
+}
+
+async fn charge_all(
+    events: Batch<Changed>,
+    uow: &mut UnitOfWork,
+    script: &Script,
+    gateway: &Gateway,
+) -> Result<(), HandlerError> {
+    let names = join_all(events.iter().map(|(event, meta)| gateway.call(event, meta))).await;
+    for (name, (_, meta)) in names.into_iter().zip(events) {
+        script.play(name, uow, &meta).await?;
+    }
+    Ok(())
 }
 
 mod limited {
@@ -249,6 +300,87 @@ async fn a_call_that_is_parked_while_it_runs_is_not_made_again(engine: Engine) {
     .await;
     bench.expect_backlog(1, 450).await;
     assert_eq!(gateway.calls().len(), 450);
+}
+
+async fn slow_batches_leave_other_handlers_their_connections(engine: Engine) {
+    let (bench, gateway) = (Bench::local(engine).await, Gateway::new(false));
+    let group = group(&bench, &gateway, (5, handlers_in!(self::batching))).await;
+    let _consumer = group.start().await.unwrap();
+    Backlog::new(30, 1).insert(&bench.producer).await;
+    eventually("two batches run", async || gateway.calls().len() >= 2).await;
+    close(&bench, "z1").await;
+    gateway.open();
+    eventually("all is applied", async || {
+        bench.db.count("effects").await == 31
+    })
+    .await;
+}
+
+/// Ten keys, each with a message that has failed in `charge` and is due. No consumer runs.
+async fn with_failures(engine: Engine) -> Bench {
+    let (bench, gateway) = (Bench::local(engine).await, Gateway::new(true));
+    let names = Vec::from_iter((0..10).map(|key| format!("k{key}1")));
+    names
+        .iter()
+        .for_each(|name| bench.script.set(name, Act::Fail("declined".into())));
+    let group = group(&bench, &gateway, (5, handlers_in!(self::batching_late))).await;
+    let consumer = group.max_attempts(u32::MAX).start().await.unwrap();
+    Backlog::new(10, 1).insert(&bench.producer).await;
+    bench.wait_for_parked(&[Retrying; 10]).await;
+    consumer.shutdown().await.unwrap();
+    names.iter().for_each(|name| bench.script.clear(name));
+    bench
+}
+
+async fn retries_of_a_batch_handler_leave_other_handlers_their_slots(engine: Engine) {
+    let (bench, gateway) = (with_failures(engine).await, Gateway::new(false));
+    let group = group(&bench, &gateway, (5, handlers_in!(self::batching_late))).await;
+    let _consumer = group.max_attempts(u32::MAX).start().await.unwrap();
+    gateway.wait_for_calls(1).await;
+    close(&bench, "z1").await;
+    gateway.open();
+    eventually("all is applied", async || {
+        bench.db.count("effects").await == 11
+    })
+    .await;
+}
+
+async fn a_late_batch_is_claimed_for_its_wait_behind_other_batches_too() {
+    let (bench, gateway) = (with_failures(Engine::Postgres).await, Gateway::new(false));
+    let group = group(&bench, &gateway, (5, handlers_in!(self::batching_late))).await;
+    let _consumer = group.max_attempts(u32::MAX).start().await.unwrap();
+    gateway.wait_for_calls(1).await;
+    let ends = bench.parked().await.into_iter().map(|it| it.retry_at).max();
+    assert!(ends.flatten() > Some(chrono::Utc::now() + Duration::from_secs(3 * 600)));
+}
+
+async fn a_call_is_not_made_again_when_its_shard_moves() {
+    let (bench, gateway) = (Bench::rabbitmq(Engine::Postgres).await, Gateway::new(false));
+    bench.broker.remove_group(GROUP).await.unwrap();
+    let instance = async || {
+        let group = group(&bench, &gateway, (5, handlers_in!(self::deferred))).await;
+        group.shards(2).start().await.unwrap()
+    };
+    let _first = instance().await;
+    Backlog::new(12, 2).insert(&bench.producer).await;
+    gateway.wait_for_calls(12).await;
+    let _second = instance().await;
+    let owners = "(SELECT DISTINCT instance FROM outbox_shards WHERE instance IS NOT NULL) o";
+    eventually_equals("the instances with shards", 2, async || {
+        bench.db.count(owners).await
+    })
+    .await;
+    for name in ["a1", "d1"] {
+        close(&bench, name).await;
+    }
+
+    gateway.open();
+    eventually("all is applied", async || {
+        bench.db.count("effects").await == 26
+    })
+    .await;
+    bench.expect_backlog(12, 2).await;
+    assert_eq!(gateway.calls().len(), 24);
 }
 
 async fn of_two_instances_that_made_the_call_one_commits() {

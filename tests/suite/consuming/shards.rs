@@ -13,6 +13,7 @@ tier_tests!(brokers:
     the_number_changes_under_load_and_instances_that_disagree_follow_the_last,
     the_old_queues_are_read_to_their_end_before_the_new_ones,
     a_message_with_no_partition_arrives_and_health_names_its_source,
+    a_new_database_finds_the_shards_that_the_broker_has,
     a_group_with_shards_is_declared_inspected_audited_and_removed,
 );
 local_tests!(a_number_of_shards_out_of_range_is_refused);
@@ -129,6 +130,7 @@ async fn the_number_changes_under_load_and_instances_that_disagree_follow_the_la
                 ".shard-0-of-3",
                 ".shard-1-of-3",
                 ".shard-2-of-3",
+                ".shards",
             ],
         };
         eventually_equals("the queues", left, async || queues(&bench).await).await;
@@ -237,6 +239,25 @@ async fn a_group_with_shards_is_declared_inspected_audited_and_removed() {
     bench.broker.remove_group(GROUP).await.unwrap();
     assert_eq!(queue().await, None);
     eventually_equals("the queues", [""; 0], async || queues(&bench).await).await;
+}
+
+async fn a_new_database_finds_the_shards_that_the_broker_has() {
+    let bench = bench(Engine::Postgres).await;
+    let unmigrated = outbox_tests::TestDb::new(Engine::Sqlite).await;
+    let unmigrated = outbox_core::Outbox::new(unmigrated.connect().await);
+    let early = Consumer::builder(GROUP, &unmigrated, &bench.broker).handlers(handlers::usual());
+    early.shards(4).declare().await.unwrap();
+    send(&bench, 6, 1..=2).await;
+    bench.wait_until_published().await;
+
+    // It names no number, and the broker is down at its first start.
+    let link = Proxy::to(bench.rabbit.as_ref().unwrap().url()).await;
+    link.refuse();
+    let through_link = outbox_runtime::Broker::connect(link.url()).await.unwrap();
+    let _consumer = bench.builder_on(&through_link).start().await.unwrap();
+    link.restore();
+    bench.expect_backlog(6, 2).await;
+    wait_for_shards(&bench, 4).await;
 }
 
 async fn a_number_of_shards_out_of_range_is_refused() {

@@ -135,7 +135,15 @@ impl Administer for RabbitMq {
     }
 
     async fn shards(&self, group: &str) -> Result<Option<Shards>, BrokerError> {
-        let found = self.visit(async |link, _| topology::find(link, group, 1).await);
+        let found = self.visit(async |link, _| {
+            match Layout::new(group, Shards::ONE)?
+                .may_be_sharded(link)
+                .await?
+            {
+                true => topology::find(link, group, 1).await,
+                false => Ok(Vec::new()),
+            }
+        });
         Ok(found.await?.pop().map(|layout| layout.shards))
     }
 

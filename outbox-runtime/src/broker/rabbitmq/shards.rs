@@ -4,7 +4,9 @@
 //! shard's queue, and what has none through an alternate exchange to the first.
 
 use crc::{CRC_32_ISO_HDLC, Crc};
-use lapin::options::{ExchangeDeclareOptions, ExchangeDeleteOptions, QueueDeleteOptions};
+use lapin::options::{
+    ExchangeDeclareOptions, ExchangeDeleteOptions, QueueDeclareOptions, QueueDeleteOptions,
+};
 use lapin::protocol::AMQPSoftError;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{Channel, ExchangeKind};
@@ -31,6 +33,8 @@ pub(super) struct Layout {
     /// Missing for one shard, whose queue is bound itself.
     pub exchange: Option<ShortString>,
     alternate: ShortString,
+    /// An empty queue that says that the group has several shards, of any number.
+    sign: ShortString,
 }
 
 impl Layout {
@@ -54,6 +58,7 @@ impl Layout {
             queues,
             exchange,
             alternate: name(".unsharded".into())?,
+            sign: name(".shards".into())?,
         })
     }
 
@@ -70,6 +75,11 @@ impl Layout {
             durable: true,
             ..Default::default()
         };
+        let quorum = table("x-queue-type", "quorum");
+        let signing =
+            channel.queue_declare(self.sign.clone(), QueueDeclareOptions::durable(), quorum);
+        link.ask("declare the sign of the group's shards", signing)
+            .await?;
         let with_alternate = table("alternate-exchange", self.alternate.as_str());
         for (name, kind, arguments) in [
             (&self.alternate, ExchangeKind::Fanout, FieldTable::default()),
@@ -119,33 +129,44 @@ impl Layout {
         }
         if is_last && self.exchange.is_some() {
             delete_exchange(&self.alternate).await?;
+            let deleting = channel.queue_delete(self.sign.clone(), QueueDeleteOptions::default());
+            link.ask("delete the sign of the group's shards", deleting)
+                .await?;
         }
         Ok(())
     }
 
-    /// Whether the group has queues for several shards, of any number.
-    pub async fn any_sharded(&self, link: &Link) -> Result<bool, BrokerError> {
-        let passive = ExchangeDeclareOptions {
-            passive: true,
+    /// Whether the group may have queues for several shards.
+    ///
+    /// Asking for a queue that is missing is an error, which both ends log. So this takes the sign's name for
+    /// a moment, which fails only where there is one, or while another instance asks.
+    pub async fn may_be_sharded(&self, link: &Link) -> Result<bool, BrokerError> {
+        let passing = QueueDeclareOptions {
+            exclusive: true,
             ..Default::default()
         };
         let channel = link.channel().await?;
         let looking = async {
-            let name = self.alternate.clone();
-            // A user who may not ask has made none.
-            let is_no = |error: &_| {
-                [AMQPSoftError::NOTFOUND, AMQPSoftError::ACCESSREFUSED]
-                    .iter()
-                    .any(|why| closed_for(error, why.clone()).is_some())
-            };
+            let is = |error: &_, why| closed_for(error, why).is_some();
             match channel
-                .exchange_declare(name, ExchangeKind::Fanout, passive, FieldTable::default())
+                .queue_declare(self.sign.clone(), passing, table("x-queue-type", "classic"))
                 .await
             {
-                Err(error) if is_no(&error) => Ok(false),
-                found => found
-                    .and(channel.close(200, "OK".into()).await)
-                    .map(|()| true),
+                Ok(_) => {
+                    channel
+                        .queue_delete(self.sign.clone(), QueueDeleteOptions::default())
+                        .await?;
+                    channel.close(200, "OK".into()).await.map(|()| false)
+                }
+                // A user who may not have that name has made none.
+                Err(error) if is(&error, AMQPSoftError::ACCESSREFUSED) => Ok(false),
+                Err(error)
+                    if is(&error, AMQPSoftError::RESOURCELOCKED)
+                        || is(&error, AMQPSoftError::PRECONDITIONFAILED) =>
+                {
+                    Ok(true)
+                }
+                Err(error) => Err(error),
             }
         };
         link.ask("look for the group's shards", looking).await

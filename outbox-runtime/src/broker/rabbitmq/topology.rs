@@ -214,7 +214,7 @@ pub(super) async fn find(
                 .await?;
             found.push(layout.clone());
         }
-        if found.len() == most || shards == Shards::ONE && !layout.any_sharded(link).await? {
+        if found.len() == most || shards == Shards::ONE && !layout.may_be_sharded(link).await? {
             break;
         }
     }

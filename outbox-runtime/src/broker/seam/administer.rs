@@ -28,7 +28,7 @@ pub(crate) trait Administer {
         Ok(())
     }
 
-    /// The number of shards that the group has queues for, if the broker has shards and knows the group.
+    /// The number of shards that the group has queues for, if it has several, or is changing to or from one.
     async fn shards(&self, _group: &str) -> Result<Option<Shards>, BrokerError> {
         Ok(None)
     }

@@ -105,7 +105,7 @@ impl Subscription {
         let retired = all.filter(|word| !subscription.aggregates.contains(*word));
         subscription.retired = retired.map(str::to_owned).collect();
         subscription.prefetch = roster.group.prefetch.clamp(PREFETCH, MOST_PREFETCH);
-        subscription.shards = roster.group.shards;
+        subscription.shards = roster.group.shards.unwrap_or_default();
         if let Resharding::Filling(next, _) = roster.group.resharding {
             subscription.next_shards = Some(next);
         }

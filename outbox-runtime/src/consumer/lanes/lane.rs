@@ -29,6 +29,9 @@ pub(in crate::consumer) trait Delivered: Clone {
 
     fn size(&self) -> usize;
 
+    /// Whether it runs with no lock that would keep another instance from running it too.
+    fn is_late(&self) -> bool;
+
     fn pool(&self) -> Pool;
 
     /// Each has a prefetch of its own.
@@ -47,6 +50,8 @@ pub(super) struct Lane<M> {
     /// What waits goes to the database, and not to the handlers.
     must_park: bool,
     parking: bool,
+    /// What runs goes to the database, even if nothing waits.
+    hands_over: bool,
     /// How often in a row its messages could not be stored, and until when they rest.
     unstored: u32,
     rests_until: Option<Instant>,
@@ -69,6 +74,7 @@ impl<M: Delivered> Lane<M> {
             due: None,
             must_park: false,
             parking: false,
+            hands_over: false,
             unstored: 0,
             rests_until: None,
             in_line: Default::default(),
@@ -96,14 +102,15 @@ impl<M: Delivered> Lane<M> {
         matches!(self.running, Some((Running::Retry(_), _)))
     }
 
-    /// Whether a job has deliveries of it.
+    /// Whether a job has deliveries of it that are not yet acknowledged.
     pub fn is_settling(&self) -> bool {
-        self.parking || self.running.is_some() && !self.is_retrying()
+        self.parking || matches!(self.running, Some((Running::Delivered(_), _)))
     }
 
     pub fn ran(&mut self, held: bool) {
         let was_retry = matches!(self.running.take(), Some((Running::Retry(_), _)));
         self.must_park |= held && !self.waiting.is_empty();
+        self.hands_over = false;
         if !was_retry && self.rests_until.is_none() {
             self.unstored = 0;
         }
@@ -141,6 +148,12 @@ impl<M: Delivered> Lane<M> {
     pub fn forget_deliveries(&mut self) {
         self.waiting.clear();
         self.must_park = false;
+    }
+
+    pub fn hand_over(&mut self) {
+        self.forget_deliveries();
+        let is_late = self.deliveries().any(M::is_late);
+        self.hands_over = is_late;
     }
 
     pub fn overflow(&mut self) {
@@ -183,6 +196,7 @@ impl<M: Delivered> Lane<M> {
             _ => self.due.as_ref().map(|(due, _)| due.pace),
         };
         self.can_pass_on() && (self.must_park || pace.is_some_and(|pace| pace != Pace::Usual))
+            || self.hands_over && !self.parking
     }
 
     /// Where it waits for a slot, if it wants one.
@@ -208,7 +222,7 @@ impl<M: Delivered> Lane<M> {
             *running = Running::Overflowed;
         }
         self.waiting.clear();
-        (self.parking, self.must_park) = (true, false);
+        (self.parking, self.must_park, self.hands_over) = (true, false, false);
         Job::Park {
             key: key.clone(),
             messages,

@@ -32,6 +32,8 @@ pub(super) enum Pool {
     Backlog,
     /// For the handler with this place among the group's.
     Own(usize),
+    /// For the retries of such a handler if it takes batches, which each spoil one.
+    Retries(usize),
 }
 
 /// The size and the manners of a pool.
@@ -145,6 +147,14 @@ impl<M: Delivered> Lanes<M> {
     pub fn forget_deliveries(&mut self) {
         for key in self.keys_where(|_| true) {
             self.change(&key, Lane::forget_deliveries);
+        }
+    }
+
+    /// The same will soon happen on purpose. Late handlers that are running get their messages parked, so
+    /// that the next member does not call them again.
+    pub fn hand_over(&mut self) {
+        for key in self.keys_where(|_| true) {
+            self.change(&key, Lane::hand_over);
         }
     }
 

@@ -31,6 +31,10 @@ impl Delivered for Copy {
         PREFETCH_BYTES / 8
     }
 
+    fn is_late(&self) -> bool {
+        self.pool() == LATE
+    }
+
     fn pool(&self) -> Pool {
         pool_of(self.0)
     }
@@ -54,13 +58,24 @@ fn pool_of((key, n): Event) -> Pool {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Publish { key: usize, burst: usize },
+    Publish {
+        key: usize,
+        burst: usize,
+    },
     Resend(usize),
-    Deliver { count: usize, suspect: bool },
-    Advance { job: usize, fails: bool },
+    Deliver {
+        count: usize,
+        suspect: bool,
+    },
+    Advance {
+        job: usize,
+        fails: bool,
+    },
     Poll,
     Wait,
     LoseLink,
+    /// The active member leaves on purpose, and joins again.
+    Rejoin,
     HandOver,
     Crash,
 }
@@ -165,6 +180,10 @@ impl World {
             }
             Step::LoseLink => {
                 self.members.last_mut().unwrap().forget_deliveries();
+                self.delivered = 0;
+            }
+            Step::Rejoin => {
+                self.members.last_mut().unwrap().hand_over();
                 self.delivered = 0;
             }
             Step::HandOver | Step::Crash => {
@@ -378,6 +397,7 @@ fn step() -> impl Strategy<Value = Step> {
         4 => Just(Step::Poll),
         3 => Just(Step::Wait),
         1 => Just(Step::LoseLink),
+        2 => Just(Step::Rejoin),
         1 => Just(Step::HandOver),
         1 => Just(Step::Crash),
     ]

@@ -92,6 +92,14 @@ impl GroupRecord<'_> {
         Ok((Leases { serving, shards }, db.clock().await?))
     }
 
+    /// Records the number that the group begins with, unless another instance has.
+    pub async fn begin_shards(self, shards: Shards) -> Result<(), Error> {
+        let update = sql!(
+            "UPDATE outbox_groups SET shards = {shards}, roster = roster + 1 WHERE consumer_group = {self.1} AND shards IS NULL"
+        );
+        self.change(vec![update]).await.map(drop)
+    }
+
     pub async fn want_shards(self, shards: Shards) -> Result<(), Error> {
         let update = sql!(
             "UPDATE outbox_groups SET wanted_shards = {shards}, roster = roster + 1 WHERE consumer_group = {self.1}"
@@ -113,16 +121,19 @@ impl GroupRecord<'_> {
             Resharding::Declaring(next) => (Some(next), None, None),
             Resharding::Filling(next, _) => (Some(next), None, now),
             Resharding::Deleting(former, _) => (None, Some(former), now),
+            Resharding::Resting(_) => (None, None, now),
         };
         let is_unchanged = sql!("consumer_group = {self.1} AND roster = {roster}");
         let forget = sql!(
             "DELETE FROM outbox_shards WHERE consumer_group = {self.1} AND shards <> {shards}
              AND EXISTS (SELECT 1 FROM outbox_groups WHERE {is_unchanged})"
         );
-        // A mark from before the clock stepped back would pass for a new one.
+        // The new queues begin with copies from when they were bound, so the inbox must keep those rows. And a mark
+        // from before the clock stepped back would pass for a new one. It is set first, since MySQL reads new values.
         let update = sql!(
-            "UPDATE outbox_groups SET shards = {shards}, next_shards = {next}, former_shards = {former}, resharded_at = {at},
-                 caught_up_at = CASE WHEN caught_up_at > @micros(@now) THEN NULL ELSE caught_up_at END, roster = roster + 1
+            "UPDATE outbox_groups SET
+                 caught_up_at = CASE WHEN shards <> {shards} THEN resharded_at WHEN caught_up_at <= @micros(@now) THEN caught_up_at END,
+                 shards = {shards}, next_shards = {next}, former_shards = {former}, resharded_at = {at}, roster = roster + 1
              WHERE {is_unchanged}"
         );
         Ok(self.change(vec![forget, update]).await? > 0)

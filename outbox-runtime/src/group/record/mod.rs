@@ -194,12 +194,13 @@ fn read_group(row: &mut Row) -> Result<GroupRow, DbErr> {
         recorded_at: row.opt_micros()?,
         now: row.micros()?,
         prefetch: row.count()?.try_into().unwrap_or(u16::MAX),
-        shards: read_shards(row)?.unwrap_or_default(),
-        wanted_shards: read_shards(row)?.unwrap_or_default(),
+        shards: read_shards(row)?,
+        wanted_shards: read_shards(row)?,
         resharding: match (read_shards(row)?, read_shards(row)?, row.opt_micros()?) {
             (Some(next), _, None) => Resharding::Declaring(next),
             (Some(next), _, Some(since)) => Resharding::Filling(next, since),
             (_, Some(former), Some(since)) => Resharding::Deleting(former, since),
+            (.., Some(since)) => Resharding::Resting(since),
             _ => Resharding::None,
         },
     })

@@ -9,7 +9,6 @@ use uuid::Uuid;
 use super::{GroupRecord, INSTANCE_LEASE, is_live};
 use crate::db::{LockKey, Micros, Sql, fnv, list, sql};
 use crate::group::roster::HandlerRoute;
-use crate::group::shards::Shards;
 use crate::message::Key;
 
 /// How long the row of an instance that never left stays at most, as the trace of a crash.
@@ -23,9 +22,8 @@ pub struct Registration<'a> {
     pub entries: &'a [(HandlerRoute, &'static str, &'static str)],
     pub is_local: bool,
     pub prefetch: u16,
-    /// These count only at a group's first record.
+    /// Counts only at a group's first record.
     pub inherited: bool,
-    pub shards: Shards,
 }
 
 /// What an instance reports with its heartbeat.
@@ -62,8 +60,8 @@ impl GroupRecord<'_> {
         let prefetch = u32::from(new.prefetch);
         let mut script = vec![
             sql!(
-                "INSERT INTO outbox_groups (consumer_group, is_local, inherited, prefetch, shards, wanted_shards)
-                 VALUES ({group}, {new.is_local}, {new.inherited}, {prefetch}, {new.shards}, {new.shards})
+                "INSERT INTO outbox_groups (consumer_group, is_local, inherited, prefetch)
+                 VALUES ({group}, {new.is_local}, {new.inherited}, {prefetch})
                  @on_conflict(consumer_group) roster = outbox_groups.roster + 1, is_local = {new.is_local},
                  prefetch = CASE WHEN outbox_groups.prefetch < {prefetch} THEN {prefetch} ELSE outbox_groups.prefetch END"
             ),

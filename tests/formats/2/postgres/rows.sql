@@ -14,7 +14,7 @@ INSERT INTO outbox_events VALUES (5, '2a50524d-832d-49cb-8b4e-6da12093c05a', 'Or
 INSERT INTO outbox_events VALUES (6, '190e7d06-40a3-48f2-b178-9ae336cbceae', 'Order', 'c', 'Changed', '{"n":2}', '2026-12-29 20:31:25.809475+00', '2026-12-29 20:31:26.560587+00', NULL, 1, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox_events VALUES (8, '01a2c380-2b34-7142-b08b-8ac4b6a0891e', 'Stock', 'c2', 'StockMoved', '{"name":"c2"}', '2026-12-29 20:31:26.517447+00', '2026-12-29 20:31:26.560587+00', NULL, 1, NULL, '190e7d06-40a3-48f2-b178-9ae336cbceae', '190e7d06-40a3-48f2-b178-9ae336cbceae', NULL, NULL, NULL, NULL);
 INSERT INTO outbox_events_discarded VALUES (3, '228db782-99cc-4374-81da-141bf32b015e', 'Invoice', 'x', 'Paid', '{"n":1}', '2026-12-29 20:31:25.320641+00', NULL, NULL, 1, NULL, NULL, NULL, NULL, NULL, NULL, NULL, '2026-12-29 20:31:25.603073+00', 'a test invoice');
-INSERT INTO outbox_groups VALUES ('stock', 4, 1, 0, 9223372036854775807, 1798576286159517, 0, 0, '3dc1067a-f4b2-4c55-880b-ce7660569e4c', 1798576286623011, 0, 256, 1, 1, NULL, NULL, NULL);
+INSERT INTO outbox_groups VALUES ('stock', 4, 1, 0, 9223372036854775807, 1798576286159517, 0, 0, '3dc1067a-f4b2-4c55-880b-ce7660569e4c', 1798576286623011, 0, 256, NULL, NULL, NULL, NULL, NULL);
 INSERT INTO outbox_handler_sets VALUES ('stock', 565340169878667063, '[{"handler":"close","route":"order.closed"},{"handler":"move_stock","route":"order.changed"}]', 1798576285201266);
 INSERT INTO outbox_handler_sets VALUES ('stock', 6474537914367341893, '[{"handler":"move_stock","route":"order.changed"}]', 1798576285623940);
 INSERT INTO outbox_handlers VALUES ('stock', 'move_stock', 'order.changed', 'Order', 'Changed', 1798576285201266, 1798576285207646, 0, 0, NULL);

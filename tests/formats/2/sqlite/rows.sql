@@ -14,7 +14,7 @@ INSERT INTO outbox_events VALUES(6,'c0a4be50-0a5a-496e-8dde-493bc37a4831','Order
 INSERT INTO outbox_events VALUES(7,'06181164-aede-466f-a980-b31843dd9468','Order','m','Changed','{"n":1}','2026-12-29 20:31:24.792','2026-12-29 20:31:24.792',NULL,1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO outbox_events VALUES(8,'01a2c380-2758-75af-a000-eab03593fc77','Stock','c2','StockMoved','{"name":"c2"}','2026-12-29 20:31:25.529','2026-12-29 20:31:25.576',NULL,1,NULL,'c0a4be50-0a5a-496e-8dde-493bc37a4831','c0a4be50-0a5a-496e-8dde-493bc37a4831',NULL,NULL,NULL,NULL);
 INSERT INTO outbox_events_discarded VALUES(3,'09eb267e-6db6-4d28-80de-27348b9767f4','Invoice','x','Paid','{"n":1}','2026-12-29 20:31:24.517',NULL,NULL,1,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'2026-12-29 20:31:24.632','a test invoice');
-INSERT INTO outbox_groups VALUES('stock',4,1,0,9223372036854775807,1798576285170137,0,0,'3ea6a536-4e6d-4f78-b3c8-628a8ef0edcd',1798576285600000,0,256,1,1,NULL,NULL,NULL);
+INSERT INTO outbox_groups VALUES('stock',4,1,0,9223372036854775807,1798576285170137,0,0,'3ea6a536-4e6d-4f78-b3c8-628a8ef0edcd',1798576285600000,0,256,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO outbox_handler_sets VALUES('stock',565340169878667063,'[{"handler":"close","route":"order.closed"},{"handler":"move_stock","route":"order.changed"}]',1798576284473000);
 INSERT INTO outbox_handler_sets VALUES('stock',6474537914367341893,'[{"handler":"move_stock","route":"order.changed"}]',1798576284644000);
 INSERT INTO outbox_handlers VALUES('stock','close','order.closed','Order','Closed',1798576284473000,1798576284483000,523000,1798576285176000,NULL);

@@ -81,11 +81,11 @@ CREATE TABLE IF NOT EXISTS outbox_groups (
     audit_expires_at BIGINT NOT NULL DEFAULT 0,
     delivering       BIGINT NOT NULL DEFAULT 0, -- 1 while that audit holds the keys that have missing events
     prefetch         BIGINT NOT NULL DEFAULT 0, -- the highest that an instance has needed, which all then use
-    shards           BIGINT NOT NULL DEFAULT 1, -- the number of queues that it reads
-    wanted_shards    BIGINT NOT NULL DEFAULT 1, -- the number that an instance named last
+    shards           BIGINT, -- the number of queues that it reads, once the broker has said which it has
+    wanted_shards    BIGINT, -- the number that an instance named last
     next_shards      BIGINT, -- queues for this number are being filled beside them
     former_shards    BIGINT, -- or those for this number have yet to be deleted
-    resharded_at     BIGINT -- when the next ones were bound, or the former ones were left
+    resharded_at     BIGINT -- when the next ones were bound, or the former ones were left or deleted
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- A row for each type of event that a handler takes.

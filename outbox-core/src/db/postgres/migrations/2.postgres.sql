@@ -91,11 +91,11 @@ CREATE TABLE IF NOT EXISTS outbox_groups (
     audit_expires_at bigint NOT NULL DEFAULT 0,
     delivering       bigint NOT NULL DEFAULT 0, -- 1 while that audit holds the keys that have missing events
     prefetch         bigint NOT NULL DEFAULT 0, -- the highest that an instance has needed, which all then use
-    shards           bigint NOT NULL DEFAULT 1, -- the number of queues that it reads
-    wanted_shards    bigint NOT NULL DEFAULT 1, -- the number that an instance named last
+    shards           bigint, -- the number of queues that it reads, once the broker has said which it has
+    wanted_shards    bigint, -- the number that an instance named last
     next_shards      bigint, -- queues for this number are being filled beside them
     former_shards    bigint, -- or those for this number have yet to be deleted
-    resharded_at     bigint -- when the next ones were bound, or the former ones were left
+    resharded_at     bigint -- when the next ones were bound, or the former ones were left or deleted
 );
 
 -- A row for each type of event that a handler takes.

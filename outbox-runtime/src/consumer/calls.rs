@@ -244,7 +244,7 @@ pub(super) async fn look_for_all(group: Arc<Instance>, handler: Handler) {
         }
     };
     // A slot is idle while it waits, so only a small share of them do.
-    let enough = (handler.settings().concurrency.unwrap_or(0) / 25).min(32);
+    let enough = (handler.settings().concurrency.unwrap_or(0) / 40).min(32);
     group.turns.looks[handler.name()].serve(enough, look).await;
 }
 

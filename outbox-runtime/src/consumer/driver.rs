@@ -221,7 +221,7 @@ impl Driver {
         if now < self.next_poll || !self.polls.is_empty() {
             return;
         }
-        let is_jammed = self.lanes.is_jammed(PAGE / 2);
+        let is_jammed = self.lanes.is_jammed();
         // A pool that has enough will soon want more.
         self.next_poll = now + if is_jammed { PACE } else { POLL };
         if is_jammed {
@@ -230,7 +230,7 @@ impl Driver {
             }
             self.next_long_poll = now + POLL;
         }
-        let except = self.lanes.jammed_types(PAGE / 2);
+        let except = self.lanes.jammed_types();
         let (group, page) = (self.group.clone(), PAGE + self.lanes.retry_count());
         self.polls.spawn(async move {
             let look = || group.parked().due(POLL, page, &except);
@@ -260,9 +260,7 @@ impl Driver {
         due.is_untried &= recipients.are_all_here();
         let pool = recipients.pool_for(&due);
         // What does not fit waits in the database.
-        match due.wait.is_zero()
-            && (due.pace != Pace::Usual || self.lanes.due_count(pool) < PAGE * 2)
-        {
+        match due.wait.is_zero() && (due.pace != Pace::Usual || !self.lanes.has_dues_for(4, pool)) {
             true => self.lanes.due(due, pool),
             false => self.poll_within(due.wait),
         }

@@ -22,6 +22,9 @@ use crate::message::Key;
 /// A handler that takes this long is slow.
 pub(super) const SLOW: Duration = Duration::from_secs(1);
 
+/// The most due messages that count as one round of a pool's slots.
+const ROUND: usize = 1024;
+
 /// Slots that some jobs share, and that the others cannot take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Pool {
@@ -188,19 +191,23 @@ impl<M: Delivered> Lanes<M> {
         }
     }
 
-    /// How many keys have a due message of the usual pace that waits for this pool.
-    pub fn due_count(&self, pool: Pool) -> usize {
-        self.dues.get(&pool).copied().unwrap_or(0)
+    /// Whether more due messages wait for a pool than this many rounds of its slots take.
+    pub fn has_dues_for(&self, rounds: usize, pool: Pool) -> bool {
+        let round = self.slots.room(pool).slots.clamp(ROUND / 16, ROUND);
+        self.dues
+            .get(&pool)
+            .is_some_and(|count| *count > rounds * round)
     }
 
-    pub fn is_jammed(&self, many: usize) -> bool {
-        self.dues.values().any(|count| *count > many)
+    /// Whether some pool has enough due messages for now.
+    pub fn is_jammed(&self) -> bool {
+        self.dues.keys().any(|pool| self.has_dues_for(1, *pool))
     }
 
-    /// The types of the due messages that wait for a pool which has more than `many` of them.
-    pub fn jammed_types(&self, many: usize) -> Vec<String> {
+    /// The types of the due messages that wait for those pools.
+    pub fn jammed_types(&self) -> Vec<String> {
         let dues = self.lanes.values().filter_map(Lane::due);
-        let jammed = dues.filter(|(_, pool)| self.due_count(*pool) > many);
+        let jammed = dues.filter(|(_, pool)| self.has_dues_for(1, *pool));
         let types = BTreeSet::from_iter(jammed.map(|(due, _)| &due.event_type));
         types.into_iter().cloned().collect()
     }

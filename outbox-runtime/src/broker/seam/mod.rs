@@ -14,9 +14,11 @@ pub use administer::Queue;
 pub(crate) use administer::QueueReport;
 pub(crate) use debezium::{DebeziumBroker, SeenEvent, TopicReader};
 pub(crate) use publish::{Capacity, Message, Publish, PublishResult, Publisher};
+#[cfg(feature = "rabbitmq")]
+pub(crate) use subscribe::AskPrefetch;
 pub(crate) use subscribe::{
-    Ack, AskPrefetch, Deliveries, Delivery, MOST_PREFETCH, PREFETCH, PREFETCH_BYTES, Progress,
-    Redeliveries, Subscribe, Subscription, TopicProblem,
+    Ack, Deliveries, Delivery, MOST_PREFETCH, PREFETCH, PREFETCH_BYTES, Progress, Redeliveries,
+    Subscribe, Subscription, TopicProblem,
 };
 
 /// All three.

@@ -1,6 +1,9 @@
-//! What PostgreSQL reads when its statistics are wrong, by its own counters.
+//! How much a database reads for the relay, by its own counters.
 
+use outbox_core::Outbox;
+use outbox_runtime::{Broker, Relay};
 use outbox_tests::{Backlog, Engine, Process, TestDb, eventually, tier_tests};
+use sea_orm::{ConnectionTrait, DbBackend, Statement};
 
 use super::Bench;
 
@@ -8,6 +11,7 @@ tier_tests!(brokers:
     statistics_of_an_empty_table_make_no_read_grow_with_the_backlog,
     statistics_of_a_published_table_make_no_read_grow_with_the_backlog,
     statistics_of_one_pending_key_make_no_read_grow_with_the_backlog,
+    mysql_does_not_read_a_keys_backlog_for_each_of_its_rows,
 );
 
 const EVENTS: i64 = 20_000;
@@ -22,6 +26,24 @@ async fn statistics_of_a_published_table_make_no_read_grow_with_the_backlog() {
 
 async fn statistics_of_one_pending_key_make_no_read_grow_with_the_backlog() {
     drain_after_analyzing(50_000, "NULL").await;
+}
+
+async fn mysql_does_not_read_a_keys_backlog_for_each_of_its_rows() {
+    let bench = Bench::new(Engine::Mysql).await;
+    Backlog::new(1, 2000).insert(&bench.db).await;
+    // With one connection, that session's counters have all of the relay's work.
+    let outbox = Outbox::new(bench.db.pool(1).await);
+    let broker = Broker::connect(bench.rabbit.url()).await.unwrap();
+    let _relay = Relay::builder(&outbox, &broker).start().await.unwrap();
+    bench.wait_for_published(100).await;
+
+    let show = "SHOW SESSION STATUS LIKE 'Handler_read_next'";
+    let show = Statement::from_string(DbBackend::MySql, show);
+    let counter = outbox.db().query_one_raw(show).await.unwrap().unwrap();
+    let read: String = counter.try_get_by_index(1).unwrap();
+    // The first scan alone has 128 rows.
+    let read: i64 = read.parse().unwrap();
+    assert!((100..128 * 2000).contains(&read), "{read} rows were read");
 }
 
 async fn drain_after_analyzing(old_rows: i64, published_at: &str) {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::heads::parked_head;
 use super::{Disposition, ParkedMessages, State, read_envelope};
-use crate::db::{LockKey, Row, RowId, Sql, is_event, join, list, names, sql};
+use crate::db::{Db, LockKey, Raw, Row, RowId, Sql, is_event, join, list, names, sql};
 use crate::message::{Envelope, Key};
 
 /// A key's head that will be tried.
@@ -70,7 +70,7 @@ impl ParkedMessages<'_> {
         };
         let find = async |condition: Sql| {
             let select = sql!(
-                "@prefer_indexes {select_due()} @index(outbox_parked_messages_due)
+                "@prefer_indexes {select_due(self.0)} @index(outbox_parked_messages_due)
                  WHERE consumer_group = {self.1} AND retry_at <= @now_plus({horizon}) {except} {condition} ORDER BY retry_at LIMIT {limit}"
             );
             self.0.query(select, read_due).await
@@ -93,8 +93,9 @@ impl ParkedMessages<'_> {
 
     /// One key's head, unless it has none or that is dead.
     pub async fn next_due(self, key: &Key) -> Result<Option<Due>, Error> {
-        let select =
-            sql!("{select_due()} WHERE id = ({parked_head(self.1, key)}) AND retry_at IS NOT NULL");
+        let select = sql!(
+            "{select_due(self.0)} WHERE id = ({parked_head(self.1, key)}) AND retry_at IS NOT NULL"
+        );
         self.0.query_one(select, read_due).await
     }
 
@@ -108,7 +109,7 @@ impl ParkedMessages<'_> {
         });
         // The index of due messages must not serve the last condition.
         let select = sql!(
-            "{select_due()} WHERE id IN ({heads}) AND CASE WHEN retry_at IS NULL THEN 0 ELSE 1 END = 1"
+            "{select_due(self.0)} WHERE id IN ({heads}) AND CASE WHEN retry_at IS NULL THEN 0 ELSE 1 END = 1"
         );
         self.0.query(select, read_due).await
     }
@@ -234,13 +235,18 @@ pub(super) fn is_untried() -> Sql {
     )
 }
 
-fn select_due() -> Sql {
+fn select_due(db: &Db) -> Sql {
+    // Any follower will do. The order only leads to the key's index, and MySQL 8 would sort for it.
+    let order = Raw(match db.seeks_in_subqueries() {
+        true => "ORDER BY f.set_aside, f.id",
+        false => "",
+    });
     sql!(
         "SELECT id, aggregate_type, aggregate_id, event_type, attempts, state, @int(LENGTH(payload)), @micros(retry_at) - @micros(@now),
              handler, @int(CASE WHEN {is_untried()} THEN 1 ELSE 0 END),
              (SELECT f.id FROM outbox_parked_messages f @index(outbox_parked_messages_key)
               WHERE f.aggregate_id = h.aggregate_id AND f.aggregate_type = h.aggregate_type AND f.consumer_group = h.consumer_group
-              AND f.id + 0 > h.id ORDER BY f.set_aside, f.id LIMIT 1)
+              AND f.id + 0 > h.id {order} LIMIT 1)
          FROM outbox_parked_messages h"
     )
 }

@@ -288,10 +288,9 @@ impl PendingEvents<'_> {
             true => sql!(
                 "SELECT @text(p.event_id) {of_key} AND @key_order(p) < e.id ORDER BY @key_order(p) DESC LIMIT 1"
             ),
-            // Going up, the walk would not stop at this row, so the first row is compared afterwards.
-            false => sql!(
-                "SELECT CASE WHEN p.id < e.id THEN p.event_id END {of_key} ORDER BY @key_order(p) ASC LIMIT 1"
-            ),
+            // The forced index gives the key's first row, which is compared afterwards: a condition on
+            // the id would not stop the walk. With ORDER BY, MySQL 8 would sort the key's whole backlog.
+            false => sql!("SELECT CASE WHEN p.id <> e.id THEN p.event_id END {of_key} LIMIT 1"),
         };
         sql!(
             "@prefer_indexes SELECT {columns}, @int(@partition(e.aggregate_id)), ({previous}), @payload_size(e),

@@ -234,3 +234,17 @@ tests:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 50m
         exp_samples: [{ labels: "{}", value: 1 }]
+
+  - name: a burst of scheduled events passes, and one that stays does not
+    interval: 1m
+    input_series:
+      - { series: 'outbox_scheduled_overdue_seconds{outbox="billing"}', values: "0 70 0 0 30+60x10" }
+    alert_rule_test:
+      - { alertname: OutboxScheduledOverdue, eval_time: 3m, exp_alerts: [] }
+      - alertname: OutboxScheduledOverdue
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { outbox: billing, severity: critical }
+            exp_annotations:
+              summary: A scheduled event of billing is overdue by 3m 30s
+              runbook: docs/runbook.md#outboxscheduledoverdue

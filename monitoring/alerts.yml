@@ -31,6 +31,14 @@ groups:
           summary: "The broker does not take the next event of {{ $value }} keys of {{ $labels.outbox }}"
           runbook: docs/runbook.md#outboxkeysheld
 
+      - alert: OutboxScheduledOverdue
+        expr: max by (outbox) (outbox_scheduled_overdue_seconds) > 60
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A scheduled event of {{ $labels.outbox }} is overdue by {{ $value | humanizeDuration }}"
+          runbook: docs/runbook.md#outboxscheduledoverdue
+
       - alert: OutboxDeadMessages
         expr: max by (outbox) (outbox_dead_messages) > 0
         labels: { severity: critical }

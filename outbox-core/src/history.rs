@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use sea_orm::DbErr;
 
 use crate::db::{EventRef, Row, Sql, sql};
+use crate::event::context::{Context, HEADERS_LIMIT, check_header_name};
 use crate::message::Key;
-use crate::message::context::{Context, HEADERS_LIMIT, check_header_name};
 use crate::{Metadata, topic_for};
 
 /// Everything in a row but its payload.
@@ -79,6 +79,7 @@ pub fn read(row: &mut Row, source: &str) -> Result<StoredEvent, DbErr> {
         aggregate_version,
         time,
         context,
+        attempt: 1,
     };
     Ok(StoredEvent {
         at,

@@ -8,6 +8,8 @@ mod error;
 mod event;
 mod macros;
 mod module_path;
+#[cfg(feature = "sql")]
+mod plain_sql;
 mod text;
 
 pub use error::{Error, Limited};
@@ -16,6 +18,8 @@ pub use event::{
     RawEvent, Recorder, topic_for,
 };
 pub use macros::*;
+#[cfg(feature = "sql")]
+pub use plain_sql::{EventInsert, InsertStatement, SqlDialect};
 
 #[cfg(feature = "orm")]
 #[doc(hidden)]
@@ -40,8 +44,11 @@ mod write;
 #[cfg(feature = "orm")]
 pub use {
     error::UnknownCommit,
-    handler::{Batch, EventHandler, HandlerError, Handlers, State, StateType, States},
+    event::schedule::{Schedule, Unschedule, When},
+    handler::{
+        Around, Batch, EventHandler, HandlerError, Handlers, Next, State, StateType, States,
+    },
     message::Metadata,
-    write::aggregate::{Aggregate, CommandOutput, IdOf, Loaded, ModelOf, Tracked},
+    write::aggregate::{Aggregate, AnyAggregate, CommandOutput, IdOf, Loaded, ModelOf, Tracked},
     write::{Migrations, Outbox, UnitOfWork},
 };

@@ -145,7 +145,44 @@ pub use outbox_macros::DomainEvent;
 /// | `name = "Order"` | The aggregate type of its events. It cannot be `Model`. | The name after `impl` |
 /// | `version = revision` | The model's integer field that every save raises | `version` |
 /// | `model = orders::Model` | The model that stores a type of your own. Implement `TryFrom<Model>` or `From<Model>` for the type, and `From<&Type>` or `From<Type>` for the model. | The type itself |
+/// | `children = [lines, taxes]` | Fields that are a `Vec` of another table's model, whose entity `belongs_to` this one. They load and save with the aggregate. | None |
+/// | `events = LedgerEvent` | Makes it event-sourced, from this event or set | |
+/// | `snapshots = 2` | With `events`: a new number passes over all snapshots. Any change to the block does that too. | |
 /// | `crate = path` | Where this crate is, if it was renamed | `::outbox_core` |
+///
+/// # Event sourcing
+///
+/// With `events = ..` the aggregate has no table. Its state starts as `Default`, and only the `#[apply]`
+/// method changes it. Commands take `&self`, and the first event holds the id.
+///
+/// ```
+/// # use outbox_core::{DomainEvent, aggregate};
+/// # use {schemars::JsonSchema, serde::{Deserialize, Serialize}};
+/// #[derive(Serialize, Deserialize, JsonSchema, DomainEvent)]
+/// struct LedgerPosted { #[event(key)] id: i64, cents: i64 }
+///
+/// #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+/// struct Ledger { id: i64, balance: i64 }
+///
+/// #[aggregate(events = LedgerPosted)]
+/// impl Ledger {
+///     #[command]
+///     fn open(id: i64) -> (Self, LedgerPosted) {
+///         (Self::default(), LedgerPosted { id, cents: 0 })
+///     }
+///
+///     #[command]
+///     fn post(&self, cents: i64) -> LedgerPosted {
+///         LedgerPosted { id: self.id, cents }
+///     }
+///
+///     #[apply]
+///     fn apply(&mut self, event: &LedgerPosted) {
+///         (self.id, self.balance) = (event.id, self.balance + event.cents);
+///     }
+/// }
+/// # fn main() {}
+/// ```
 #[cfg(feature = "orm")]
 pub use outbox_macros::aggregate;
 /// Makes an `async fn` a handler, which [`handlers_in!`](crate::handlers_in) finds.

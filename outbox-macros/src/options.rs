@@ -152,7 +152,8 @@ fn key_of(example: Known) -> &'static str {
 
 /// A type is parsed as one, because it can hold commas.
 fn read_value(input: ParseStream<'_>) -> syn::Result<TokenStream> {
-    if !input.peek(Lit) && input.fork().parse::<Type>().is_ok() {
+    if !input.peek(Lit) && !input.peek(syn::token::Bracket) && input.fork().parse::<Type>().is_ok()
+    {
         return input.parse::<Type>().map(ToTokens::into_token_stream);
     }
     until_comma(input)

@@ -14,6 +14,11 @@ pub(crate) fn arguments(signature: &Signature) -> impl Iterator<Item = &PatType>
     })
 }
 
+pub(crate) fn takes_mut_self(signature: &Signature) -> bool {
+    let receiver = signature.receiver().map(|receiver| bare(&receiver.ty));
+    matches!(receiver, Some(Type::Reference(to)) if to.mutability.is_some())
+}
+
 /// The return type. An implied `()` is placed at the function's name.
 pub(crate) fn output(signature: &Signature) -> TokenStream {
     match &signature.output {

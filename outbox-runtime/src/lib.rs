@@ -20,7 +20,10 @@ mod telemetry;
 mod tests;
 
 // The only place that names core's hidden items.
-pub use admin::{Admin, LiveRelay, RecordedHandler};
+pub use admin::{
+    Admin, LiveRelay, RecordedHandler, ScheduledEvent, ScheduledFilter, ScheduledPage,
+    ScheduledPosition,
+};
 pub use audit::{Audit, AuditReport, MissingEvent};
 pub use broker::{Broker, BrokerBuilder, Queue};
 pub use capture::{ConnectorState, Slots};

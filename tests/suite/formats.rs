@@ -9,6 +9,7 @@ use outbox_tests::{Engine, TestDb, engine_tests, eventually_equals};
 
 use crate::consuming::deploys;
 use crate::consuming::handlers::{self, Script, StockMoved};
+use crate::writing::sourcing::{Ledger, LedgerAudited};
 
 engine_tests!(
     format_1_opens_and_finishes_its_work,
@@ -140,6 +141,11 @@ async fn format_2_opens_and_finishes_its_work(engine: Engine) {
             .count(),
         1
     );
+
+    let mut uow = outbox.begin().await.unwrap();
+    assert_eq!(uow.load::<Ledger>(1).await.unwrap().cents, 300);
+    assert!(uow.unschedule::<LedgerAudited>(1, "audit").await.unwrap());
+    uow.commit().await.unwrap();
 
     let broker = Broker::connect("local:").await.unwrap();
     let stock = Consumer::builder("stock", &outbox, &broker).handlers(deploys::new());

@@ -1,7 +1,7 @@
 //! The one test binary. Each module holds the tests of one subject; see `docs/testing.md`.
 
 mod adopting;
-mod bookings;
+mod billing;
 mod capturing;
 mod clusters;
 mod consuming;
@@ -18,6 +18,8 @@ mod monitoring;
 mod operating;
 mod privileges;
 mod relaying;
+mod scheduling;
 mod shop;
 mod test_kit;
+mod test_kit_time;
 mod writing;

@@ -3,8 +3,10 @@
 
 mod aggregates;
 mod bad_input;
+mod children;
 mod commits;
 mod crashes;
+mod drivers;
 mod guarding;
 mod migrations;
 pub(crate) mod models;
@@ -15,6 +17,7 @@ mod races;
 mod rows;
 mod savepoints;
 mod settling;
+pub(crate) mod sourcing;
 
 use std::fmt::Display;
 use std::ops::Deref;
@@ -25,13 +28,13 @@ use outbox_tests::{Engine, PATIENCE, Proxy, TestDb};
 use sea_orm::{ConnectOptions, ConnectionTrait, Database, EntityTrait, Schema};
 
 /// A migrated database in which account 1 is at version 1 and holds nothing.
-struct Bank {
-    outbox: Outbox,
+pub(crate) struct Bank {
+    pub outbox: Outbox,
     db: TestDb,
 }
 
 impl Bank {
-    async fn new(engine: Engine) -> Self {
+    pub async fn new(engine: Engine) -> Self {
         let db = TestDb::new(engine).await;
         let outbox = open(db.url(), 8).await;
         outbox.migrate().await.unwrap();
@@ -47,7 +50,7 @@ impl Bank {
         db.execute(&table).await.unwrap();
     }
 
-    async fn begin(&self) -> UnitOfWork {
+    pub async fn begin(&self) -> UnitOfWork {
         self.outbox.begin().await.unwrap()
     }
 
@@ -63,7 +66,7 @@ impl Bank {
     }
 
     /// Each stored event as `id@version payload`, where an emitted one has version 0.
-    async fn events(&self) -> Vec<String> {
+    pub async fn events(&self) -> Vec<String> {
         let ids = event_column(self, "aggregate_id").await;
         let versions = event_column(self, "COALESCE(aggregate_version, 0)").await;
         let payloads = event_column(self, "payload").await;
@@ -131,7 +134,7 @@ async fn deposit(uow: &mut UnitOfWork, cents: i64) {
 }
 
 #[track_caller]
-fn assert_refused<T>(result: Result<T, impl Display>, expected: &str) {
+pub(crate) fn assert_refused<T>(result: Result<T, impl Display>, expected: &str) {
     match result {
         Ok(_) => panic!("succeeded, but should have said {expected:?}"),
         Err(error) => assert!(error.to_string().contains(expected), "{error}"),

@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use outbox_macros::sql;
 use sea_orm::{DatabaseConnection, DatabaseTransaction, DbErr, IsolationLevel, RuntimeErr};
 use sqlx::error::DatabaseError;
+use uuid::Uuid;
 
 use super::catalog::Adopting;
 use super::entering::Entering;
@@ -14,7 +16,7 @@ use super::migrating::Migrating;
 use super::pool::{Answer, Pool};
 use super::sql::Sql;
 use super::transaction::begin_on_server;
-use super::values::RowId;
+use super::values::{RowId, one_of};
 use crate::error::TransactionId;
 
 /// What a database error means for whoever met it.
@@ -127,6 +129,18 @@ pub(crate) trait Dialect: Adopting + Entering + Locking + Migrating {
         transaction: &DatabaseTransaction,
         insert: Sql,
     ) -> Result<(RowId, Option<TransactionId>), DbErr>;
+
+    /// A condition that finds events which this transaction has just inserted, from that row on, for a copy.
+    async fn just_inserted(
+        &self,
+        _transaction: &DatabaseTransaction,
+        first: RowId,
+        events: &[Uuid],
+    ) -> Result<Sql, DbErr> {
+        Ok(sql!(
+            "id >= {first} AND event_id {one_of(events.iter().copied())}"
+        ))
+    }
 
     /// Waits for the end of the transaction that inserted this event. Says whether it committed, if
     /// the server can vouch for that.

@@ -18,6 +18,9 @@ impl LockKey {
     /// Cleaners take turns under its parking lock.
     pub const CLEANUP: Self = Self(0);
 
+    /// The same for relays that move scheduled events.
+    pub const SCHEDULES: Self = Self(1);
+
     pub fn of(group: &str, key: &Key) -> Self {
         let parts = [group, &key.aggregate_type, &key.aggregate_id];
         Self(fnv(parts.iter().flat_map(|part| part.bytes().chain([0]))))

@@ -4,11 +4,22 @@
 //! `docs/privileges.md` lists for that kind.
 
 /// Each role as it is recognised, and what it gets, in the words of `GRANT`.
-const ROLES: [(&str, &[&str]); 8] = [
+const ROLES: [(&str, &[&str]); 9] = [
     // Every role.
     (
         "SELECT ON outbox_schema",
-        &["SELECT ON outbox_revision, outbox_retention, outbox_deletions"],
+        &[
+            "SELECT ON outbox_revision, outbox_retention, outbox_deletions, outbox_scheduled_events, outbox_stream_events",
+        ],
+    ),
+    // Whoever commits units of work, or only inserts events.
+    (
+        "INSERT ON outbox_events",
+        &[
+            "INSERT, UPDATE, DELETE ON outbox_scheduled_events",
+            "SELECT, INSERT, UPDATE ON outbox_streams",
+            "INSERT ON outbox_stream_events",
+        ],
     ),
     // Whoever reads the history.
     (
@@ -33,6 +44,8 @@ const ROLES: [(&str, &[&str]); 8] = [
         &[
             "INSERT, UPDATE ON outbox_retention, outbox_deletions",
             "SELECT, INSERT, DELETE ON outbox_relay_targets",
+            "INSERT ON outbox_events",
+            "UPDATE, DELETE ON outbox_scheduled_events",
         ],
     ),
     // A relay beside Debezium.

@@ -67,6 +67,10 @@ pub enum Function {
     Inserted,
     /// Ends a query that locks its rows.
     ForUpdate,
+    /// The same, and fails as contention if another transaction has one of them.
+    ForUpdateNow,
+    /// Ends a query that must see rows which are newer than its transaction's snapshot.
+    Latest,
     /// Goes before an UPDATE that looks in its own table, with that query for one number.
     Remember,
     /// The same query, inside the UPDATE.

@@ -99,6 +99,22 @@ pub enum Error {
         source: BoxError,
     },
 
+    /// An event-sourced aggregate's history has a gap, or an event that cannot be read.
+    #[error(
+        "{aggregate_type} {aggregate_id:?} cannot be loaded: its event of version {version} {reason}"
+    )]
+    #[non_exhaustive]
+    BadHistory {
+        /// The aggregate's name.
+        aggregate_type: &'static str,
+        /// Its id.
+        aggregate_id: String,
+        /// The event's place in the history, from 1.
+        version: i64,
+        /// What is wrong with it.
+        reason: String,
+    },
+
     /// A hand-made `outbox_events` or archive differs too much from ours. Nothing was changed.
     #[error("the hand-made outbox cannot be adopted, and was left untouched: {}", differences.join("; "))]
     #[non_exhaustive]

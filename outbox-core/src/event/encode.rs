@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::time::Duration;
 
 use heck::ToSnakeCase;
 
@@ -10,13 +11,41 @@ use super::{AggregateId, DomainEvent, EventInfo};
 use crate::text::NAME_LIMIT;
 use crate::{Error, Limited};
 
+/// The most bytes in a payload, unless the writer names another limit.
+pub(crate) const PAYLOAD_LIMIT: usize = 512 * 1024;
+
+/// What the commit does with an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Publish,
+    /// It also joins the history of its event-sourced aggregate.
+    Append,
+    Schedule {
+        name: String,
+        due: Due,
+    },
+    /// Only the event's aggregate matters.
+    Cancel {
+        name: String,
+    },
+}
+
+/// When a scheduled event goes, by the database's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Due {
+    After(Duration),
+    /// Microseconds since 1970.
+    At(i64),
+}
+
 /// An event as JSON.
 #[derive(Clone, Debug)]
-pub(crate) struct Encoded {
-    pub info: EventInfo,
+pub struct Encoded {
+    pub(crate) info: EventInfo,
     /// The id that the event itself names, if it has a key.
-    pub key: Option<AggregateId>,
-    pub payload: String,
+    pub(crate) key: Option<AggregateId>,
+    pub(crate) payload: String,
+    pub(crate) action: Action,
 }
 
 impl Encoded {
@@ -28,8 +57,50 @@ impl Encoded {
             reason: crate::text::reason(&reason),
         })?;
         let key = event.key().transpose()?;
-        Ok(Self { info, key, payload })
+        Ok(Self {
+            info,
+            key,
+            payload,
+            action: Action::Publish,
+        })
     }
+
+    /// The id of an event that is recorded without its aggregate.
+    pub(crate) fn own_key(&self) -> Result<AggregateId, Error> {
+        let event = || format!("event {}", self.info.event_type());
+        (self.key.clone()).ok_or_else(|| Error::invalid(event(), "its `key` gave none"))
+    }
+
+    pub(crate) fn check_size(&self, id: &AggregateId, payload_limit: usize) -> Result<(), Error> {
+        let name = self.info.event_type();
+        within(name, Limited::Payload, self.payload.len(), payload_limit)?;
+        within(name, Limited::AggregateId, id.as_str().len(), NAME_LIMIT)
+    }
+}
+
+pub(crate) fn within(
+    event: &'static str,
+    part: Limited,
+    size: usize,
+    limit: usize,
+) -> Result<(), Error> {
+    if size > limit {
+        return Err(Error::TooLarge {
+            event_type: event,
+            part,
+            size,
+            limit,
+        });
+    }
+    Ok(())
+}
+
+/// `jsonb` refuses the escape of a NUL.
+pub(crate) fn without_nul(json: &str) -> String {
+    let between_backslashes = json
+        .split(r"\\")
+        .map(|part| part.replace(r"\u0000", r"\ufffd"));
+    Vec::from_iter(between_backslashes).join(r"\\")
 }
 
 /// Refuses what a consumer would fail on, or would read as another value.
@@ -94,14 +165,7 @@ pub(crate) fn check_names(info: &EventInfo) -> Result<(), Error> {
         (Limited::EventType, event),
         (Limited::Topic, &topic),
     ] {
-        if name.len() > NAME_LIMIT {
-            return Err(Error::TooLarge {
-                event_type: event,
-                part,
-                size: name.len(),
-                limit: NAME_LIMIT,
-            });
-        }
+        within(event, part, name.len(), NAME_LIMIT)?;
         if name.contains('\0') || !name.contains(char::is_alphanumeric) {
             let what = format!("the {part} of event {event:?}");
             return Err(Error::invalid(

@@ -62,13 +62,21 @@ impl EventInfo {
     /// Whether it has a way up from this older version. With one, an empty payload is only malformed.
     pub(crate) fn upgrades(&self, version: u32) -> bool {
         let old = RawEvent {
-            aggregate_type: self.aggregate_type,
-            event_type: self.event_type,
             version,
-            payload: b"",
+            ..self.raw(b"")
         };
         version < self.version
             && !matches!((self.upgrade)(&old), Some(DecodeError::NoUpgrade { .. }))
+    }
+
+    /// A payload of this type and version.
+    pub(crate) fn raw<'a>(&self, payload: &'a [u8]) -> RawEvent<'a> {
+        RawEvent {
+            aggregate_type: self.aggregate_type,
+            event_type: self.event_type,
+            version: self.version,
+            payload,
+        }
     }
 
     /// Tries whether the type reads a payload.

@@ -4,7 +4,7 @@ use super::DomainEvent;
 use super::encode::Encoded;
 use crate::Error;
 
-/// An event, a set, or an `Option`, `Vec` or tuple of them.
+/// An event, a set, a `Schedule`, an `Unschedule`, or an `Option`, `Vec` or tuple of them.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an event or a collection of events",
     note = "derive `DomainEvent` for it; an `Option`, `Vec` or tuple of events works too"
@@ -24,8 +24,12 @@ pub struct Recorder(Result<Vec<Encoded>, Error>);
 impl Recorder {
     /// Records one event.
     pub fn push<E: DomainEvent>(&mut self, event: &E) {
+        self.push_encoded(Encoded::one(event));
+    }
+
+    pub(super) fn push_encoded(&mut self, event: Result<Encoded, Error>) {
         if let Ok(events) = &mut self.0 {
-            match Encoded::one(event) {
+            match event {
                 Ok(encoded) => events.push(encoded),
                 Err(error) => self.0 = Err(error),
             }

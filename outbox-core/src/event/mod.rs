@@ -1,22 +1,32 @@
 //! Events as Rust types: their names, keys, and the way to JSON and back. No database is involved.
 
+#[cfg(feature = "sql")]
+#[cfg_attr(
+    not(feature = "orm"),
+    allow(dead_code, reason = "plain SQL uses a part")
+)]
+pub(crate) mod context;
 mod decode;
 pub(crate) mod derived;
 #[cfg_attr(
     not(feature = "orm"),
-    expect(dead_code, reason = "only a unit of work reads what was recorded")
+    allow(dead_code, reason = "only a unit of work reads what was recorded")
 )]
 mod encode;
 mod id;
 mod info;
 mod many;
 mod nulls;
+#[cfg(feature = "orm")]
+pub(crate) mod schedule;
 pub(crate) mod topic;
 
 pub use decode::{DecodeError, RawEvent};
-#[cfg(feature = "orm")]
-pub(crate) use encode::Encoded;
 pub(crate) use encode::check_names;
+#[cfg(feature = "orm")]
+pub(crate) use encode::{Action, Due};
+#[cfg(feature = "sql")]
+pub(crate) use encode::{Encoded, PAYLOAD_LIMIT, within, without_nul};
 pub use id::AggregateId;
 pub use info::{EventInfo, Incoming};
 pub use many::{Events, Owner, Recorder};

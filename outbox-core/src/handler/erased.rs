@@ -16,7 +16,7 @@ use crate::{DecodeError, EventInfo, Incoming, Metadata, UnitOfWork};
 pub struct Handler(Arc<dyn Erased>);
 
 /// An event for the handler that decoded it.
-pub struct Decoded(Box<dyn Any + Send>, Arc<Metadata>);
+pub struct Decoded(Box<dyn Any + Send>, pub(super) Arc<Metadata>);
 
 impl Handler {
     pub(super) fn new(handler: impl BatchHandler) -> Self {
@@ -149,7 +149,6 @@ impl<H: EventHandler> BatchHandler for OneByOne<H> {
         states: &States,
     ) -> Result<(), HandlerError> {
         for (event, meta) in events.0 {
-            uow.follow(&meta);
             self.0.handle(event, uow, &meta, states).await?;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! How a handler says that it failed.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::error::BoxError;
 
@@ -19,7 +20,14 @@ use crate::error::BoxError;
 #[derive(Debug)]
 pub struct HandlerError {
     cause: BoxError,
-    permanent: bool,
+    retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Retry {
+    WithBackoff,
+    After(Duration),
+    Never,
 }
 
 impl HandlerError {
@@ -27,13 +35,38 @@ impl HandlerError {
     pub fn permanent(cause: impl Into<BoxError>) -> Self {
         Self {
             cause: cause.into(),
-            permanent: true,
+            retry: Retry::Never,
+        }
+    }
+
+    /// Asks for the event again after this wait, as a rate limit does. It uses no attempt, and its key waits.
+    ///
+    /// The wait is at least 100 ms and at most a day. Once a message has been parked for a day, or for the
+    /// consumer's `retry_after_limit`, each further request does use an attempt.
+    ///
+    /// ```
+    /// # use {outbox_core::HandlerError, std::time::Duration};
+    /// let error = HandlerError::retry_after(Duration::from_secs(30), "429");
+    /// assert_eq!(error.retry_delay(), Some(Duration::from_secs(30)));
+    /// ```
+    pub fn retry_after(wait: Duration, cause: impl Into<BoxError>) -> Self {
+        Self {
+            cause: cause.into(),
+            retry: Retry::After(wait),
+        }
+    }
+
+    /// The wait, if it was made by [`retry_after`](Self::retry_after).
+    pub fn retry_delay(&self) -> Option<Duration> {
+        match self.retry {
+            Retry::After(wait) => Some(wait),
+            Retry::WithBackoff | Retry::Never => None,
         }
     }
 
     /// Whether it was made by [`permanent`](Self::permanent).
     pub fn is_permanent(&self) -> bool {
-        self.permanent
+        self.retry == Retry::Never
     }
 
     /// The error inside.
@@ -46,7 +79,7 @@ impl<E: Into<BoxError>> From<E> for HandlerError {
     fn from(cause: E) -> Self {
         Self {
             cause: cause.into(),
-            permanent: false,
+            retry: Retry::WithBackoff,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Handlers: what a consumer runs for an event, inside the transaction that records it as done.
 
+mod around;
 mod batch;
 pub(crate) mod derived;
 mod erased;
@@ -8,6 +9,7 @@ pub(crate) mod registry;
 mod set;
 mod state;
 
+pub use around::{Around, Middleware, Next};
 pub use batch::Batch;
 pub use erased::{Decoded, Handler};
 pub use error::HandlerError;

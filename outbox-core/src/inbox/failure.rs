@@ -92,7 +92,7 @@ impl Inbox {
         });
         let found = classes.find(|(class, _)| *class == ErrorClass::Contention);
         found
-            .filter(|_| !error.is_permanent())
+            .filter(|_| !error.is_permanent() && error.retry_delay().is_none())
             .map(|(_, scope)| scope)
     }
 }

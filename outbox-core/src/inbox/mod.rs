@@ -19,7 +19,7 @@ pub use crate::db::entering::{EVERY_HANDLER, HandlerRules, ParkedAt};
 use crate::db::entering::{InboxEvent, InboxRequest, Timeouts};
 use crate::db::{DEADLINE, within};
 use crate::handler::{Decoded, HandlerError, States};
-pub use crate::handler::{Handler, Settings};
+pub use crate::handler::{Handler, Middleware, Settings};
 use crate::message::Key;
 use crate::{Error, Metadata, Outbox, UnitOfWork};
 
@@ -41,6 +41,8 @@ pub struct Inbox {
     pub group: String,
     /// What the handlers can ask for.
     pub states: States,
+    /// What the group does around them.
+    pub middleware: Middleware,
     /// How long one handler may run.
     pub handler_timeout: Duration,
     /// The connections that late handlers may have at once.
@@ -126,6 +128,7 @@ impl Inbox {
             outbox,
             group,
             states: States::default(),
+            middleware: Middleware::default(),
             handler_timeout,
             late_connections: Arc::new(Semaphore::new(1)),
         }
@@ -238,7 +241,8 @@ impl Inbox {
         uow: &mut UnitOfWork,
     ) -> Result<(), NotApplied> {
         let deadline = Instant::now() + self.handler_timeout;
-        let handling = AssertUnwindSafe(handler.run(events, uow, &self.states)).catch_unwind();
+        let handling = AssertUnwindSafe(self.middleware.run(handler, events, uow, &self.states))
+            .catch_unwind();
         let ended = tokio::time::timeout_at(deadline, handling).await;
         // A handler that blocks its thread gets past the timer, and may have been evicted since.
         let (Ok(ended), true) = (ended, Instant::now() <= deadline) else {

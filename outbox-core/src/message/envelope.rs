@@ -7,7 +7,7 @@ use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::context::{Context, TRACE};
+use crate::event::context::{Context, TRACE};
 use crate::text::NAME_LIMIT;
 use crate::{Error, Metadata};
 
@@ -38,6 +38,7 @@ impl Envelope {
             plain.or_else(|| text(name))
         });
         Ok(Metadata {
+            attempt: 1,
             event_id: self
                 .event_id()
                 .ok_or_else(|| refuse("id", "it is missing"))?,

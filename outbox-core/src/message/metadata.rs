@@ -3,8 +3,8 @@
 use chrono::{DateTime, SecondsFormat, Utc};
 use uuid::Uuid;
 
-use super::context::{Context, TRACE};
 use crate::RawEvent;
+use crate::event::context::{Context, TRACE};
 
 /// Everything about an event but its payload. A handler can take `&Metadata`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,7 @@ pub struct Metadata {
     pub(crate) aggregate_version: Option<i64>,
     pub(crate) time: DateTime<Utc>,
     pub(crate) context: Context,
+    pub(crate) attempt: u32,
 }
 
 impl Metadata {
@@ -61,6 +62,18 @@ impl Metadata {
         self.time
     }
 
+    /// Which attempt at this message is running, from 1. It counts what `max_attempts` counts, for all of the
+    /// group's handlers together: an outage or a [`retry_after`](crate::HandlerError::retry_after) adds none.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at_attempt(self, attempt: u32) -> Self {
+        Self { attempt, ..self }
+    }
+
     /// The request that the chain of events began with.
     pub fn correlation_id(&self) -> Option<&str> {
         self.context.correlation_id.as_deref()
@@ -92,8 +105,8 @@ impl Metadata {
         headers.map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    /// The context of events that a handler of this one records. Extra headers are not inherited:
-    /// they may hold things, such as a token, that were meant for one hop.
+    /// The context of events that a handler of this one records. It has no extra headers: they
+    /// may hold things, such as a token, that were meant for one hop.
     pub(crate) fn follow_up_context(&self) -> Context {
         let cause_id = self.event_id.to_string();
         Context {

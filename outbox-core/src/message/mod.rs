@@ -1,6 +1,5 @@
 //! What travels with a payload: its metadata, its key, and their form as a message's headers.
 
-pub(crate) mod context;
 mod envelope;
 #[doc(hidden)]
 mod key;
@@ -8,7 +7,6 @@ mod metadata;
 mod route;
 pub(crate) mod trace;
 
-pub use context::is_reserved_header;
 pub use envelope::Envelope;
 pub use key::Key;
 pub use metadata::Metadata;

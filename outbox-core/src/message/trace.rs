@@ -5,8 +5,8 @@
 
 use tracing::Span;
 
-use super::context::Context;
 use crate::Metadata;
+use crate::event::context::Context;
 
 /// Makes a span that has not been entered a child of the one that committed the event.
 pub fn continue_trace(span: &Span, event: &Metadata) {

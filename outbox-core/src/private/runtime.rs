@@ -8,6 +8,8 @@ pub mod db {
         read as read_event,
     };
     pub use crate::schema::{Format, Schema, check_version};
+    pub use crate::write::insert::EVENT_COLUMNS;
+    pub use crate::write::scheduled::{DueEvent, ScheduledEvents};
     pub use crate::write::wake::{SoleRelay, Waker};
 }
 
@@ -18,8 +20,9 @@ pub mod inbox {
 
 #[cfg(feature = "orm")]
 pub mod message {
+    pub use crate::event::context::is_reserved_header;
     pub use crate::event::topic::DEFAULT_EXCHANGE;
-    pub use crate::message::{Envelope, Key, Route, continue_trace, is_reserved_header};
+    pub use crate::message::{Envelope, Key, Route, continue_trace};
 }
 
 pub mod text {

@@ -204,3 +204,14 @@ pub fn check_version<T>(row: Option<(i64, T)>) -> Result<T, Error> {
         None => Err(Error::SchemaMissing),
     }
 }
+
+/// For an error from a table that format 1 lacks, where the others are known to be there.
+pub(crate) fn needs_format_2(error: Error) -> Error {
+    match error {
+        Error::SchemaMissing => Error::SchemaVersion {
+            found: VERSION,
+            needed: REVISION,
+        },
+        other => other,
+    }
+}

@@ -6,6 +6,7 @@ mod migrate;
 
 #[cfg(feature = "migrator")]
 pub(crate) use format::REVISION;
+pub(crate) use format::needs_format_2;
 pub use format::{Format, Schema, check_version};
 pub(crate) use format::{PayloadColumn, check_in_transaction};
 pub(crate) use migrate::Plan;

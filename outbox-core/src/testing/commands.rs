@@ -2,7 +2,9 @@
 
 use std::fmt::Debug;
 
-use super::{Seen, assert_same, listed};
+use super::{Seen, assert_same, listed, or_panic};
+use crate::event::Encoded;
+use crate::write::aggregate::sourced::{EventSourced, Folding, Start, fold};
 use crate::{CommandOutput, Events};
 
 /// Starts a test of a command from this state.
@@ -29,8 +31,20 @@ pub fn given<A: Clone>(state: A) -> Given<A> {
     Given(state)
 }
 
+/// Starts a test of an event-sourced aggregate's command from its history: one event, or a tuple or `Vec`.
+#[track_caller]
+pub fn given_events<A: EventSourced>(history: impl Events) -> Given<A> {
+    Given(or_panic(
+        Encoded::all(&history).and_then(|events| fold(A::default(), &events)),
+    ))
+}
+
 /// Takes what a command that creates an aggregate returned, as in `created(Order::place(id)?)`.
-pub fn created<A, E: Events>((state, output): (A, E)) -> Outcome<A, E> {
+#[track_caller]
+pub fn created<A: 'static, E: Events>((mut state, output): (A, E)) -> Outcome<A, E> {
+    if let Some(fold) = Folding::find::<A>() {
+        or_panic(Encoded::all(&output).and_then(|events| fold(&mut state, &events, Start::New)));
+    }
     Outcome { state, output }
 }
 
@@ -39,16 +53,24 @@ pub fn created<A, E: Events>((state, output): (A, E)) -> Outcome<A, E> {
 #[must_use = "follow it with `.when(..)`"]
 pub struct Given<A>(A);
 
-impl<A: Clone> Given<A> {
-    /// Runs the command. As in a unit of work, one that fails leaves the state as it was.
+impl<A: Clone + 'static> Given<A> {
+    /// Runs the command. As in a unit of work, one that fails leaves the state as it was,
+    /// and an event-sourced aggregate applies the events.
+    #[track_caller]
     pub fn when<R: CommandOutput>(self, command: impl FnOnce(&mut A) -> R) -> Outcome<A, R> {
         let mut draft = self.0.clone();
         let output = command(&mut draft);
-        let state = if output.events().is_some() {
-            draft
-        } else {
-            self.0
-        };
+        let mut state = self.0;
+        match (output.events(), Folding::find::<A>()) {
+            (Some(events), Some(fold)) => {
+                or_panic(
+                    Encoded::all(events)
+                        .and_then(|events| fold(&mut state, &events, Start::Existing)),
+                );
+            }
+            (Some(_), None) => state = draft,
+            (None, _) => {}
+        }
         Outcome { state, output }
     }
 }
@@ -75,7 +97,11 @@ impl<A, E: Events, Failure: Debug> Outcome<A, Result<E, Failure>> {
     #[track_caller]
     pub fn then(self, expected: impl Events) -> A {
         match self.output {
-            Ok(events) => created((self.state, events)).then(expected),
+            Ok(events) => Outcome {
+                state: self.state,
+                output: events,
+            }
+            .then(expected),
             Err(error) => panic!(
                 "the command failed with {error:?}\n  expected:{}",
                 listed(&Seen::all(&expected))

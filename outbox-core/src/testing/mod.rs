@@ -1,18 +1,17 @@
-//! For your own tests: commands with no database, and handlers on one in memory.
+//! For your own tests: commands with no database, and handlers on one in memory or on yours.
 //!
 //! Everything here panics on a failure, as an assertion does, and lists what it found.
 
 mod commands;
-#[cfg(feature = "sqlite")]
 mod outbox;
 
-pub use commands::{Given, Outcome, created, given};
-#[cfg(feature = "sqlite")]
+pub use commands::{Given, Outcome, created, given, given_events};
 pub use outbox::TestOutbox;
 use serde_json::Value;
 
-use crate::event::Encoded;
-use crate::message::context::Context;
+use crate::db::Micros;
+use crate::event::context::Context;
+use crate::event::{Action, Due, Encoded};
 use crate::{DomainEvent, Events, Metadata};
 
 /// Metadata with a new event id, for calling a handler directly.
@@ -35,6 +34,7 @@ pub fn metadata<E: DomainEvent>(aggregate_id: impl ToString, _event: &E) -> Meta
         aggregate_version: None,
         time: chrono::Utc::now(),
         context: Context::default(),
+        attempt: 1,
     }
 }
 
@@ -57,13 +57,27 @@ impl Seen {
     #[track_caller]
     fn all(events: &impl Events) -> Vec<Self> {
         let encoded = or_panic(Encoded::all(events));
-        let see = |Encoded { info, payload, .. }| {
-            Self::new(
-                info.aggregate_type(),
-                info.event_type(),
-                info.version(),
-                payload.as_bytes(),
-            )
+        let see = |Encoded {
+                       info,
+                       payload,
+                       action,
+                       ..
+                   }| {
+            let (aggregate, event) = (info.aggregate_type(), info.event_type());
+            let seen = Self::new(aggregate, event, info.version(), payload.as_bytes());
+            let name = match action {
+                Action::Publish | Action::Append => seen.name,
+                Action::Schedule {
+                    name,
+                    due: Due::After(delay),
+                } => format!("{name:?}, after {delay:?}: {}", seen.name),
+                Action::Schedule {
+                    name,
+                    due: Due::At(time),
+                } => format!("{name:?}, at {}: {}", Micros(time).time(), seen.name),
+                Action::Cancel { name } => format!("cancelling {name:?} (of {aggregate})"),
+            };
+            Self { name, ..seen }
         };
         encoded.into_iter().map(see).collect()
     }

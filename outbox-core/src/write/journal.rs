@@ -3,19 +3,19 @@
 //! Plain state with no I/O. Everything that happens gets a tick, so that rolling back to a
 //! savepoint can undo exactly what came after it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use sea_orm::DbErr;
+use sea_orm::{DbErr, Statement};
 
-use super::insert::NewEvent;
-use crate::message::context::Context;
+use super::insert::{NewEvent, Subject};
+use crate::event::context::Context;
 use crate::{AggregateId, Error};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Tick(pub u64);
+pub(crate) struct Tick(pub(super) u64);
 
 /// An event that a command recorded, until its aggregate is saved.
 #[derive(Clone, Debug)]
@@ -39,6 +39,10 @@ pub(super) struct Journal {
     now: Tick,
     /// By the tick at which they were recorded.
     saved: BTreeMap<Tick, Saved>,
+    /// Finds saved events by what they change. It also names those that were undone.
+    by_subject: BTreeSet<(Subject, Tick)>,
+    /// What must run before the next statement.
+    pub set_up: VecDeque<Statement>,
     pub unsaved: BTreeMap<Tick, Unsaved>,
     /// Open savepoints, outermost first.
     pub savepoints: Vec<Tick>,
@@ -68,6 +72,8 @@ impl Journal {
             .remove(&recorded_at)
             .map(|unsaved| unsaved.owner);
         let saved_at = self.tick();
+        self.by_subject
+            .extend(event.subject().map(|subject| (subject, recorded_at)));
         self.saved.insert(
             recorded_at,
             Saved {
@@ -80,12 +86,31 @@ impl Journal {
 
     /// The bytes of the context that an event would get now.
     pub fn context_size(&self) -> usize {
-        self.context.size_after(self.cause.as_deref())
+        self.context.after(self.cause.as_deref()).size()
     }
 
-    /// The events that a commit would store, in the order recorded.
+    /// The events and cancellations that a commit would store, in the order recorded.
     pub fn events(&self) -> impl Iterator<Item = &NewEvent> {
         self.saved.values().map(|saved| &saved.event)
+    }
+
+    /// The same for one schedule or history, the latest first.
+    pub fn latest_of(&self, subject: Subject) -> impl Iterator<Item = &NewEvent> {
+        let ticks = self
+            .by_subject
+            .range((subject, Tick(0))..=(subject, self.now));
+        ticks
+            .rev()
+            .filter_map(|(_, tick)| Some(&self.saved.get(tick)?.event))
+    }
+
+    /// Gives the context to the events that were recorded since then, for good, and clears it.
+    pub fn seal(&mut self, since: Tick) {
+        let context = std::mem::take(&mut self.context);
+        for (_, Saved { event, .. }) in self.saved.range_mut(since..) {
+            event.cause = Some(Arc::new(context.after(event.cause.as_deref()).into_owned()));
+        }
+        self.cause = None;
     }
 
     /// Takes the events for the commit, unless something recorded was never saved.
@@ -111,6 +136,7 @@ impl Journal {
         let now = self.tick();
         self.undone.retain(|range| range.start < savepoint);
         self.undone.push(savepoint..now);
+        self.set_up.clear();
         self.unsaved.split_off(&savepoint);
         self.saved.split_off(&savepoint);
         // Recorded before the savepoint and saved inside it: recorded still, but saved no longer.

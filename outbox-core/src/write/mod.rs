@@ -1,10 +1,12 @@
 //! Writing: the outbox, its units of work, and the aggregates inside them.
 
 pub(crate) mod aggregate;
-mod insert;
+pub(crate) mod insert;
 mod journal;
+mod link;
 mod migrations;
 mod outbox;
+pub(crate) mod scheduled;
 mod settle;
 mod ticket;
 mod unit_of_work;

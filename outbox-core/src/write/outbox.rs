@@ -1,17 +1,19 @@
 //! The entry point: an application's database, seen as an outbox.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, RetryableWithContext};
-use sea_orm::sea_query::{FromValueTuple, IntoValueTuple};
-use sea_orm::{DatabaseConnection, DatabaseTransaction};
+use sea_orm::{DatabaseConnection, DatabaseTransaction, Statement};
 
+use super::aggregate::Storage;
 use super::settle::was_committed;
 use super::wake::Waker;
 use super::writer::Writer;
 use crate::db::{Db, ErrorClass};
+use crate::event::context::Context;
 use crate::schema::Plan;
-use crate::{Aggregate, CommandOutput, Error, IdOf, Tracked, UnitOfWork, UnknownCommit};
+use crate::{AnyAggregate, CommandOutput, Error, Tracked, UnitOfWork, UnknownCommit};
 
 /// An application's database with its outbox tables. Clones are cheap and share everything.
 ///
@@ -31,6 +33,14 @@ use crate::{Aggregate, CommandOutput, Error, IdOf, Tracked, UnitOfWork, UnknownC
 #[debug("Outbox {{ payload_limit: {}, .. }}", writer.payload_limit)]
 pub struct Outbox {
     pub(crate) writer: Writer,
+    request: Arc<Request>,
+}
+
+/// What each unit of work starts with.
+#[derive(Clone, Default)]
+struct Request {
+    context: Context,
+    set_up: Vec<Statement>,
 }
 
 impl Outbox {
@@ -38,6 +48,7 @@ impl Outbox {
     pub fn new(db: DatabaseConnection) -> Self {
         Self {
             writer: Writer::new(Db::new(db)),
+            request: Arc::default(),
         }
     }
 
@@ -64,6 +75,51 @@ impl Outbox {
         self
     }
 
+    /// A clone whose units of work start with this correlation id, those of [`execute`](Self::execute) too.
+    ///
+    /// ```no_run
+    /// # fn scope(outbox: &outbox_core::Outbox) -> Result<(), outbox_core::Error> {
+    /// let request = outbox.with_correlation_id("request-7")?.with_header("tenant", "acme")?;
+    /// # Ok(()) }
+    /// ```
+    pub fn with_correlation_id(&self, id: impl Into<String>) -> Result<Self, Error> {
+        let mut outbox = self.clone();
+        Arc::make_mut(&mut outbox.request)
+            .context
+            .set_correlation_id(id.into())?;
+        Ok(outbox)
+    }
+
+    /// A clone whose units of work start with this [header](UnitOfWork::set_header).
+    pub fn with_header(
+        &self,
+        name: impl Into<String>,
+        value: impl Into<String>,
+    ) -> Result<Self, Error> {
+        let mut outbox = self.clone();
+        Arc::make_mut(&mut outbox.request)
+            .context
+            .set_header(name.into(), value.into())?;
+        Ok(outbox)
+    }
+
+    /// A clone whose units of work [run this statement first](UnitOfWork::set_up).
+    #[must_use]
+    pub fn with_set_up(&self, statement: Statement) -> Self {
+        let mut outbox = self.clone();
+        Arc::make_mut(&mut outbox.request).set_up.push(statement);
+        outbox
+    }
+
+    fn for_request(&self, mut uow: UnitOfWork) -> UnitOfWork {
+        uow.start_call(self.request.context.clone());
+        self.request
+            .set_up
+            .iter()
+            .for_each(|statement| uow.set_up(statement.clone()));
+        uow
+    }
+
     /// The connection pool.
     pub fn db(&self) -> &DatabaseConnection {
         self.writer.db.pool()
@@ -77,16 +133,17 @@ impl Outbox {
 
     /// Starts a unit of work.
     pub async fn begin(&self) -> Result<UnitOfWork, Error> {
-        Ok(UnitOfWork::new(
-            self.writer.clone(),
-            self.writer.db.begin(None).await?,
-        ))
+        let transaction = self.writer.db.begin(None).await?;
+        Ok(self.for_request(UnitOfWork::new(self.writer.clone(), transaction)))
     }
 
     /// Makes a unit of work of a transaction that is already open on this database, such as one
     /// with another isolation level.
     pub fn adopt(&self, transaction: DatabaseTransaction) -> UnitOfWork {
-        UnitOfWork::adopted(self.writer.clone(), self.writer.db.adopt(transaction))
+        self.for_request(UnitOfWork::adopted(
+            self.writer.clone(),
+            self.writer.db.adopt(transaction),
+        ))
     }
 
     /// Loads an aggregate, runs one command, saves and commits.
@@ -103,24 +160,24 @@ impl Outbox {
     /// let paid = outbox.execute(id, |order: &mut Order| pay(order, 900)).await??;
     /// # Ok(paid) }
     /// ```
-    pub async fn execute<A: Aggregate, R: CommandOutput>(
+    pub async fn execute<A: AnyAggregate, R: CommandOutput>(
         &self,
-        id: impl Into<IdOf<A>>,
+        id: impl Into<A::Id>,
         command: impl FnMut(&mut A) -> R,
     ) -> Result<R, Error> {
-        let key = id.into().into_value_tuple();
+        let id = id.into();
         let pauses = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(1))
             .with_max_times(8)
             .with_jitter();
-        let attempt = |(mut command, lock)| {
-            let id = IdOf::<A>::from_value_tuple(key.clone());
+        let attempt = |(mut command, id, lock)| {
+            let (id, next) = A::Storage::copy_id(id);
             async move {
                 let result = self.execute_once(id, lock, &mut command).await;
-                ((command, true), result)
+                ((command, next, true), result)
             }
         };
-        let attempts = attempt.retry(pauses).context((command, false));
+        let attempts = attempt.retry(pauses).context((command, id, false));
         let db = &self.writer.db;
         attempts
             .when(|error| db.classify(error) == ErrorClass::Contention || db.is_read_only(error))
@@ -128,9 +185,9 @@ impl Outbox {
             .1
     }
 
-    async fn execute_once<A: Aggregate, R: CommandOutput>(
+    async fn execute_once<A: AnyAggregate, R: CommandOutput>(
         &self,
-        id: IdOf<A>,
+        id: A::Id,
         lock: bool,
         command: impl FnOnce(&mut A) -> R,
     ) -> Result<R, Error> {

@@ -1,11 +1,11 @@
 //! A loaded aggregate's tie to its unit of work, and the events that wait for its next save.
 
 use super::journal::{SharedJournal, Tick, Unsaved};
-use crate::event::Encoded;
+use crate::event::{Action, Encoded};
 use crate::{AggregateId, Error};
 
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub struct Ticket {
     journal: SharedJournal,
     aggregate: &'static str,
     pub(super) id: AggregateId,
@@ -88,6 +88,22 @@ impl Ticket {
     pub(super) fn refuse(&self, reason: impl Into<String>) -> Error {
         let what = format!("this copy of {} {:?}", self.aggregate, self.id.as_str());
         Error::invalid(what, reason)
+    }
+
+    /// How many of the waiting events are neither schedules nor cancellations.
+    pub(super) fn to_publish(&self) -> i64 {
+        let events = self.waiting.iter();
+        events
+            .map(|(_, event)| i64::from(event.action == Action::Publish))
+            .sum()
+    }
+
+    pub(super) fn conflict(&self, version: i64) -> Error {
+        Error::Conflict {
+            aggregate_type: self.aggregate,
+            aggregate_id: self.id.to_string(),
+            version,
+        }
     }
 
     pub(super) fn abandon(&mut self) {

@@ -1,10 +1,12 @@
 //! What all units of work on one database share.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::wake::Waker;
 use crate::Error;
-use crate::db::{Db, Transaction};
+use crate::db::{Db, Micros, Transaction};
+use crate::event::PAYLOAD_LIMIT;
 use crate::schema::{PayloadColumn, check_in_transaction};
 
 #[derive(Clone)]
@@ -12,6 +14,8 @@ pub(crate) struct Writer {
     pub db: Db,
     pub waker: Waker,
     pub payload_limit: usize,
+    /// How far the test kit has moved time on, in microseconds.
+    clock_ahead: Arc<AtomicI64>,
     /// Set once the schema has been checked.
     payload_column: Arc<OnceLock<PayloadColumn>>,
 }
@@ -21,9 +25,18 @@ impl Writer {
         Self {
             waker: Waker::new(&db),
             db,
-            payload_limit: 512 * 1024,
+            payload_limit: PAYLOAD_LIMIT,
+            clock_ahead: Arc::default(),
             payload_column: Arc::default(),
         }
+    }
+
+    pub fn clock_ahead(&self) -> Micros {
+        Micros(self.clock_ahead.load(Ordering::Relaxed))
+    }
+
+    pub fn set_clock_ahead(&self, ahead: Micros) {
+        self.clock_ahead.store(ahead.0, Ordering::Relaxed);
     }
 
     pub async fn check_schema_once(

@@ -7,7 +7,7 @@ use syn::{ItemImpl, Signature, Type};
 use super::ast::{Aggregate, Command};
 use crate::mistakes::Mistakes;
 use crate::options::{check_name, name_of};
-use crate::signature::{bare, find, output};
+use crate::signature::{bare, find, output, takes_mut_self};
 
 /// What the rules worked out.
 pub(super) struct Checked<'a> {
@@ -16,6 +16,8 @@ pub(super) struct Checked<'a> {
     pub loaded: Ident,
     pub sound: Vec<&'a Command>,
     pub mistaken: Vec<&'a Command>,
+    /// The `#[apply]` method, if it is sound.
+    pub applier: Option<&'a Signature>,
 }
 
 /// Gives `None` if not even a stub can be written for the block.
@@ -25,6 +27,7 @@ pub(super) fn aggregate<'a>(
 ) -> Option<Checked<'a>> {
     let (sound, mistaken) = (aggregate.commands.iter())
         .partition(|command| check_command(&command.signature, mistakes));
+    let applier = applier(aggregate, mistakes);
     let type_name = type_name(&aggregate.block, mistakes)?;
     let name = name(aggregate, type_name, mistakes);
     let loaded = (name.as_deref().and_then(loaded_name))
@@ -34,7 +37,52 @@ pub(super) fn aggregate<'a>(
         loaded,
         sound,
         mistaken,
+        applier,
     })
+}
+
+/// The rules of event sourcing.
+fn applier<'a>(aggregate: &'a Aggregate, mistakes: &mut Mistakes) -> Option<&'a Signature> {
+    let Some(events) = &aggregate.events else {
+        for applier in aggregate.appliers.iter().filter(|_| !aggregate.garbled) {
+            let message = "`#[apply]` needs an event-sourced aggregate: write `#[aggregate(events = LedgerEvent)]`";
+            mistakes.add(&applier.ident, message);
+        }
+        return None;
+    };
+    for command in aggregate
+        .commands
+        .iter()
+        .filter(|it| takes_mut_self(&it.signature))
+    {
+        let message = "a command of an event-sourced aggregate takes `&self`: it returns events, and `#[apply]` changes the state";
+        mistakes.add(command.signature.receiver(), message);
+    }
+    let form = "`#[apply] fn apply(&mut self, event: &TheEvents)`";
+    let Some((applier, others)) = aggregate.appliers.split_first() else {
+        mistakes.add(
+            events,
+            format!("an event-sourced aggregate needs {form} in this block"),
+        );
+        return None;
+    };
+    for other in others {
+        mistakes.add(
+            &other.ident,
+            "an aggregate has one `#[apply]` method, which matches on its events",
+        );
+    }
+    let is_sound = takes_mut_self(applier)
+        && applier.inputs.len() == 2
+        && applier.asyncness.is_none()
+        && matches!(applier.output, syn::ReturnType::Default);
+    if !is_sound {
+        mistakes.add(
+            &applier.ident,
+            format!("write it as {form}: what has happened cannot fail or wait"),
+        );
+    }
+    is_sound.then_some(applier)
 }
 
 fn type_name<'a>(block: &'a ItemImpl, mistakes: &mut Mistakes) -> Option<&'a Ident> {

@@ -6,7 +6,9 @@ use syn::{Attribute, GenericParam, ImplItem, ItemImpl, Meta, Pat, Signature, Stm
 
 use super::ast::{Aggregate, Command};
 use crate::mistakes::at;
-use crate::signature::{arguments, cfgs, find, output, without_lifetimes, without_self};
+use crate::signature::{
+    arguments, cfgs, find, output, takes_mut_self, without_lifetimes, without_self,
+};
 
 /// Asserts that the command returns only this aggregate's events.
 pub(super) fn check_owner(
@@ -70,6 +72,35 @@ pub(super) fn stub(aggregate: &Aggregate, command: &Command) -> Option<TokenStre
     // No type can be inferred for `impl Trait` from a body that never returns.
     let is_opaque = find(output(&command.signature), &|ident| ident == "impl").is_some();
     (!is_opaque).then(|| quote!(#[allow(unused_variables)] #head { ::core::unreachable!() }))
+}
+
+/// For a `&mut self` method that is no command: one whose every call fails, and names the attribute.
+pub(super) fn refusal(aggregate: &Aggregate, method: &Command) -> Option<TokenStream> {
+    let mut signature = Some(&method.signature)
+        .filter(|it| takes_mut_self(it))?
+        .clone();
+    let root = &aggregate.root;
+    // With the `for`, the bound is judged at each call, and not here.
+    let bound = syn::parse_quote!(for<'__call> Self: #root::__private::IsCommand);
+    if find(output(&signature), &|ident| ident == "impl").is_some() {
+        signature.output = syn::ReturnType::Default;
+    }
+    signature
+        .generics
+        .make_where_clause()
+        .predicates
+        .push(bound);
+    let attrs = method
+        .attrs
+        .iter()
+        .filter(|attr| attr.path().is_ident("cfg"));
+    let method = Command {
+        index: method.index,
+        attrs: attrs.cloned().collect(),
+        visibility: method.visibility.clone(),
+        signature,
+    };
+    stub(aggregate, &method).map(|stub| quote!(#[doc(hidden)] #stub))
 }
 
 /// `allow` and `expect`, both as `allow`: the copy need not raise what the original does.

@@ -7,7 +7,7 @@ use syn::ext::IdentExt;
 
 use super::ast::Aggregate;
 use super::check::Checked;
-use super::{command, fields};
+use super::{command, fields, sourced};
 use crate::mistakes::at;
 
 pub(super) fn aggregate(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
@@ -18,7 +18,10 @@ pub(super) fn aggregate(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenSt
             checks.extend(command::check_owner(aggregate, name, sound, &mut block));
         }
     }
-    let implementation = implementation(aggregate, checked);
+    let implementation = match &aggregate.events {
+        Some(events) => sourced::implementation(aggregate, checked, events),
+        None => implementation(aggregate, checked),
+    };
     let loaded = loaded(aggregate, checked);
     quote!(#block #implementation #loaded #checks)
 }
@@ -43,6 +46,7 @@ fn implementation(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
         )
     };
     let refresh = (!aggregate.garbled).then(|| refresh(aggregate));
+    let children = children(aggregate);
     quote! {
         #[automatically_derived]
         impl #root::Aggregate for #this {
@@ -66,8 +70,20 @@ fn implementation(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
             }
 
             #refresh
+            #children
         }
     }
+}
+
+fn children(aggregate: &Aggregate) -> Option<TokenStream> {
+    let root = &aggregate.root;
+    let all = aggregate.children.iter().rev().fold(quote!(()), |rest, field| {
+        quote_spanned! {at(field)=>
+            #root::__private::ChildRows::new(|__it: &Self| &__it.#field, |__it: &mut Self| &mut __it.#field, #rest)
+        }
+    });
+    (!aggregate.children.is_empty())
+        .then(|| quote!(fn children() -> impl #root::__private::Children<Self> { #all }))
 }
 
 fn refresh(aggregate: &Aggregate) -> TokenStream {
@@ -130,10 +146,11 @@ fn loaded(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
     let allowed = command::allowed_lints(&block.attrs);
     let methods = (checked.sound.iter()).map(|sound| command::method(aggregate, sound));
     let stubs = (checked.mistaken.iter()).map(|mistaken| command::stub(aggregate, mistaken));
+    let refusals = (aggregate.plain.iter()).map(|method| command::refusal(aggregate, method));
     quote! {
         #[doc = #doc]
         #[allow(private_interfaces)]
-        pub struct #loaded<Inner: #root::Aggregate = #this>(#root::Tracked<Inner>);
+        pub struct #loaded<Inner: #root::AnyAggregate = #this>(#root::Tracked<Inner>);
 
         // The lints that these signatures deserve are raised on the originals.
         #[allow(dead_code, deprecated, private_bounds, private_interfaces)]
@@ -142,6 +159,7 @@ fn loaded(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
         impl #loaded {
             #(#methods)*
             #(#stubs)*
+            #(#refusals)*
         }
 
         #[automatically_derived]
@@ -167,7 +185,7 @@ fn loaded(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
         }
 
         #[automatically_derived]
-        impl<Inner: #root::Aggregate + ::core::fmt::Debug> ::core::fmt::Debug for #loaded<Inner> {
+        impl<Inner: #root::AnyAggregate + ::core::fmt::Debug> ::core::fmt::Debug for #loaded<Inner> {
             fn fmt(&self, __formatter: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
                 ::core::fmt::Debug::fmt(&self.0, __formatter)
             }

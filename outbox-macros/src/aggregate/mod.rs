@@ -5,6 +5,7 @@ mod check;
 mod command;
 mod expand;
 mod fields;
+mod sourced;
 
 use proc_macro2::TokenStream;
 use quote::quote;

@@ -5,10 +5,12 @@ mod cleanup;
 mod debezium;
 mod groups;
 mod repair;
+mod scheduled;
 
 use chrono::{DateTime, Utc};
 pub use groups::RecordedHandler;
 use outbox_core::Outbox;
+pub use scheduled::{ScheduledEvent, ScheduledFilter, ScheduledPage, ScheduledPosition};
 use serde::Serialize;
 use uuid::Uuid;
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use outbox_core::Error;
 pub(crate) use policy::{Policy, StoredPolicy};
-pub(crate) use published::{EVENT_COLUMNS, PublishedEvents};
+pub(crate) use published::PublishedEvents;
 use published::{Protected, Step};
 pub use retention::{Keep, Retention};
 use serde::Serialize;

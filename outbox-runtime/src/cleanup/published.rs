@@ -8,15 +8,10 @@ use std::time::Duration;
 use outbox_core::Error;
 
 use crate::db::{
-    Db, EventRef, LockKey, Micros, Name, Raw, Row, RowId, Schema, Sql, all, among, join, list, sql,
+    Db, EVENT_COLUMNS, EventRef, LockKey, Micros, Name, Raw, Row, RowId, Schema, Sql, all, among,
+    join, list, sql,
 };
 use crate::message::Route;
-
-/// Those that the outbox, its archive and its discarded events share.
-pub const EVENT_COLUMNS: Raw = Raw(
-    "id, event_id, aggregate_type, aggregate_id, event_type, payload, created_at, published_at, topic, event_version, \
-     aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers, exact_payload",
-);
 
 const LIVE: Raw = Raw("outbox_events");
 
@@ -132,15 +127,26 @@ impl PublishedEvents<'_> {
 fn delete(table: Raw, rows: &Sql) -> [Sql; 2] {
     let raise = |column| {
         sql!(
-            "{column} = CASE WHEN @inserted({column}) > outbox_deletions.{column}
+            "{column} = CASE WHEN @inserted({column}) > outbox_deletions.{column} OR outbox_deletions.{column} IS NULL
              THEN @inserted({column}) ELSE outbox_deletions.{column} END"
         )
     };
-    let raised = list([Raw("last_row"), Raw("last_published_at")].map(raise));
+    let raised = list(
+        [
+            Raw("last_row"),
+            Raw("last_published_at"),
+            Raw("last_lost_row"),
+        ]
+        .map(raise),
+    );
+    let in_stream = sql!(
+        "SELECT 1 FROM outbox_stream_events s WHERE s.id = {table}.id AND s.event_id = {table}.event_id"
+    );
     let record = sql!(
-        "@prefer_indexes INSERT INTO outbox_deletions (aggregate_type, event_type, last_row, last_published_at)
+        "@prefer_indexes INSERT INTO outbox_deletions (aggregate_type, event_type, last_row, last_published_at, last_lost_row)
          SELECT * FROM (
-             SELECT aggregate_type AS a, event_type AS t, MAX(id) AS r, MAX(COALESCE(@micros(published_at), @micros(@now))) AS p
+             SELECT aggregate_type AS a, event_type AS t, MAX(id) AS r, MAX(COALESCE(@micros(published_at), @micros(@now))) AS p,
+                 MAX(CASE WHEN aggregate_version IS NULL THEN id WHEN ({in_stream}) IS NULL THEN id END) AS l
              FROM {table} @by_id WHERE {rows} GROUP BY aggregate_type, event_type
          ) d WHERE 1 = 1 ORDER BY a, t @on_conflict(aggregate_type, event_type) {raised}"
     );

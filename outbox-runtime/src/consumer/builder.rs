@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::{Handlers, Outbox};
+use outbox_core::{Around, Handlers, Outbox};
 use tokio_util::sync::CancellationToken;
 
 use super::capacity::Capacity;
@@ -69,11 +69,30 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Runs an `async fn` [around](Around) every handler, inside its transaction, in replays too.
+    /// Of several, the first is the outermost.
+    pub fn around(mut self, code: impl for<'a> Around<'a>) -> Self {
+        self.inbox.middleware.add(code);
+        self
+    }
+
+    /// Passes these headers of an event on to the events that its handlers record or schedule.
+    ///
+    /// ```no_run
+    /// # async fn run(billing: outbox_runtime::ConsumerBuilder) -> Result<(), outbox_runtime::Error> {
+    /// let consumer = billing.inherit_headers(["tenant"]).start().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn inherit_headers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.inbox.middleware.inherit(names);
+        self
+    }
+
     /// Sets how many keys run at once. Each takes a connection, so the default is half the pool.
     ///
     /// A higher number is lowered to what the database can serve: the pool's size less one, which
     /// parking needs, and 1 on SQLite. Retries of messages that took long to fail get half at most.
-    /// A handler that is late or has a `concurrency` of its own does not count here.
+    /// A handler that is late, takes batches or has a `concurrency` of its own does not count here.
     pub fn concurrency(mut self, keys: usize) -> Self {
         self.concurrency = Some(keys);
         self
@@ -114,6 +133,13 @@ impl ConsumerBuilder {
     /// defaults are 1 s and 5 min.
     pub fn retry_backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.policy.backoff = Backoff { first, longest };
+        self
+    }
+
+    /// Sets how long a message may be parked before each `HandlerError::retry_after` uses an attempt, so that
+    /// it is dead in the end. The default is a day.
+    pub fn retry_after_limit(mut self, limit: Duration) -> Self {
+        self.policy.retry_after_limit = limit;
         self
     }
 
@@ -212,6 +238,7 @@ impl ConsumerBuilder {
         let capacity = self.capacity()?;
         let record = self.record(&capacity)?;
         self.policy.check()?;
+        self.inbox.middleware.check()?;
         check_duration("the handler time-out", self.inbox.handler_timeout)?;
         if !self.shutdown_grace.is_zero() {
             check_duration("the shutdown grace", self.shutdown_grace)?;

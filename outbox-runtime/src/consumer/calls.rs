@@ -196,7 +196,10 @@ impl Instance {
             let _ = self.outlast(&error).await;
             return Called::Split(fewer);
         }
-        if Failure::of(name, &error).kind != FailureKind::Transient {
+        if !matches!(
+            Failure::of(name, &error).kind,
+            FailureKind::Transient | FailureKind::Postponed(_)
+        ) {
             metrics::failed(group, name, took);
         }
         Called::Failed(error, took)
@@ -291,7 +294,9 @@ impl Tries {
                 return Ok(*pause);
             }
             // What comes back each time, and could be its own doing, is no bad luck.
-            None if !self.any_shared => failure.kind = FailureKind::Attempt,
+            None if !self.any_shared && failure.kind == FailureKind::Transient => {
+                failure.kind = FailureKind::Attempt
+            }
             _ => {}
         }
         Err(failure)

@@ -4,16 +4,21 @@ use std::time::Duration;
 
 use outbox_core::DecodeError;
 
+use crate::group::parked::LONGEST_POSTPONEMENT;
 use crate::group::{Disposition, State};
 use crate::inbox::NotApplied;
 use crate::task::Backoff;
 use crate::{Error, text};
+
+/// A handler that asks for no wait at all would keep its key busy.
+const SHORTEST_POSTPONEMENT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Policy {
     pub max_attempts: u32,
     pub backoff: Backoff,
     pub continue_past_dead: bool,
+    pub retry_after_limit: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +36,8 @@ pub(super) enum FailureKind {
     Attempt,
     /// It uses up an attempt, and no other can succeed.
     Permanent,
+    /// The handler asked for this wait.
+    Postponed(Duration),
     /// It is dead with no attempt made.
     Unprocessable,
     /// Another transaction or the database was in the way.
@@ -52,6 +59,7 @@ impl Default for Policy {
                 longest: Duration::from_secs(300),
             },
             continue_past_dead: false,
+            retry_after_limit: Duration::from_secs(24 * 3600),
         }
     }
 }
@@ -69,7 +77,10 @@ impl Policy {
 
     /// `earlier` counts the attempts before this one, and `age` is the time since it was parked.
     pub fn decide(&self, failure: Failure, earlier: u32, age: Duration) -> Disposition {
-        let used = matches!(failure.kind, FailureKind::Attempt | FailureKind::Permanent);
+        let used = match failure.kind {
+            FailureKind::Postponed(_) => age > self.retry_after_limit,
+            kind => matches!(kind, FailureKind::Attempt | FailureKind::Permanent),
+        };
         let attempts = earlier.saturating_add(used.into());
         // With no attempt to count, waiting as long as it has waited so far doubles the wait too.
         let by_age = age.clamp(self.backoff.first, self.backoff.longest);
@@ -82,9 +93,14 @@ impl Policy {
             FailureKind::Attempt if attempts < self.max_attempts => {
                 (retrying, self.backoff.after(attempts))
             }
-            FailureKind::Attempt | FailureKind::Permanent | FailureKind::Unprocessable => {
-                (State::Dead, Duration::ZERO)
-            }
+            FailureKind::Postponed(wait) if !used || attempts < self.max_attempts => (
+                State::Postponed,
+                wait.clamp(SHORTEST_POSTPONEMENT, LONGEST_POSTPONEMENT),
+            ),
+            FailureKind::Attempt
+            | FailureKind::Permanent
+            | FailureKind::Unprocessable
+            | FailureKind::Postponed(_) => (State::Dead, Duration::ZERO),
             FailureKind::Transient => (retrying, by_age.min(Backoff::RECONNECT.longest)),
             FailureKind::Unsupported => (State::TooNew, by_age),
             FailureKind::Elsewhere => (State::Waiting, Duration::from_millis(500)),
@@ -135,9 +151,10 @@ impl Failure {
             NotApplied::Undecodable(DecodeError::TooNew { .. }) => FailureKind::Unsupported,
             NotApplied::Undecodable(_) => FailureKind::Unprocessable,
             NotApplied::Failed(error) if error.is_permanent() => FailureKind::Permanent,
-            NotApplied::Failed(_) | NotApplied::Panicked(_) | NotApplied::TimedOut(_) => {
-                FailureKind::Attempt
-            }
+            NotApplied::Failed(error) => error
+                .retry_delay()
+                .map_or(FailureKind::Attempt, FailureKind::Postponed),
+            NotApplied::Panicked(_) | NotApplied::TimedOut(_) => FailureKind::Attempt,
             NotApplied::KeyBusy
             | NotApplied::Overdue
             | NotApplied::Contention(..)

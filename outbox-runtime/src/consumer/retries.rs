@@ -122,7 +122,7 @@ impl Instance {
             return Err(Failure::new(FailureKind::Unsupported, reason));
         }
         Ok(Offer {
-            meta: Arc::new(meta),
+            meta: Arc::new(meta.at_attempt(claimed.attempts.max(1))),
             payload,
             parked: Some(ParkedAt {
                 row: claimed.row,

@@ -18,6 +18,7 @@ use super::plan::{
     Wants, Window,
 };
 use super::reading::{Found, Outgoing, Query, Read, ReadResult};
+use super::scheduler::NextDue;
 use super::tables::{HoldScan, Scan};
 use crate::Broker;
 use crate::broker::seam::PublishResult;
@@ -49,6 +50,8 @@ pub(super) struct Signals {
     pub link: Current,
     pub assignments: mpsc::Receiver<Assignment>,
     pub stop: CancellationToken,
+    /// What it tells the scheduler.
+    pub next_due: watch::Sender<NextDue>,
 }
 
 pub(super) struct Driver {
@@ -295,6 +298,7 @@ impl Driver {
         match found.result {
             ReadResult::Peek { peek, sweep } => {
                 self.schedule.peeked(&peek, sweep, took, now);
+                self.signals.next_due.send_replace(peek.next_due);
                 self.source = peek.service.into();
                 if sweep {
                     self.window.release_busy_keys();

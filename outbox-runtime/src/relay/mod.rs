@@ -12,6 +12,7 @@ mod link;
 mod peers;
 mod plan;
 mod reading;
+mod scheduler;
 mod starting;
 pub(crate) mod tables;
 mod targets;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +16,7 @@ use super::driver::{Driver, Signals};
 use super::leases::Leaseholder;
 use super::link::Link;
 use super::plan::{OutcomeTracker, Pattern, Topics};
+use super::scheduler::{NextDue, Scheduler};
 use super::tables::RelayRoute;
 use super::{Mode, Relay, RelayBuilder};
 use crate::capture::{LogEvent, listen};
@@ -34,6 +35,7 @@ type Work = BoxFuture<'static, ()>;
 struct Start {
     settings: RelayBuilder,
     database: Database,
+    next_due: watch::Sender<NextDue>,
     stop: CancellationToken,
 }
 
@@ -49,7 +51,9 @@ impl RelayBuilder {
         let db = settings.outbox.database().clone();
         let cleaner = Arc::new(EventCleaner::new(db.clone(), settings.retention));
         let (gauges, (log_events, log)) = (Gauges::new(&db), mpsc::channel(16));
+        let (next_due, polls) = watch::channel(None);
         let start = Start {
+            next_due,
             database: Database {
                 db,
                 health: health.clone(),
@@ -80,11 +84,16 @@ impl RelayBuilder {
                 let _ = log_events.try_send(LogEvent::Overdue);
             }
         };
+        let scheduler = Scheduler::new(
+            start.database.clone(),
+            start.settings.outbox.waker().clone(),
+        );
         let (kept, alive) = (gauges.clone(), health.alive());
         let task = tokio::spawn(async move {
             let _alive = alive;
             tokio::select! {
                 () = work => {}
+                never = scheduler.run(polls) => match never {},
                 never = cleaner.keep_clean() => match never {},
                 never = kept.keep(None, noted) => match never {},
             }
@@ -140,6 +149,7 @@ impl Start {
             link: link.current(),
             assignments: assigned,
             stop: self.stop.clone(),
+            next_due: self.next_due.clone(),
         };
         let topics = Topics::new(allowed, backoff.longest * 2 + Duration::from_secs(1));
         let tracker = OutcomeTracker::new(topics, backoff);

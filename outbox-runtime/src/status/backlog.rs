@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use outbox_core::Error;
 use sea_orm::DbErr;
+use uuid::Uuid;
 
 use crate::capture::any_slot;
 use crate::db::{Db, Row, Sql, check_version, join, sql};
@@ -22,6 +23,9 @@ pub struct Counts {
     pub held_keys: u64,
     pub published: u64,
     pub relays: u64,
+    pub scheduled: u64,
+    pub scheduled_is_estimated: bool,
+    pub overdue: Duration,
     pub any_pending: bool,
     pub any_parked: bool,
     pub any_slot: bool,
@@ -96,22 +100,34 @@ impl Backlog {
 impl Counts {
     /// `span` is how far back published events are counted.
     pub async fn read(db: &Db, span: Duration) -> Result<Self, Error> {
+        // Their ids are hashes, so this is a sample of one in 64. The count is negative if it stands for the rest.
+        let sample = sql!(
+            "(SELECT COUNT(*) FROM outbox_scheduled_events WHERE id < {Uuid::from_u128(1 << 122)})"
+        );
+        let scheduled = sql!(
+            "CASE WHEN {sample} * 64 > {COUNTED} THEN -{sample} * 64 ELSE (SELECT COUNT(*) FROM outbox_scheduled_events) END"
+        );
         let select = sql!(
-            "@prefer_indexes SELECT version, service, (SELECT COUNT(*) FROM outbox_held_keys),
+            "@prefer_indexes SELECT version, {scheduled}, service, (SELECT COUNT(*) FROM outbox_held_keys),
                  (SELECT COUNT(*) FROM outbox_events WHERE published_at > @now_plus(-{span})),
                  (SELECT COUNT(*) FROM outbox_relays WHERE expires_at > @now),
+                 (SELECT @micros(@now) - CASE WHEN due_at > scheduled_at THEN due_at ELSE scheduled_at END
+                     FROM outbox_scheduled_events ORDER BY due_at LIMIT 1),
                  (SELECT e.id FROM outbox_events e @index(outbox_events_pending)
                      WHERE e.published_at IS NULL ORDER BY @scan_order(e) LIMIT 1),
                  (SELECT MAX(id) FROM outbox_parked_messages), {any_slot(db)}
              FROM outbox_schema WHERE id = 1"
         );
         let read = |row: &mut Row| {
-            let version = row.int()?;
+            let (version, scheduled) = (row.int()?, row.int()?);
             let counts = Self {
                 service: row.text()?,
                 held_keys: row.count()?,
                 published: row.count()?,
                 relays: row.count()?,
+                scheduled: scheduled.unsigned_abs(),
+                scheduled_is_estimated: scheduled < 0,
+                overdue: Duration::from_micros(row.count()?),
                 any_pending: row.opt_int()?.is_some(),
                 any_parked: row.opt_int()?.is_some(),
                 any_slot: row.opt_int()?.is_some(),

@@ -11,6 +11,8 @@ pub(super) fn status(status: &Status) {
     gauge!("outbox_max_lag_seconds", &labels).set(status.max_lag);
     gauge!("outbox_avg_lag_seconds", &labels).set(status.avg_lag);
     gauge!("outbox_relay_held_keys", &labels).set(status.relay_held_keys as f64);
+    gauge!("outbox_scheduled_events", &labels).set(status.scheduled as f64);
+    gauge!("outbox_scheduled_overdue_seconds", &labels).set(status.scheduled_overdue);
     gauge!("outbox_live_relays", &labels).set(status.relays as f64);
     let slots = |part: fn(&Slots) -> u64| status.slots.as_ref().map_or(0, part) as f64;
     gauge!("outbox_slot_wal_bytes", &labels).set(slots(|slots| slots.wal_bytes));

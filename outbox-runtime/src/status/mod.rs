@@ -43,6 +43,13 @@ pub struct Status {
     pub parked: u64,
     /// The parked messages that wait for an operator.
     pub dead: u64,
+    /// The events that wait for their time. They are neither pending nor lag.
+    pub scheduled: u64,
+    /// Whether `scheduled` comes from a sample, as it does above about 50,000 events.
+    pub scheduled_estimated: bool,
+    /// How long ago the earliest of them should have gone. Zero if none is late.
+    #[serde(rename = "scheduled_overdue_seconds", serialize_with = "seconds")]
+    pub scheduled_overdue: Duration,
     /// How many relays are live.
     pub relays: u64,
     /// What becomes of published events. A migrated database has no policy until a relay starts.
@@ -91,19 +98,18 @@ pub struct GroupStatus {
 
 impl Status {
     pub(crate) async fn read(db: &Db) -> Result<Self, Error> {
-        let totals = Counts::read(db, Duration::from_secs(5)).await?;
+        let totals = Counts::read(db, Duration::from_secs(5)).await;
+        if let Err(outbox_core::Error::SchemaMissing) = totals {
+            // The tables may be of an older format.
+            Schema::of(db).format().await?;
+        }
+        let totals = totals?;
         Schema::of(db).check_safety().await?;
         let backlog = match totals.any_pending {
             true => Backlog::read(db).await?,
             false => Default::default(),
         };
-        let (retention, recorded) = match (StoredPolicy(db).read().await, Groups(db).all().await) {
-            (Ok(retention), Ok(recorded)) => (retention, recorded),
-            // The tables may be of an older format.
-            (Err(error), _) | (_, Err(error)) => {
-                return Err(Schema::of(db).format().await.err().unwrap_or(error).into());
-            }
-        };
+        let (retention, recorded) = (StoredPolicy(db).read().await?, Groups(db).all().await?);
         let mut groups = BTreeMap::new();
         for (row, counts) in recorded {
             let Some(recorded_at) = row.recorded_at else {
@@ -151,6 +157,9 @@ impl Status {
             published_in_5_seconds: totals.published,
             parked: sum(|group| group.parked),
             dead: sum(|group| group.dead),
+            scheduled: totals.scheduled,
+            scheduled_estimated: totals.scheduled_is_estimated,
+            scheduled_overdue: totals.overdue,
             relays: totals.relays,
             retention: retention.map(|it| it.retention),
             groups,

@@ -84,11 +84,11 @@ impl HealthLog {
     }
 
     /// For periodic work beside a task's main job, which reports outages and contention itself.
-    pub fn note_lasting(
+    pub fn note_lasting<T>(
         &self,
         db: &Db,
         activity: &'static str,
-        result: &Result<(), outbox_core::Error>,
+        result: &Result<T, outbox_core::Error>,
     ) {
         if !result
             .as_ref()

@@ -44,6 +44,31 @@ pub mod entity {
     models!();
 }
 
+/// The child rows of any parent.
+pub mod lines {
+    use sea_orm::entity::prelude::*;
+
+    #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
+    #[sea_orm(table_name = "lines")]
+    pub struct Model {
+        #[sea_orm(primary_key)]
+        pub id: i64,
+        pub invoice_id: i64,
+        pub cents: i64,
+    }
+
+    #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
+    pub enum Relation {}
+
+    impl<Parent: EntityTrait> Related<Parent> for Entity {
+        fn to() -> RelationDef {
+            unreachable!("snippets are only compiled")
+        }
+    }
+
+    impl ActiveModelBehavior for ActiveModel {}
+}
+
 /// Another crate's events.
 pub mod shop_events {}
 

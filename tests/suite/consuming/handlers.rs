@@ -46,6 +46,7 @@ pub struct StockMoved {
 pub enum Act {
     Fail(String),
     FailForGood,
+    RetryAfter(Duration),
     Panic,
     /// Waits until the script says something else.
     Stall,
@@ -112,6 +113,7 @@ impl Script {
                 None => {}
                 Some(Act::Fail(reason)) => return Err(reason.into()),
                 Some(Act::FailForGood) => return Err(HandlerError::permanent("no such item")),
+                Some(Act::RetryAfter(wait)) => return Err(HandlerError::retry_after(wait, "429")),
                 Some(Act::Panic) => panic!("out of shelves"),
                 Some(Act::Run(sql)) => _ = uow.execute_unprepared(&sql).await?,
                 Some(Act::RunAndIgnoreErrors(sql)) => drop(uow.execute_unprepared(&sql).await),

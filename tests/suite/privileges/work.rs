@@ -53,6 +53,15 @@ async fn write(url: &str) {
     let outbox = Outbox::new(connect(proxy.url(), 1).await);
     let mut uow = outbox.begin().await.unwrap();
     uow.emit(StockMoved { name: "a".into() }).unwrap();
+    uow.schedule(
+        "later",
+        StockMoved { name: "a".into() },
+        Duration::from_secs(60),
+    )
+    .await
+    .unwrap();
+    assert!(!uow.unschedule::<StockMoved>("a", "other").await.unwrap());
+    crate::writing::sourcing::open_and_post(&mut uow).await;
     proxy.cut_after("COMMIT");
     match uow.commit().await {
         Err(Error::CommitUnknown(commit)) => assert!(outbox.settle(&commit).await.unwrap()),
@@ -93,6 +102,12 @@ async fn relay(db: &TestDb, outbox: &Outbox) {
     wait_for(db, "outbox_held_keys", 0).await;
     wait_for(db, "outbox_events", 2).await;
     wait_for(db, "outbox_events_archive", 10).await;
+    let mut uow = Outbox::new(db.connect().await).begin().await.unwrap();
+    uow.schedule("now", StockMoved { name: "a".into() }, Duration::ZERO)
+        .await
+        .unwrap();
+    uow.commit().await.unwrap();
+    wait_for(db, "outbox_scheduled_events", 0).await;
     // As it does for its gauges.
     Admin::new(outbox).status().await.unwrap();
     relay.shutdown().await.unwrap();
@@ -132,6 +147,7 @@ async fn consume(mut bench: Bench, outbox: Outbox) {
 async fn view(admin: &Admin) {
     admin.status().await.unwrap();
     admin.relays().await.unwrap();
+    admin.scheduled(&Default::default()).await.unwrap();
     admin.held(&Default::default()).await.unwrap();
     admin.parked(&Default::default()).await.unwrap();
     admin.events(&EventFilter::new()).await.unwrap();

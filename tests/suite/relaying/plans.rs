@@ -11,8 +11,8 @@ tier_tests!(brokers:
     statistics_of_an_empty_table_make_no_read_grow_with_the_backlog,
     statistics_of_a_published_table_make_no_read_grow_with_the_backlog,
     statistics_of_one_pending_key_make_no_read_grow_with_the_backlog,
-    mysql_does_not_read_a_keys_backlog_for_each_of_its_rows,
 );
+tier_tests!(databases: mysql_does_not_read_a_keys_backlog_for_each_of_its_rows);
 
 const EVENTS: i64 = 20_000;
 
@@ -29,13 +29,18 @@ async fn statistics_of_one_pending_key_make_no_read_grow_with_the_backlog() {
 }
 
 async fn mysql_does_not_read_a_keys_backlog_for_each_of_its_rows() {
-    let bench = Bench::new(Engine::Mysql).await;
-    Backlog::new(1, 2000).insert(&bench.db).await;
+    let (db, _) = crate::operating::migrated(Engine::Mysql, "orders").await;
+    Backlog::new(1, 2000).insert(&db).await;
     // With one connection, that session's counters have all of the relay's work.
-    let outbox = Outbox::new(bench.db.pool(1).await);
-    let broker = Broker::connect(bench.rabbit.url()).await.unwrap();
-    let _relay = Relay::builder(&outbox, &broker).start().await.unwrap();
-    bench.wait_for_published(100).await;
+    let outbox = Outbox::new(db.pool(1).await);
+    let broker = Broker::connect("local:").await.unwrap();
+    let relay = Relay::builder(&outbox, &broker).allow_unrouted("#");
+    let _relay = relay.start().await.unwrap();
+    let published = "outbox_events WHERE published_at IS NOT NULL";
+    eventually("some are published", async || {
+        db.count(published).await >= 100
+    })
+    .await;
 
     let show = "SHOW SESSION STATUS LIKE 'Handler_read_next'";
     let show = Statement::from_string(DbBackend::MySql, show);

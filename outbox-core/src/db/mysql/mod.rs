@@ -5,14 +5,16 @@ mod locking;
 mod syntax;
 
 use async_trait::async_trait;
+use outbox_macros::sql;
 use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr};
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult};
+use uuid::Uuid;
 
 use super::dialect::{Dialect, ErrorClass, Scope};
 use super::migrating::{Migrating, Script};
 use super::pool::{Abandoned, DEADLINE, Pool, SqlxPool};
-use super::sql::Sql;
+use super::sql::{Sql, list};
 use super::transaction;
 use super::values::RowId;
 use crate::error::TransactionId;
@@ -62,6 +64,22 @@ impl Dialect for Mysql {
         // For several rows, MySQL reports the id of the first.
         let inserted = transaction.execute_raw(insert.bound(self)).await?;
         Ok((RowId(inserted.last_insert_id().cast_signed()), None))
+    }
+
+    async fn just_inserted(
+        &self,
+        transaction: &DatabaseTransaction,
+        first: RowId,
+        events: &[Uuid],
+    ) -> Result<Sql, DbErr> {
+        // A copy locks what it reads. With a range, that is where other writers insert.
+        let select = sql!(
+            "SELECT @int(id) FROM outbox_events @by_id WHERE id >= {first} AND event_id IN ({list(events)})"
+        );
+        let rows = transaction.query_all_raw(select.bound(self)).await?;
+        let ids = rows.iter().map(|row| row.try_get_by_index::<i64>(0));
+        let ids = list(ids.collect::<Result<Vec<_>, _>>()?);
+        Ok(sql!("id IN ({ids})"))
     }
 
     async fn await_transaction(

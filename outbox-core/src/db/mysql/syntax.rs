@@ -32,6 +32,8 @@ impl Syntax for Mysql {
             Function::OnConflict => "ON DUPLICATE KEY UPDATE",
             Function::Inserted => "VALUES($1)",
             Function::ForUpdate => "FOR UPDATE",
+            Function::ForUpdateNow => "FOR UPDATE NOWAIT",
+            Function::Latest => "LOCK IN SHARE MODE",
             Function::Remember => "SET @outbox_value = ($1);",
             Function::Remembered => "CAST(@outbox_value AS SIGNED)",
             Function::PreferIndexes => "",

@@ -32,6 +32,8 @@ const OWN_TABLES: [&str; 10] = [
 pub(super) fn script() -> String {
     let mut tables = std::collections::BTreeSet::from(OWN_TABLES);
     tables.extend(grants().map(|[.., table]| table));
+    // The script decides for this one.
+    tables.remove("outbox_events");
     let rows = grants().map(|row| format!("\n            ('{}')", row.join("', '")));
     format!(
         "

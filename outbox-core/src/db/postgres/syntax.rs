@@ -38,6 +38,7 @@ impl Syntax for Postgres {
             Function::OnConflict => "ON CONFLICT ($0) DO UPDATE SET",
             Function::Inserted => "excluded.$1",
             Function::ForUpdate => "FOR UPDATE",
+            Function::ForUpdateNow => "FOR UPDATE NOWAIT",
             Function::Remembered => "($1)",
             // The number of pending rows swings between none and millions faster than ANALYZE follows.
             // The settings end with the message. A crash that loses a mark only causes a duplicate.
@@ -46,7 +47,7 @@ impl Syntax for Postgres {
                  set_config('enable_sort', 'off', true), set_config('jit', 'off', true), \
                  set_config('synchronous_commit', 'off', true);"
             }
-            Function::Remember | Function::Index | Function::ById => "",
+            Function::Latest | Function::Remember | Function::Index | Function::ById => "",
             Function::DeleteById => "DELETE FROM $1",
             // No other index sorts by these, so the planner cannot walk the published rows as well,
             // nor all pending rows for one key's.

@@ -40,9 +40,12 @@ impl Syntax for Sqlite {
             Function::OnConflict => "ON CONFLICT ($0) DO UPDATE SET",
             Function::Inserted => "excluded.$1",
             Function::Remembered => "($1)",
-            Function::ForUpdate | Function::Remember | Function::PreferIndexes | Function::ById => {
-                ""
-            }
+            Function::ForUpdate
+            | Function::ForUpdateNow
+            | Function::Latest
+            | Function::Remember
+            | Function::PreferIndexes
+            | Function::ById => "",
             Function::Index => "INDEXED BY $1",
             Function::DeleteById => "DELETE FROM $1",
             Function::ScanOrder | Function::KeyOrder => "$1.id",

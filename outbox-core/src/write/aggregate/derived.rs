@@ -5,11 +5,14 @@ use std::ops::Deref;
 
 use sea_orm::{EntityTrait, ModelTrait};
 
+pub use super::children::{ChildRows, Children};
 pub use super::refresh::{refresh_columns, refresh_fields};
-use super::{Aggregate, CommandOutput, Tracked};
+pub use super::sourced::{EventSourced, Folding};
+pub use super::stream::{Stream, StreamId};
+use super::{AnyAggregate, CommandOutput, Tracked};
 use crate::{Events, Owner};
 
-/// The error of [`Aggregate::from_model`].
+/// The error of [`from_model`](super::Aggregate::from_model).
 pub type BoxError = crate::error::BoxError;
 
 /// A SeaORM model.
@@ -65,7 +68,7 @@ pub fn is_version(_: &impl Version) {}
     note = "implement `From<{M}>` for `{Self}`, or `TryFrom<{M}>` with an error that is `Error + Send + Sync`"
 )]
 pub trait FromModel<M>: Sized {
-    /// As [`Aggregate::from_model`].
+    /// As [`from_model`](super::Aggregate::from_model).
     fn from_model(model: M) -> Result<Self, BoxError>;
 }
 
@@ -82,7 +85,7 @@ impl<M, A: TryFrom<M, Error: Into<BoxError>>> FromModel<M> for A {
     note = "implement `From<&{Self}>` or `From<{Self}>` for `{M}`"
 )]
 pub trait ToModel<M> {
-    /// As [`Aggregate::to_model`].
+    /// As [`to_model`](super::Aggregate::to_model).
     fn to_model(&self) -> M;
 }
 
@@ -105,7 +108,7 @@ impl<A, M> ByReference<A, M> {
 }
 
 impl<A, M: for<'a> From<&'a A>> ByReference<A, M> {
-    /// As [`Aggregate::to_model`].
+    /// As [`to_model`](super::Aggregate::to_model).
     pub fn to_model(&self, aggregate: &A) -> M {
         aggregate.into()
     }
@@ -120,7 +123,7 @@ impl<A, M> Deref for ByReference<A, M> {
 }
 
 impl<A, M> ByValue<A, M> {
-    /// As [`Aggregate::to_model`].
+    /// As [`to_model`](super::Aggregate::to_model).
     pub fn to_model(&self, aggregate: &A) -> M
     where
         A: ToModel<M>,
@@ -140,14 +143,15 @@ pub trait Command: Sized {
     const OWNER: Owner;
 
     /// As [`Tracked::command`].
-    fn run<A: Aggregate>(tracked: &mut Tracked<A>, command: impl FnOnce(&mut A) -> Self) -> Self;
+    fn run<A: AnyAggregate>(tracked: &mut Tracked<A>, command: impl FnOnce(&mut A) -> Self)
+    -> Self;
 }
 
 #[diagnostic::do_not_recommend]
 impl<R: CommandOutput> Command for R {
     const OWNER: Owner = <R::Events as Events>::OWNER;
 
-    fn run<A: Aggregate>(tracked: &mut Tracked<A>, command: impl FnOnce(&mut A) -> R) -> R {
+    fn run<A: AnyAggregate>(tracked: &mut Tracked<A>, command: impl FnOnce(&mut A) -> R) -> R {
         Tracked::command(tracked, command)
     }
 }
@@ -172,3 +176,11 @@ impl<A, E: Events> Constructor<A> for (A, E) {
 impl<A, E: Events, Failure> Constructor<A> for Result<(A, E), Failure> {
     const OWNER: Owner = E::OWNER;
 }
+
+/// Nothing implements it. A method that would change a loaded aggregate in silence asks for it.
+#[diagnostic::on_unimplemented(
+    message = "this method takes `&mut self` but is not a command, so a loaded aggregate cannot call it",
+    label = "it lacks `#[command]`",
+    note = "put `#[command]` on the method and return its events, or `()` for none"
+)]
+pub trait IsCommand {}

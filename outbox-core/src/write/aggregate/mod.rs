@@ -1,16 +1,25 @@
-//! Aggregates: rows that change only through commands, and whose changes are events.
+//! Aggregates: state that changes only through commands, and whose changes are events.
+//!
+//! [`Storage`] has two forms: [`in_row`], with its [`children`], and [`stream`] for event sourcing.
 
+mod children;
 pub(crate) mod derived;
+pub(crate) mod in_row;
 mod output;
 mod refresh;
 pub(crate) mod row;
+pub(crate) mod sourced;
+mod stream;
 mod tracked;
 
 pub use output::CommandOutput;
-use sea_orm::{EntityTrait, IntoActiveModel, PrimaryKeyTrait};
+use sea_orm::{ConnectionTrait, EntityTrait, IntoActiveModel, PrimaryKeyTrait};
 pub use tracked::Tracked;
 
+use super::link::Link;
 use crate::error::BoxError;
+use crate::event::Encoded;
+use crate::{AggregateId, Error};
 
 /// The SeaORM model that stores an aggregate.
 pub type ModelOf<A> = <<A as Aggregate>::Entity as EntityTrait>::Model;
@@ -61,6 +70,70 @@ pub trait Aggregate: Clone + Send + Sync + 'static {
     fn refresh(&mut self, stored: &ModelOf<Self>) -> Result<(), BoxError> {
         refresh::refresh_fields(self, stored, None, &[])
     }
+
+    #[doc(hidden)]
+    fn children() -> impl children::Children<Self> {}
+}
+
+/// What a unit of work can create, load and save: an [`Aggregate`], or one that `#[aggregate(events = ..)]`
+/// made event-sourced. It is not implemented by hand.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an aggregate",
+    note = "put `#[aggregate]` on the `impl` block that holds its commands"
+)]
+pub trait AnyAggregate: Clone + Send + Sync + 'static {
+    /// What it is loaded by: its primary key, or for an event-sourced one any [id](AggregateId).
+    type Id: Send;
+    /// What loading it gives.
+    type Loaded: Loaded<Aggregate = Self>;
+    #[doc(hidden)]
+    type Storage: Storage<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<A: Aggregate> AnyAggregate for A {
+    type Id = IdOf<A>;
+    type Loaded = A::Loaded;
+    type Storage = in_row::InRow<A>;
+}
+
+/// How an aggregate is stored. A value is what its last load or save has left.
+pub trait Storage<A: AnyAggregate>: Send + Sync + Sized {
+    const NAME: &'static str;
+    const IS_EVENT_SOURCED: bool;
+
+    fn version(&self) -> i64;
+
+    /// Gives the id twice. Not every primary key is `Clone`.
+    fn copy_id(id: A::Id) -> (A::Id, A::Id);
+
+    fn id_of_new(aggregate: &A, events: &[Encoded]) -> Result<AggregateId, Error>;
+
+    /// The state after a command that made `draft` of `before`, and returned these events.
+    fn after_command(before: &A, draft: A, events: &[Encoded]) -> Result<A, Error>;
+
+    fn create<C: ConnectionTrait>(
+        link: &Link<'_, C>,
+        aggregate: A,
+        id: &AggregateId,
+        events: &[Encoded],
+    ) -> impl Future<Output = Result<Tracked<A>, Error>> + Send;
+
+    fn load<C: ConnectionTrait>(
+        link: &Link<'_, C>,
+        id: A::Id,
+        lock: bool,
+    ) -> impl Future<Output = Result<Tracked<A>, Error>> + Send;
+
+    fn save<C: ConnectionTrait>(
+        link: &Link<'_, C>,
+        tracked: &mut Tracked<A>,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
+
+    fn delete<C: ConnectionTrait>(
+        link: &Link<'_, C>,
+        tracked: &mut Tracked<A>,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
 /// An aggregate inside a unit of work: a [`Tracked`], or the wrapper that `#[aggregate]` generates.
@@ -70,7 +143,7 @@ pub trait Aggregate: Clone + Send + Sync + 'static {
 )]
 pub trait Loaded: Send + Sized {
     /// The aggregate inside.
-    type Aggregate: Aggregate;
+    type Aggregate: AnyAggregate;
 
     /// Wraps a tracked aggregate.
     fn from_tracked(tracked: Tracked<Self::Aggregate>) -> Self;

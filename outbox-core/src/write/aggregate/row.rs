@@ -1,12 +1,13 @@
 //! An aggregate's row through SeaORM: its key, its version, and writes checked against that version.
 
-use sea_orm::sea_query::{IntoValueTuple, sea_value_to_json_value};
+use sea_orm::sea_query::{FromValueTuple, IntoValueTuple, sea_value_to_json_value};
 use sea_orm::{
     ActiveModelBehavior, ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait,
-    IntoActiveModel, Iterable, ModelTrait, PrimaryKeyToColumn, PrimaryKeyTrait, QueryFilter, Value,
+    IntoActiveModel, Iterable, ModelTrait, PrimaryKeyToColumn, PrimaryKeyTrait, QueryFilter,
+    QuerySelect, Value,
 };
 
-use super::{Aggregate, ModelOf};
+use super::{Aggregate, IdOf, ModelOf};
 use crate::{AggregateId, Error};
 
 type Active<A> = <<A as Aggregate>::Entity as EntityTrait>::ActiveModel;
@@ -136,6 +137,16 @@ pub(crate) async fn update<A: Aggregate>(
         Err(DbErr::RecordNotUpdated) => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// Locks the row, and says whether it is still at the stored version.
+pub(crate) async fn lock<A: Aggregate>(
+    db: &impl ConnectionTrait,
+    stored: &ModelOf<A>,
+) -> Result<bool, DbErr> {
+    let id = IdOf::<A>::from_value_tuple(stored.get_primary_key_value());
+    let found = A::Entity::find_by_id(id).lock_exclusive().one(db).await?;
+    Ok(found.is_some_and(|row| row.get(A::version_column()) == stored.get(A::version_column())))
 }
 
 /// Deletes the row, or gives `None` if it is no longer at the stored version.

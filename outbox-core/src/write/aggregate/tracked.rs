@@ -1,22 +1,22 @@
-//! An aggregate inside a unit of work: its state, the row as last stored, and its unsaved events.
+//! An aggregate inside a unit of work: its state, what was last stored, and its unsaved events.
 
 use std::fmt;
 use std::ops::Deref;
 
-use super::{Aggregate, CommandOutput, Loaded, ModelOf};
+use super::{AnyAggregate, CommandOutput, Loaded, Storage};
 use crate::event::Encoded;
 use crate::write::ticket::Ticket;
 
 /// A loaded aggregate. It reads like the aggregate, and changes only through commands.
 ///
 /// `#[aggregate]` wraps it in a type with a method for each command.
-pub struct Tracked<A: Aggregate> {
+pub struct Tracked<A: AnyAggregate> {
     pub(crate) state: A,
-    pub(crate) stored: ModelOf<A>,
+    pub(crate) stored: A::Storage,
     pub(crate) ticket: Ticket,
 }
 
-impl<A: Aggregate> Tracked<A> {
+impl<A: AnyAggregate> Tracked<A> {
     /// Runs a command and records its events. One that fails leaves the aggregate as it was.
     ///
     /// An event that cannot be stored is reported by the next `save`.
@@ -24,14 +24,17 @@ impl<A: Aggregate> Tracked<A> {
         let mut draft = this.state.clone();
         let output = command(&mut draft);
         if let Some(events) = output.events() {
-            this.state = draft;
-            this.ticket.record(Encoded::all(events));
+            let events = Encoded::all(events).and_then(|events| {
+                this.state = A::Storage::after_command(&this.state, draft, &events)?;
+                Ok(events)
+            });
+            this.ticket.record(events);
         }
         output
     }
 }
 
-impl<A: Aggregate> Deref for Tracked<A> {
+impl<A: AnyAggregate> Deref for Tracked<A> {
     type Target = A;
 
     fn deref(&self) -> &A {
@@ -39,7 +42,7 @@ impl<A: Aggregate> Deref for Tracked<A> {
     }
 }
 
-impl<A: Aggregate> Loaded for Tracked<A> {
+impl<A: AnyAggregate> Loaded for Tracked<A> {
     type Aggregate = A;
 
     fn from_tracked(tracked: Self) -> Self {
@@ -51,7 +54,7 @@ impl<A: Aggregate> Loaded for Tracked<A> {
     }
 }
 
-impl<A: Aggregate + fmt::Debug> fmt::Debug for Tracked<A> {
+impl<A: AnyAggregate + fmt::Debug> fmt::Debug for Tracked<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.state.fmt(f)
     }

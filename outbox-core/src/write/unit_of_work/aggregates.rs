@@ -1,21 +1,18 @@
 //! Creating, loading, saving and deleting aggregates.
 
-use sea_orm::sea_query::{FromValueTuple, IntoValueTuple};
-use sea_orm::{DbErr, EntityTrait, ModelTrait, QuerySelect};
-
 use super::UnitOfWork;
-use crate::error::BoxError;
-use crate::event::Encoded;
-use crate::write::aggregate::row::{self, KeyFrom};
-use crate::write::aggregate::{IdOf, ModelOf};
+use crate::event::{Action, Encoded};
+use crate::write::aggregate::Storage;
+use crate::write::aggregate::in_row::InRow;
+use crate::write::aggregate::row::KeyFrom;
 use crate::write::insert::NewEvent;
 use crate::write::ticket::Ticket;
-use crate::{Aggregate, AggregateId, Error, Events, Loaded, Tracked};
+use crate::{Aggregate, AggregateId, AnyAggregate, Error, Events, Loaded, Tracked};
 
 impl UnitOfWork {
-    /// Inserts a new aggregate at version 1 and records its events: the pair that a creating
-    /// command returns.
-    pub async fn create<A: Aggregate>(
+    /// Stores a new aggregate and records its events: the pair that a creating command returns.
+    /// A row starts at version 1.
+    pub async fn create<A: AnyAggregate>(
         &mut self,
         new: (A, impl Events),
     ) -> Result<A::Loaded, Error> {
@@ -23,17 +20,14 @@ impl UnitOfWork {
             let (aggregate, events) = new;
             (aggregate, Encoded::all(&events)?)
         };
-        let model = aggregate.to_model();
-        if row::awaits_id::<A>(&model) {
-            let reason = "use `create_with` for an id that the database generates, so that the event carries the real one";
-            return Err(Error::invalid(format!("{} with id 0", A::NAME), reason));
-        }
-        let id = row::id_of(model.get_primary_key_value())?;
+        let id = A::Storage::id_of_new(&aggregate, &events)?;
         events
             .iter()
             .try_for_each(|event| self.check_event::<A>(event, &id))?;
-        self.insert(aggregate, model, KeyFrom::Caller, |_| Ok(events))
-            .await
+        let link = self.link().await?;
+        let mut tracked = A::Storage::create(&link, aggregate, &id, &events).await?;
+        link.or_poison(self.keep_first_events(&mut tracked, Ok(events)))?;
+        Ok(Loaded::from_tracked(tracked))
     }
 
     /// Inserts a new aggregate whose id the database generates. `events` sees it with its real id.
@@ -42,39 +36,40 @@ impl UnitOfWork {
         aggregate: A,
         events: impl FnOnce(&A) -> E,
     ) -> Result<A::Loaded, Error> {
-        let model = aggregate.to_model();
-        self.insert(aggregate, model, KeyFrom::Database, |stored| {
-            Encoded::all(&events(stored))
-        })
-        .await
+        let link = self.link().await?;
+        let mut tracked = InRow::insert(&link, aggregate, KeyFrom::Database).await?;
+        let events = Encoded::all(&events(&tracked.state));
+        link.or_poison(self.keep_first_events(&mut tracked, events))?;
+        Ok(Loaded::from_tracked(tracked))
     }
 
     /// Loads an aggregate, or fails with [`Error::NotFound`]. Nothing is locked until it is saved.
-    pub async fn load<A: Aggregate>(&self, id: impl Into<IdOf<A>>) -> Result<A::Loaded, Error> {
+    pub async fn load<A: AnyAggregate>(&self, id: impl Into<A::Id>) -> Result<A::Loaded, Error> {
         self.find::<A>(id.into(), false)
             .await
             .map(Loaded::from_tracked)
     }
 
     /// Loads an aggregate and locks its row, so that other writers wait and `save` meets no conflict.
-    pub async fn load_for_update<A: Aggregate>(
+    pub async fn load_for_update<A: AnyAggregate>(
         &self,
-        id: impl Into<IdOf<A>>,
+        id: impl Into<A::Id>,
     ) -> Result<A::Loaded, Error> {
         self.find::<A>(id.into(), true)
             .await
             .map(Loaded::from_tracked)
     }
 
-    /// Writes the columns that commands changed, raises the version, and keeps the recorded events
-    /// for the commit. SeaORM's save hooks run.
+    /// Writes the columns and child rows that commands changed, raises the version, and keeps the recorded
+    /// events for the commit. SeaORM's save hooks run. An event-sourced aggregate gets a version for each event.
     ///
-    /// Fails with [`Error::Conflict`] if the row changed since it was loaded.
+    /// Fails with [`Error::Conflict`] if the aggregate changed since it was loaded.
     pub async fn save<L: Loaded>(&mut self, aggregate: &mut L) -> Result<(), Error> {
         self.save_tracked(L::tracked_mut(aggregate)).await
     }
 
-    /// Deletes the row and keeps the recorded events for the commit. SeaORM's delete hooks run.
+    /// Deletes the row and its child rows, and keeps the recorded events for the commit. SeaORM's delete
+    /// hooks run. An event-sourced aggregate is refused.
     ///
     /// Fails with [`Error::Conflict`] if the row changed since it was loaded.
     pub async fn delete<L: Loaded>(&mut self, mut aggregate: L) -> Result<(), Error> {
@@ -89,125 +84,55 @@ impl UnitOfWork {
         L::tracked_mut(&mut aggregate).ticket.abandon();
     }
 
-    async fn insert<A: Aggregate>(
-        &mut self,
-        mut aggregate: A,
-        model: ModelOf<A>,
-        key: KeyFrom,
-        events: impl FnOnce(&A) -> Result<Vec<Encoded>, Error>,
-    ) -> Result<A::Loaded, Error> {
-        let version = row::version_value::<A>(&model, 1)?;
-        drop(self.ready().await?);
-        let stored = self
-            .journal
-            .guard(row::insert::<A>(self, model, version, key))
-            .await?;
-        self.after_write(|| {
-            let version = row::version_of::<A>(&stored)?;
-            aggregate.refresh(&stored).map_err(bad_row::<A>)?;
-            let mut tracked = self.track(aggregate, stored)?;
-            tracked.ticket.record(Ok(events(&tracked.state)?));
-            self.check_aggregate(&mut tracked)?;
-            self.keep_events(&mut tracked.ticket, version);
-            Ok(Loaded::from_tracked(tracked))
-        })
-    }
-
-    pub(crate) async fn find<A: Aggregate>(
+    pub(crate) async fn find<A: AnyAggregate>(
         &self,
-        id: IdOf<A>,
+        id: A::Id,
         lock: bool,
     ) -> Result<Tracked<A>, Error> {
-        let key = id.into_value_tuple();
-        let mut query = A::Entity::find_by_id(IdOf::<A>::from_value_tuple(key.clone()));
-        if lock {
-            query = query.lock_exclusive();
-        }
-        drop(self.ready().await?);
-        match query.one(self).await? {
-            Some(stored) => {
-                self.track(A::from_model(stored.clone()).map_err(bad_row::<A>)?, stored)
-            }
-            None => Err(Error::NotFound {
-                aggregate_type: A::NAME,
-                aggregate_id: row::id_of(key).map(|id| id.to_string()).unwrap_or_default(),
-            }),
-        }
+        A::Storage::load(&self.link().await?, id, lock).await
     }
 
-    pub(crate) async fn save_tracked<A: Aggregate>(
+    pub(crate) async fn save_tracked<A: AnyAggregate>(
         &mut self,
         tracked: &mut Tracked<A>,
     ) -> Result<(), Error> {
         self.check_aggregate(tracked)?;
-        let changed = tracked.state.to_model();
-        if changed.get_primary_key_value() != tracked.stored.get_primary_key_value() {
-            return Err(tracked.ticket.refuse("a command changed its primary key"));
-        }
-        let version = row::version_of::<A>(&tracked.stored)?;
-        let next = row::version_value::<A>(&tracked.stored, i128::from(version) + 1)?;
-        drop(self.ready().await?);
-        let update = row::update::<A>(self, &tracked.stored, &changed, next);
-        let stored = self.unless_stale(update).await?;
-        let stored = stored.ok_or_else(|| conflict(tracked, version))?;
-        self.after_write(|| {
-            tracked.state.refresh(&stored).map_err(bad_row::<A>)?;
-            tracked.stored = stored;
-            self.keep_events(&mut tracked.ticket, version.saturating_add(1));
-            Ok(())
-        })
-    }
-
-    async fn delete_tracked<A: Aggregate>(
-        &mut self,
-        tracked: &mut Tracked<A>,
-    ) -> Result<(), Error> {
-        self.check_aggregate(tracked)?;
-        let version = row::version_of::<A>(&tracked.stored)?;
-        drop(self.ready().await?);
-        let delete = row::delete::<A>(self, &tracked.stored);
-        let deleted = self.unless_stale(delete).await?;
-        deleted.ok_or_else(|| conflict(tracked, version))?;
-        self.keep_events(&mut tracked.ticket, version.saturating_add(1));
+        A::Storage::save(&self.link().await?, tracked).await?;
+        self.keep_events(&mut tracked.ticket, &tracked.stored);
         Ok(())
     }
 
-    /// Runs a write that gives `None` if its row has changed. Under snapshot isolation the server
-    /// fails the statement instead, which is the same conflict, though it poisons.
-    async fn unless_stale<T>(
+    async fn delete_tracked<A: AnyAggregate>(
+        &mut self,
+        tracked: &mut Tracked<A>,
+    ) -> Result<(), Error> {
+        self.check_aggregate(tracked)?;
+        A::Storage::delete(&self.link().await?, tracked).await?;
+        self.keep_events(&mut tracked.ticket, &tracked.stored);
+        Ok(())
+    }
+
+    fn keep_first_events<A: AnyAggregate>(
         &self,
-        write: impl Future<Output = Result<Option<T>, DbErr>>,
-    ) -> Result<Option<T>, DbErr> {
-        match self.journal.guard(write).await {
-            Err(error) if self.session.writer.db.is_stale_snapshot(&error) => Ok(None),
-            written => written,
-        }
+        tracked: &mut Tracked<A>,
+        events: Result<Vec<Encoded>, Error>,
+    ) -> Result<(), Error> {
+        tracked.ticket.record(Ok(events?));
+        self.check_aggregate(tracked)?;
+        self.keep_events(&mut tracked.ticket, &tracked.stored);
+        Ok(())
     }
 
-    /// The row is written. If its events cannot follow, the write must never commit.
-    fn after_write<T>(&self, rest: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-        rest().inspect_err(|error| self.journal.lock().fail(DbErr::Custom(error.to_string())))
-    }
-
-    fn track<A: Aggregate>(&self, state: A, stored: ModelOf<A>) -> Result<Tracked<A>, Error> {
-        let id = row::id_of(stored.get_primary_key_value())?;
-        Ok(Tracked {
-            state,
-            stored,
-            ticket: Ticket::new(&self.journal, A::NAME, id),
-        })
-    }
-
-    fn check_aggregate<A: Aggregate>(&self, tracked: &mut Tracked<A>) -> Result<(), Error> {
+    fn check_aggregate<A: AnyAggregate>(&self, tracked: &mut Tracked<A>) -> Result<(), Error> {
         let ticket = &mut tracked.ticket;
         ticket.check(&self.journal)?;
         let mut events = ticket.waiting.iter();
         events.try_for_each(|(_, event)| self.check_event::<A>(event, &ticket.id))
     }
 
-    fn check_event<A: Aggregate>(&self, event: &Encoded, id: &AggregateId) -> Result<(), Error> {
+    fn check_event<A: AnyAggregate>(&self, event: &Encoded, id: &AggregateId) -> Result<(), Error> {
         self.check_limits(event, id)?;
-        let (owner, name) = (event.info.aggregate_type(), A::NAME);
+        let (owner, name) = (event.info.aggregate_type(), A::Storage::NAME);
         let reason = match &event.key {
             _ if owner != name => {
                 format!(
@@ -229,29 +154,23 @@ impl UnitOfWork {
         ))
     }
 
-    fn keep_events(&self, ticket: &mut Ticket, version: i64) {
+    fn keep_events<A: AnyAggregate, S: Storage<A>>(&self, ticket: &mut Ticket, stored: &S) {
         ticket.touch();
-        let mut journal = self.journal.lock();
+        let appended = if S::IS_EVENT_SOURCED {
+            ticket.to_publish()
+        } else {
+            0
+        };
+        let (mut journal, mut version) = (self.journal.lock(), stored.version() - appended);
         for (recorded_at, event) in ticket.waiting.drain(..) {
-            journal.save(
-                recorded_at,
-                NewEvent::new(event, ticket.id.clone(), Some(version)),
-            );
+            let mut event = NewEvent::new(event, ticket.id.clone(), None);
+            if event.goes_now() {
+                if S::IS_EVENT_SOURCED {
+                    (event.action, version) = (Action::Append, version + 1);
+                }
+                event.aggregate_version = Some(version);
+            }
+            journal.save(recorded_at, event);
         }
-    }
-}
-
-fn bad_row<A: Aggregate>(source: BoxError) -> Error {
-    Error::BadRow {
-        aggregate_type: A::NAME,
-        source,
-    }
-}
-
-fn conflict<A: Aggregate>(tracked: &Tracked<A>, version: i64) -> Error {
-    Error::Conflict {
-        aggregate_type: A::NAME,
-        aggregate_id: tracked.ticket.id.to_string(),
-        version,
     }
 }

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use tracing::Instrument;
 
-use super::{UnitOfWork, still_open, within};
-use crate::message::context::HEADERS_LIMIT;
+use super::{UnitOfWork, still_open};
+use crate::event::context::HEADERS_LIMIT;
+use crate::event::within;
 use crate::message::trace;
-use crate::write::insert::insert_events;
+use crate::write::insert::{Inserting, NewEvent};
+use crate::write::scheduled;
 use crate::{Error, Limited, UnknownCommit};
 
 impl UnitOfWork {
@@ -34,11 +36,9 @@ impl UnitOfWork {
         };
         let (writer, transaction) = (session.writer, session.transaction.into_inner());
         let transaction = transaction.expect("`ready` has begun it");
-        let event_ids = events.iter().map(|event| event.event_id).collect();
-        let mut trace = None;
         // Headers may have been set after the events were recorded.
         for event in &events {
-            let size = context.size_after(event.cause.as_deref());
+            let size = context.after(event.cause.as_deref()).size();
             within(
                 event.info.event_type(),
                 Limited::Headers,
@@ -46,12 +46,22 @@ impl UnitOfWork {
                 HEADERS_LIMIT,
             )?;
         }
-        if !events.is_empty() {
-            let column = writer.check_schema_once(&transaction).await?;
-            trace = insert_events(&writer.db, &transaction, events, &context, column).await?;
+        let (events, schedules): (Vec<_>, Vec<_>) =
+            events.into_iter().partition(NewEvent::goes_now);
+        let event_ids = events.iter().map(|event| event.event_id).collect();
+        let (mut trace, mut is_due_soon) = (None, false);
+        if !events.is_empty() || !schedules.is_empty() {
+            let inserting = Inserting {
+                column: writer.check_schema_once(&transaction).await?,
+                db: &writer.db,
+                transaction: &transaction,
+                context: &context,
+            };
+            is_due_soon = scheduled::store(inserting, schedules, writer.clock_ahead()).await?;
+            trace = inserting.events(&events).await?;
         }
         let result = transaction.commit().await;
-        if trace.is_some() {
+        if trace.is_some() || is_due_soon {
             writer.waker.wake(&writer.db);
         }
         match result {

@@ -19,6 +19,14 @@ impl UnitOfWork {
             let begun = self.journal.guard(beginning).await?;
             self.session.transaction.get_or_init(|| begun);
         }
+        let next_set_up = || self.journal.lock().set_up.pop_front();
+        while let Some(statement) = next_set_up() {
+            self.admit(&statement.sql)?;
+            let db = self.session.transaction();
+            self.journal
+                .guard(db.run(db.execute_raw(statement)))
+                .await?;
+        }
         Ok(turn)
     }
 

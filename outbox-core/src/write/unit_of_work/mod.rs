@@ -5,20 +5,21 @@ mod commit;
 mod connection;
 mod ending;
 mod savepoint;
+mod schedules;
 
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use sea_orm::DbErr;
+use sea_orm::{DbErr, Statement};
 use uuid::Uuid;
 
 use super::insert::NewEvent;
 use super::journal::{SharedJournal, Tick};
+use super::link::Link;
 use super::writer::Writer;
 use crate::db::Transaction;
-use crate::event::Encoded;
-use crate::message::context::{self, HEADERS_LIMIT};
-use crate::text::NAME_LIMIT;
+use crate::event::context::{Context, HEADERS_LIMIT};
+use crate::event::{Action, Encoded, within};
 use crate::{AggregateId, Error, KeyedEvent, Limited, Metadata};
 
 /// A transaction in which aggregates, plain SeaORM queries and events commit together or not at all.
@@ -111,33 +112,44 @@ impl UnitOfWork {
     /// Nothing is locked, so two overlapping transactions that emit for one key may be sent in
     /// either order. Where that matters, save the aggregate or lock its row too.
     pub fn emit<E: KeyedEvent>(&mut self, event: E) -> Result<(), Error> {
-        let encoded = Encoded::one(&event)?;
-        let id = encoded.key.clone().ok_or_else(|| {
-            Error::invalid(format!("event {}", E::EVENT_TYPE), "its `key` gave none")
-        })?;
-        self.check_limits(&encoded, &id)?;
+        let event = Encoded::one(&event)?;
+        self.record(event.own_key()?, event)
+    }
+
+    fn record(&mut self, id: AggregateId, event: Encoded) -> Result<(), Error> {
+        self.check_limits(&event, &id)?;
         self.check_open()?;
         let mut journal = self.journal.lock();
         let now = journal.tick();
-        journal.save(now, NewEvent::new(encoded, id, None));
+        journal.save(now, NewEvent::new(event, id, None));
         Ok(())
     }
 
-    /// The ids of the events that a commit would store now, in order.
+    /// The ids of the events that a commit would store now, in order. Scheduled ones are left out.
     pub fn event_ids(&self) -> Vec<Uuid> {
-        self.journal
-            .lock()
-            .events()
-            .map(|event| event.event_id)
-            .collect()
+        let journal = self.journal.lock();
+        let events = journal.events().filter(|event| event.goes_now());
+        events.map(|event| event.event_id).collect()
+    }
+
+    /// Runs a statement ahead of the next one, or of the commit. It is for settings of the transaction,
+    /// such as the tenant for row-level security: it does not make a late transaction begin.
+    ///
+    /// ```no_run
+    /// # use sea_orm::{DbBackend, Statement};
+    /// # fn as_tenant(uow: &mut outbox_core::UnitOfWork, tenant: &str) {
+    /// let sql = "SELECT set_config('app.tenant', $1, true)";
+    /// uow.set_up(Statement::from_sql_and_values(DbBackend::Postgres, sql, [tenant.into()]));
+    /// # }
+    /// ```
+    pub fn set_up(&mut self, statement: Statement) {
+        self.journal.lock().set_up.push_back(statement);
     }
 
     /// Names the request that all events of this unit of work belong to. Events that their
     /// handlers record carry it on.
     pub fn set_correlation_id(&mut self, id: impl Into<String>) -> Result<(), Error> {
-        let id = context::checked_value("the correlation id", id.into())?;
-        self.journal.lock().context.correlation_id = Some(id);
-        Ok(())
+        self.journal.lock().context.set_correlation_id(id.into())
     }
 
     /// Sets the W3C trace context of all events of this unit of work. With the feature
@@ -147,10 +159,8 @@ impl UnitOfWork {
         traceparent: &str,
         tracestate: Option<&str>,
     ) -> Result<(), Error> {
-        let checked = |text: &str| context::checked_value("the trace context", text.into());
-        let (parent, state) = (checked(traceparent)?, tracestate.map(checked).transpose()?);
         let mut journal = self.journal.lock();
-        (journal.context.traceparent, journal.context.tracestate) = (Some(parent), state);
+        journal.context.set_trace(traceparent, tracestate)?;
         journal.trace_is_chosen = true;
         Ok(())
     }
@@ -163,11 +173,10 @@ impl UnitOfWork {
         name: impl Into<String>,
         value: impl Into<String>,
     ) -> Result<(), Error> {
-        let name = name.into();
-        context::check_header_name(&name)?;
-        let value = context::checked_value(&format!("header {name}"), value.into())?;
-        self.journal.lock().context.headers.insert(name, value);
-        Ok(())
+        self.journal
+            .lock()
+            .context
+            .set_header(name.into(), value.into())
     }
 
     /// Names the cause of the events that are emitted or saved from now on. They get its id as their
@@ -178,15 +187,41 @@ impl UnitOfWork {
         self.journal.lock().cause = Some(Arc::new(cause.follow_up_context()));
     }
 
-    /// Makes the events of this unit of work follow from one that is being handled.
-    pub(crate) fn follow(&mut self, cause: &Metadata) {
-        self.journal.lock().context = cause.follow_up_context();
+    /// Starts on a request, or on a handler's call.
+    pub(crate) fn start_call(&mut self, context: Context) -> Tick {
+        let mut journal = self.journal.lock();
+        journal.context = context;
+        journal.tick()
     }
 
-    /// Forgets the events and keeps the writes, for a replay.
+    /// Keeps one call's context from the events of the next.
+    pub(crate) fn end_call(&mut self, since: Tick) {
+        self.journal.lock().seal(since);
+    }
+
+    /// Whether the commit would store an event, or change a schedule.
+    #[doc(hidden)]
+    pub fn has_follow_ups(&self) -> bool {
+        self.journal.lock().events().next().is_some()
+    }
+
+    /// Forgets those and keeps the writes, for a replay.
     #[doc(hidden)]
     pub fn drop_events(&mut self) -> Result<(), Error> {
-        self.journal.lock().take_events().map(drop)
+        let mut journal = self.journal.lock();
+        if let Some(event) = journal
+            .events()
+            .find(|event| event.action == Action::Append)
+        {
+            return Err(Error::invalid(
+                "a replay that publishes no follow-up events",
+                format!(
+                    "the handler changes {}, whose events are its state",
+                    event.info.aggregate_type()
+                ),
+            ));
+        }
+        journal.take_events().map(drop)
     }
 
     /// The failure that poisoned it, even if a handler swallowed that.
@@ -195,20 +230,24 @@ impl UnitOfWork {
     }
 
     fn check_limits(&self, event: &Encoded, id: &AggregateId) -> Result<(), Error> {
-        let name = event.info.event_type();
+        event.check_size(id, self.session.writer.payload_limit)?;
+        let size = self.journal.lock().context_size();
         within(
-            name,
-            Limited::Payload,
-            event.payload.len(),
-            self.session.writer.payload_limit,
-        )?;
-        within(name, Limited::AggregateId, id.as_str().len(), NAME_LIMIT)?;
-        within(
-            name,
+            event.info.event_type(),
             Limited::Headers,
-            self.journal.lock().context_size(),
+            size,
             HEADERS_LIMIT,
         )
+    }
+
+    /// Waits until it can run statements.
+    async fn link(&self) -> Result<Link<'_, Self>, Error> {
+        drop(self.ready().await?);
+        Ok(Link {
+            connection: self,
+            db: &self.session.writer.db,
+            journal: &self.journal,
+        })
     }
 
     fn savepoint_tick(&self) -> Option<Tick> {
@@ -221,16 +260,4 @@ fn still_open() -> Error {
         "this use of the unit of work",
         "a savepoint inside it is still open; use that, or commit or drop it first",
     )
-}
-
-fn within(event: &'static str, part: Limited, size: usize, limit: usize) -> Result<(), Error> {
-    if size > limit {
-        return Err(Error::TooLarge {
-            event_type: event,
-            part,
-            size,
-            limit,
-        });
-    }
-    Ok(())
 }

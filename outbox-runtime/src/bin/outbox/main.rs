@@ -15,6 +15,7 @@ mod optional;
 mod output;
 mod relay;
 mod repair;
+mod scheduled;
 mod schema;
 mod serve;
 mod signals;
@@ -49,6 +50,7 @@ enum Command {
     Dashboard(dashboard::Flags),
     Events(events::List),
     Held(held::Flags),
+    Scheduled(scheduled::Flags),
     Retry(repair::Retry),
     Discard(repair::Discard),
     Audit(audit::Flags),
@@ -93,6 +95,7 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
         Command::Dashboard(flags) => flags.run().await,
         Command::Events(flags) => flags.run().await,
         Command::Held(flags) => flags.run().await,
+        Command::Scheduled(flags) => flags.run().await,
         Command::Retry(flags) => flags.run().await,
         Command::Discard(flags) => flags.run().await,
         Command::Audit(flags) => return flags.run().await,

@@ -32,6 +32,16 @@ impl Flags {
             output::json(&status)?;
         } else {
             let about = if status.estimated { "about " } else { "" };
+            let mut scheduled = status.scheduled.to_string();
+            if status.scheduled_estimated {
+                scheduled.insert_str(0, "about ");
+            }
+            if status.scheduled_overdue >= Duration::from_secs(1) {
+                scheduled += &format!(
+                    ", the first overdue by {}",
+                    seconds(status.scheduled_overdue)
+                );
+            }
             let mut rows = vec![
                 ("service", status.service),
                 ("pending", format!("{about}{}", status.pending)),
@@ -40,6 +50,7 @@ impl Flags {
                 ("held keys", status.held_keys.to_string()),
                 ("parked", status.parked.to_string()),
                 ("dead", status.dead.to_string()),
+                ("scheduled", scheduled),
                 ("relays", status.relays.to_string()),
                 (
                     "retention",

@@ -314,7 +314,7 @@ impl Replay {
         had_it: bool,
     ) -> Result<(), outbox_core::HandlerError> {
         match self.choices.follow_ups {
-            None if !uow.event_ids().is_empty() => {
+            None if uow.has_follow_ups() => {
                 return Err(
                     "the handler records events: choose `.publish_follow_ups(true)` or `(false)`"
                         .into(),

@@ -7,7 +7,7 @@ use sea_orm::DbErr;
 use uuid::Uuid;
 
 use super::heads::parked_head;
-use super::{Disposition, ParkedMessages, State, read_envelope};
+use super::{Disposition, LONGEST_POSTPONEMENT, ParkedMessages, State, read_envelope};
 use crate::db::{Db, LockKey, Raw, Row, RowId, Sql, is_event, join, list, names, sql};
 use crate::message::{Envelope, Key};
 
@@ -219,7 +219,8 @@ impl ParkedMessages<'_> {
     pub async fn wake(self, longest: Duration) -> Result<(), Error> {
         let update = sql!(
             "UPDATE outbox_parked_messages SET retry_at = @now WHERE consumer_group = {self.1}
-             AND retry_at > @now AND (state = 'too_new' OR retry_at > @now_plus({longest}))"
+             AND retry_at > @now AND (state = 'too_new' 
+                 OR retry_at > @now_plus(CASE state WHEN 'postponed' THEN {LONGEST_POSTPONEMENT} ELSE {longest} END))"
         );
         self.0.run(update).await
     }

@@ -52,7 +52,13 @@ impl ParkedState {
     fn stored(self) -> &'static [State] {
         match self {
             Self::Waiting => &[State::Waiting],
-            Self::Retrying => &[State::Retrying, State::Slow, State::Running, State::Suspect],
+            Self::Retrying => &[
+                State::Retrying,
+                State::Slow,
+                State::Postponed,
+                State::Running,
+                State::Suspect,
+            ],
             Self::TooNew => &[State::TooNew],
             Self::Dead => &[State::Dead],
         }

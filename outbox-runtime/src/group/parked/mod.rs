@@ -30,6 +30,9 @@ const BYTES_PER_STATEMENT: usize = 512 * 1024;
 /// The most keys in one change. Each takes a lock.
 pub const KEYS_AT_ONCE: usize = 256;
 
+/// The longest wait that a handler can ask for.
+pub const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(24 * 3600);
+
 /// The `state` of a parked message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -39,6 +42,8 @@ pub enum State {
     Retrying,
     /// The same after an attempt that took long to fail. Such retries get only a part of the slots.
     Slow,
+    /// Its handler asked for a wait.
+    Postponed,
     /// An attempt has begun. If it is found due like this, that attempt never ended.
     Running,
     /// It may be what kills the process, so its attempts run alone.
@@ -54,6 +59,7 @@ impl State {
             Self::Waiting => "waiting",
             Self::Retrying => "retrying",
             Self::Slow => "slow",
+            Self::Postponed => "postponed",
             Self::Running => "running",
             Self::Suspect => "suspect",
             Self::TooNew => "too_new",
@@ -62,9 +68,9 @@ impl State {
     }
 
     fn read(row: &mut Row) -> Result<Self, DbErr> {
-        use State::{Dead, Retrying, Running, Slow, Suspect, TooNew, Waiting};
+        use State::{Dead, Postponed, Retrying, Running, Slow, Suspect, TooNew, Waiting};
         let name = row.text()?;
-        let all = [Waiting, Slow, Running, Suspect, TooNew, Dead];
+        let all = [Waiting, Slow, Postponed, Running, Suspect, TooNew, Dead];
         let known = all.into_iter().find(|state| state.name() == name);
         // The statements treat a state that they do not know in the same way.
         Ok(known.unwrap_or(Retrying))

@@ -1,6 +1,7 @@
-//! Reading the outbox, its archive and its discarded events as one sequence, in the order of ids.
+//! Reading the outbox, its archive, its discarded events and the histories of event-sourced aggregates
+//! as one sequence, in the order of ids.
 //!
-//! Each statement reads all three tables, so a row that is moved is seen exactly once. The last id
+//! Each statement reads all four tables, so a row that is moved is seen exactly once. The last id
 //! is fixed at the start. A key's writers take turns, so whatever precedes an id up to that one in
 //! its key was committed by then, and no read can pass it by.
 
@@ -26,6 +27,7 @@ use crate::inbox::EVERY_HANDLER;
 const LIVE: Raw = Raw("outbox_events");
 const ARCHIVE: Raw = Raw("outbox_events_archive");
 const DISCARDED: Raw = Raw("outbox_events_discarded");
+const STREAMS: Raw = Raw("outbox_stream_events");
 
 /// The most ids that one statement searches.
 const WINDOW: i64 = 200_000;
@@ -137,7 +139,7 @@ impl History {
             sql!(
                 "SELECT * FROM (SELECT @int(e.id) AS row_id,
                      COALESCE(@payload_size(e), 0) + COALESCE(@size(e.headers), 0) + COALESCE(@size(e.tracestate), 0) AS bytes
-                 FROM {table} e WHERE e.id BETWEEN {low} AND {high} AND {self.matches()}
+                 FROM {table} e WHERE e.id BETWEEN {low} AND {high} AND {only_here(table)} AND {self.matches()}
                  ORDER BY e.id {direction} LIMIT {limit}) t"
             )
         });
@@ -167,10 +169,12 @@ impl History {
                 DISCARDED => sql!("@micros(e.discarded_at), e.reason"),
                 _ => sql!("@int(NULL), NULL"),
             };
+            // Only cleanup leaves an event in its history alone, so it was published. When is not kept.
+            let published_at = Raw(if table == STREAMS { "e.created_at" } else { "e.published_at" });
             sql!(
-                "SELECT {event_columns()}, @micros(e.published_at), @int({(table == ARCHIVE)}), {discard}, @payload_size(e),
-                     CASE WHEN @payload_size(e) <= CASE WHEN e.published_at IS NULL THEN {PAYLOAD_LIMIT} ELSE {IN_A_LINE} END THEN @payload(e) END
-                 FROM {table} e @by_id WHERE e.id IN ({list(ids)}) AND {self.matches()}"
+                "SELECT {event_columns()}, @micros({published_at}), @int({(table == ARCHIVE || table == STREAMS)}), {discard}, @payload_size(e),
+                     CASE WHEN @payload_size(e) <= CASE WHEN {published_at} IS NULL THEN {PAYLOAD_LIMIT} ELSE {IN_A_LINE} END THEN @payload(e) END
+                 FROM {table} e @by_id WHERE e.id IN ({list(ids)}) AND {only_here(table)} AND {self.matches()}"
             )
         });
         let read = |row: &mut Row| {
@@ -242,9 +246,9 @@ impl History {
     }
 
     fn in_each_table(&self, select: impl Fn(Raw) -> Sql) -> Sql {
-        let tables = [LIVE, ARCHIVE, DISCARDED]
+        let tables = [LIVE, ARCHIVE, DISCARDED, STREAMS]
             .into_iter()
-            .take(if self.query.pending { 1 } else { 3 });
+            .take(if self.query.pending { 1 } else { 4 });
         let selects = join(" UNION ALL ", tables.map(select));
         sql!("@prefer_indexes {selects}")
     }
@@ -269,4 +273,16 @@ impl History {
             query.pending.then(|| sql!("e.published_at IS NULL")),
         ])
     }
+}
+
+/// The condition that the row `e` of this table is not a copy of one in another.
+fn only_here(table: Raw) -> Sql {
+    let others = [LIVE, ARCHIVE, DISCARDED]
+        .into_iter()
+        .filter(|_| table == STREAMS);
+    all(others.map(|other| {
+        Some(sql!(
+            "(SELECT 1 FROM {other} o WHERE o.id = e.id AND o.event_id = e.event_id) IS NULL"
+        ))
+    }))
 }

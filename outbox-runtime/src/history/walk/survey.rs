@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use outbox_core::Error;
 
-use super::{DEADLINE, History, HistoryQuery, Ids, WINDOW};
+use super::{DEADLINE, History, HistoryQuery, Ids, WINDOW, only_here};
 use crate::db::{Format, Row, RowId, Sql, sql};
 
 /// An aggregate type and an event type, spelled as the rows have them.
@@ -37,8 +37,9 @@ impl History {
     /// The kinds of which cleanup has deleted an event with a higher id than this.
     pub async fn deleted_after(&self, id: Option<RowId>) -> Result<Vec<EventKind>, Error> {
         let id = id.map_or(i64::MIN + 1, |id| id.0);
-        let select =
-            sql!("SELECT aggregate_type, event_type FROM outbox_deletions WHERE last_row > {id}");
+        let select = sql!(
+            "SELECT aggregate_type, event_type FROM outbox_deletions WHERE last_lost_row > {id}"
+        );
         let read = |row: &mut Row| Ok((row.text()?, row.text()?));
         self.db.query(select, read).await
     }
@@ -77,7 +78,7 @@ impl History {
             let select = self.in_each_table(|table| {
                 sql!(
                     "SELECT e.aggregate_type, e.event_type, COUNT(*) FROM {table} e
-                     WHERE e.id BETWEEN {low} AND {high} AND {condition} GROUP BY e.aggregate_type, e.event_type"
+                     WHERE e.id BETWEEN {low} AND {high} AND {only_here(table)} AND {condition} GROUP BY e.aggregate_type, e.event_type"
                 )
             });
             let read = |row: &mut Row| Ok(((row.text()?, row.text()?), row.count()?));

@@ -4,6 +4,7 @@
 mod hold;
 mod outcomes;
 mod partition;
+pub(super) mod releases;
 mod schedule;
 mod topics;
 mod window;

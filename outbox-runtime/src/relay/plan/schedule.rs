@@ -28,6 +28,8 @@ pub struct Peek {
     pub any_held: bool,
     /// How many held events were ever discarded. Each frees a key, wherever its rows are.
     pub discards: u64,
+    /// The time until the first scheduled event.
+    pub next_due: Option<Duration>,
 }
 
 /// An expensive read waits this many times its own cost, and this much less if it has a reason.

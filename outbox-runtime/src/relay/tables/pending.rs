@@ -12,8 +12,8 @@ use uuid::Uuid;
 
 use super::conditions::{E, H, P, has_key, in_partitions, not_among, pending_of, same_key};
 use crate::db::{
-    Db, EventRef, Raw, Row, RowId, Sql, StoredEvent, all, among, check_version, event_columns,
-    event_columns_cut_at, join, list, read_event, sql,
+    Db, EventRef, Micros, Raw, Row, RowId, Sql, StoredEvent, all, among, check_version,
+    event_columns, event_columns_cut_at, join, list, read_event, sql,
 };
 use crate::message::Key;
 use crate::relay::plan::{KeyScan, Partition, Partitions, Peek};
@@ -89,7 +89,7 @@ impl PendingEvents<'_> {
         };
         let select = sql!(
             "SELECT version, service, (SELECT MAX(id) FROM outbox_events), {first}, (SELECT MIN(event_row) FROM outbox_held_keys),
-                 (SELECT COUNT(*) FROM outbox_events_discarded)
+                 (SELECT COUNT(*) FROM outbox_events_discarded), (SELECT MIN(due_at) FROM outbox_scheduled_events) - @micros(@now)
              FROM outbox_schema WHERE id = 1"
         );
         let read = |row: &mut Row| {
@@ -100,10 +100,28 @@ impl PendingEvents<'_> {
                 first_pending: row.opt_int()?.map(RowId),
                 any_held: row.opt_int()?.is_some(),
                 discards: row.count()?,
+                next_due: row.opt_micros()?.map(Micros::duration),
             };
             Ok((version, peek))
         };
         check_version(self.0.query_within(deadline, select, read).await?.pop())
+    }
+
+    pub async fn last_row(self) -> Result<RowId, Error> {
+        let last = self
+            .0
+            .query_one(sql!("SELECT MAX(id) FROM outbox_events"), Row::opt_int);
+        Ok(RowId(last.await?.flatten().unwrap_or(0)))
+    }
+
+    /// Whether a row in this stretch is pending, and its key not held.
+    pub async fn any_to_send(self, after: RowId, last: RowId) -> Result<bool, Error> {
+        let select = sql!(
+            "@prefer_indexes SELECT e.id FROM outbox_events e @index(outbox_events_pending)
+             WHERE e.published_at IS NULL AND @scan_order(e) > {after} AND @scan_order(e) <= {last}
+             AND (SELECT 1 FROM outbox_held_keys h WHERE {same_key(H)}) IS NULL ORDER BY @scan_order(e) LIMIT 1"
+        );
+        self.0.exists(select).await
     }
 
     /// The first of the newest pending rows.

@@ -6,7 +6,9 @@ mod commands;
 mod consuming;
 mod draining;
 mod latency;
+mod schedules;
 mod slow_calls;
+mod sourcing;
 mod statements;
 mod trouble;
 
@@ -56,6 +58,10 @@ pub enum Work {
     Trouble,
     /// A late commit and an idle database, behind 1,000,000 held keys
     Held,
+    /// Scheduled events beside 1,000,000 that wait, and 100,000 that fall due together
+    Schedules,
+    /// Load an event-sourced aggregate with 100 events and with 100,000
+    Sourcing,
 }
 
 impl Work {
@@ -86,6 +92,8 @@ impl Work {
             Self::Audit => auditing::round(figures).await,
             Self::Trouble => trouble::consuming(figures).await,
             Self::Held => trouble::held_keys(figures).await,
+            Self::Schedules => schedules::round(figures).await,
+            Self::Sourcing => sourcing::round(figures).await,
             Self::Setups => draining::setups(figures).await,
         }
     }

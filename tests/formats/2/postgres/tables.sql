@@ -252,8 +252,71 @@ CREATE TABLE IF NOT EXISTS outbox_deletions (
     event_type        text COLLATE "C" NOT NULL,
     last_row          bigint NOT NULL,
     last_published_at bigint NOT NULL,
+    last_lost_row     bigint, -- the last that outbox_stream_events does not have
     PRIMARY KEY (aggregate_type, event_type)
 );
+
+-- Events that wait for their time. A relay then moves them to outbox_events.
+CREATE TABLE IF NOT EXISTS outbox_scheduled_events (
+    id                uuid NOT NULL, -- a hash of the key and the name
+    name              text COLLATE "C" NOT NULL,
+    due_at            bigint NOT NULL,
+    scheduled_at      bigint NOT NULL,
+    event_id          uuid NOT NULL,
+    aggregate_type    text COLLATE "C" NOT NULL,
+    aggregate_id      text COLLATE "C" NOT NULL,
+    event_type        text COLLATE "C" NOT NULL,
+    payload           json NOT NULL,
+    topic             text,
+    event_version     bigint NOT NULL,
+    aggregate_version bigint,
+    correlation_id    text,
+    causation_id      text,
+    traceparent       text,
+    tracestate        text,
+    headers           json,
+    exact_payload     json,
+    PRIMARY KEY (id)
+);
+CREATE INDEX IF NOT EXISTS outbox_scheduled_events_due
+    ON outbox_scheduled_events (due_at, event_id);
+CREATE INDEX IF NOT EXISTS outbox_scheduled_events_key
+    ON outbox_scheduled_events (aggregate_id, aggregate_type);
+
+-- A row for each event-sourced aggregate. Its snapshot can be set to NULL at any time.
+CREATE TABLE IF NOT EXISTS outbox_streams (
+    aggregate_type   text COLLATE "C" NOT NULL,
+    aggregate_id     text COLLATE "C" NOT NULL,
+    version          bigint NOT NULL,
+    snapshot         text,
+    snapshot_version bigint,
+    snapshot_code    bigint, -- a hash of the code that made it
+    PRIMARY KEY (aggregate_id, aggregate_type)
+);
+
+-- The events of those aggregates, as they were in outbox_events. They are the state, so nothing deletes them.
+CREATE TABLE IF NOT EXISTS outbox_stream_events (
+    id                bigint NOT NULL,
+    event_id          uuid NOT NULL,
+    aggregate_type    text COLLATE "C" NOT NULL,
+    aggregate_id      text COLLATE "C" NOT NULL,
+    event_type        text COLLATE "C" NOT NULL,
+    payload           json NOT NULL,
+    created_at        timestamptz NOT NULL,
+    published_at      timestamptz,
+    topic             text,
+    event_version     bigint NOT NULL,
+    aggregate_version bigint NOT NULL,
+    correlation_id    text,
+    causation_id      text,
+    traceparent       text,
+    tracestate        text,
+    headers           json,
+    exact_payload     json,
+    PRIMARY KEY (id, event_id)
+);
+CREATE UNIQUE INDEX IF NOT EXISTS outbox_stream_events_version
+    ON outbox_stream_events (aggregate_id, aggregate_type, aggregate_version);
 
 -- Held events that were discarded, in their place in the history. Cleanup leaves them.
 CREATE TABLE IF NOT EXISTS outbox_events_discarded (
@@ -620,7 +683,7 @@ ON CONFLICT DO NOTHING;
 DO $$
 DECLARE
     statement text;
-    ours text[] := '{outbox_audits, outbox_consumer_runs, outbox_consumers, outbox_debezium, outbox_deletions, outbox_discards, outbox_events_archive, outbox_events_discarded, outbox_group_discards, outbox_groups, outbox_handler_sets, outbox_handlers, outbox_held_keys, outbox_inbox_marks, outbox_kept_messages, outbox_leases, outbox_missing_events, outbox_overtaken_events, outbox_parked_messages, outbox_relay_targets, outbox_relays, outbox_replays, outbox_retention, outbox_revision, outbox_schema, outbox_shards}';
+    ours text[] := '{outbox_audits, outbox_consumer_runs, outbox_consumers, outbox_debezium, outbox_deletions, outbox_discards, outbox_events_archive, outbox_events_discarded, outbox_group_discards, outbox_groups, outbox_handler_sets, outbox_handlers, outbox_held_keys, outbox_inbox_marks, outbox_kept_messages, outbox_leases, outbox_missing_events, outbox_overtaken_events, outbox_parked_messages, outbox_relay_targets, outbox_relays, outbox_replays, outbox_retention, outbox_revision, outbox_scheduled_events, outbox_schema, outbox_shards, outbox_stream_events, outbox_streams}';
 BEGIN
     IF (SELECT adopted_through IS NULL FROM outbox_revision) THEN
         ours := ours || 'outbox_events'::text;
@@ -642,6 +705,11 @@ BEGIN
             ('SELECT', 'outbox_schema', 'SELECT', 'outbox_revision'),
             ('SELECT', 'outbox_schema', 'SELECT', 'outbox_retention'),
             ('SELECT', 'outbox_schema', 'SELECT', 'outbox_deletions'),
+            ('SELECT', 'outbox_schema', 'SELECT', 'outbox_scheduled_events'),
+            ('SELECT', 'outbox_schema', 'SELECT', 'outbox_stream_events'),
+            ('INSERT', 'outbox_events', 'INSERT, UPDATE, DELETE', 'outbox_scheduled_events'),
+            ('INSERT', 'outbox_events', 'SELECT, INSERT, UPDATE', 'outbox_streams'),
+            ('INSERT', 'outbox_events', 'INSERT', 'outbox_stream_events'),
             ('SELECT', 'outbox_events_archive', 'SELECT', 'outbox_events_discarded'),
             ('SELECT', 'outbox_events_archive', 'SELECT', 'outbox_group_discards'),
             ('SELECT', 'outbox_events_archive', 'SELECT (event_id)', 'outbox_discards'),
@@ -655,6 +723,8 @@ BEGIN
             ('INSERT', 'outbox_relays', 'INSERT, UPDATE', 'outbox_retention'),
             ('INSERT', 'outbox_relays', 'INSERT, UPDATE', 'outbox_deletions'),
             ('INSERT', 'outbox_relays', 'SELECT, INSERT, DELETE', 'outbox_relay_targets'),
+            ('INSERT', 'outbox_relays', 'INSERT', 'outbox_events'),
+            ('INSERT', 'outbox_relays', 'UPDATE, DELETE', 'outbox_scheduled_events'),
             ('UPDATE', 'outbox_debezium', 'SELECT, INSERT, DELETE', 'outbox_overtaken_events'),
             ('INSERT', 'outbox_parked_messages', 'SELECT', 'outbox_events_archive'),
             ('INSERT', 'outbox_parked_messages', 'INSERT', 'outbox_handler_sets'),

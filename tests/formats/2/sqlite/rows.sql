@@ -5,7 +5,7 @@ INSERT INTO effects VALUES(1,'a','a1');
 INSERT INTO effects VALUES(2,'c','c2');
 INSERT INTO outbox_audits VALUES('stock','c55de203-49e5-357e-a222-daada281ada3','orders',1798576285168137,1,1,1,1798576285590000, NULL);
 INSERT INTO outbox_consumer_runs VALUES('stock',0);
-INSERT INTO outbox_deletions VALUES('Order','Changed',1,1789936284454000);
+INSERT INTO outbox_deletions VALUES('Order','Changed',1,1789936284454000,1);
 INSERT INTO outbox_discards VALUES(1,NULL,'09eb267e-6db6-4d28-80de-27348b9767f4','Invoice','x','Paid','no queue takes its topic','a test invoice','2026-12-29 20:31:24.631','{"attributes":{"aggregatetype":"Invoice","id":"09eb267e-6db6-4d28-80de-27348b9767f4","source":"orders","specversion":"1.0","subject":"x","time":"2026-12-29T20:31:24.517000Z","type":"Paid"},"headers":{}}',X'7B226E223A317D');
 INSERT INTO outbox_events VALUES(2,'0e449d70-924d-4321-8051-ade86245411d','Order','a','Changed','{"n":1}','2026-12-29 20:31:24.512','2026-12-29 20:31:24.585',NULL,1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO outbox_events VALUES(4,'01a2c380-2372-70f9-bcd5-5d9ffb7ea090','Stock','a1','StockMoved','{"name":"a1"}','2026-12-29 20:31:24.531','2026-12-29 20:31:24.585',NULL,1,NULL,'0e449d70-924d-4321-8051-ade86245411d','0e449d70-924d-4321-8051-ade86245411d',NULL,NULL,NULL,NULL);
@@ -26,3 +26,6 @@ INSERT INTO outbox_relay_targets VALUES('01a2c380-2347-7653-b9dd-bed2fd7d336d','
 INSERT INTO outbox_retention VALUES(1,9223372036854775807,9223372036854775807,1,1);
 INSERT INTO outbox_revision VALUES(1,2,'c55de203-49e5-357e-a222-daada281ada3',0,NULL);
 INSERT INTO processed_events VALUES('stock','move_stock','c0a4be50-0a5a-496e-8dde-493bc37a4831','2026-12-29 20:31:25.528',NULL);
+INSERT INTO outbox_scheduled_events (id, name, due_at, scheduled_at, event_id, aggregate_type, aggregate_id, event_type, payload, event_version) VALUES ('9bed1d29-9584-5a84-b451-f465420bad30','audit',32503680000000000,1789936284000000,'01a0c08d-0000-7000-8000-000000000001','Ledger','1','LedgerAudited','null',1);
+INSERT INTO outbox_streams (aggregate_type, aggregate_id, version) VALUES ('Ledger','1',2);
+INSERT INTO outbox_stream_events (id, event_id, aggregate_type, aggregate_id, event_type, payload, created_at, event_version, aggregate_version) VALUES (7,'01a0c08d-0000-7000-8000-000000000002','Ledger','1','LedgerOpened','1','2026-09-20 20:31:24.000',1,1), (8,'01a0c08d-0000-7000-8000-000000000003','Ledger','1','LedgerPosted','{"euros":3}','2026-09-20 20:31:24.000',1,2);

@@ -26,7 +26,67 @@ CREATE TABLE IF NOT EXISTS outbox_deletions (
     event_type        VARBINARY(1020) NOT NULL,
     last_row          BIGINT NOT NULL,
     last_published_at BIGINT NOT NULL,
+    last_lost_row     BIGINT, -- the last that outbox_stream_events does not have
     PRIMARY KEY (aggregate_type, event_type)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Events that wait for their time. A relay then moves them to outbox_events.
+CREATE TABLE IF NOT EXISTS outbox_scheduled_events (
+    id                CHAR(36) CHARACTER SET ascii NOT NULL, -- a hash of the key and the name
+    name              VARBINARY(255) NOT NULL,
+    due_at            BIGINT NOT NULL,
+    scheduled_at      BIGINT NOT NULL,
+    event_id          CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type    VARBINARY(255) NOT NULL,
+    aggregate_id      VARBINARY(255) NOT NULL,
+    event_type        VARBINARY(255) NOT NULL,
+    payload           LONGTEXT NOT NULL,
+    topic             TEXT,
+    event_version     BIGINT NOT NULL,
+    aggregate_version BIGINT,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           MEDIUMTEXT,
+    exact_payload     LONGTEXT COLLATE utf8mb4_bin,
+    PRIMARY KEY (id),
+    INDEX outbox_scheduled_events_due (due_at, event_id),
+    INDEX outbox_scheduled_events_key (aggregate_id, aggregate_type)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- A row for each event-sourced aggregate. Its snapshot can be set to NULL at any time.
+CREATE TABLE IF NOT EXISTS outbox_streams (
+    aggregate_type   VARBINARY(255) NOT NULL,
+    aggregate_id     VARBINARY(255) NOT NULL,
+    version          BIGINT NOT NULL,
+    snapshot         LONGTEXT,
+    snapshot_version BIGINT,
+    snapshot_code    BIGINT, -- a hash of the code that made it
+    PRIMARY KEY (aggregate_id, aggregate_type)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- The events of those aggregates, as they were in outbox_events. They are the state, so nothing deletes them.
+CREATE TABLE IF NOT EXISTS outbox_stream_events (
+    id                BIGINT NOT NULL,
+    event_id          CHAR(36) CHARACTER SET ascii NOT NULL,
+    aggregate_type    VARBINARY(255) NOT NULL,
+    aggregate_id      VARBINARY(255) NOT NULL,
+    event_type        VARBINARY(255) NOT NULL,
+    payload           LONGTEXT NOT NULL,
+    created_at        DATETIME(6) NOT NULL,
+    published_at      DATETIME(6),
+    topic             TEXT,
+    event_version     BIGINT NOT NULL,
+    aggregate_version BIGINT NOT NULL,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           MEDIUMTEXT,
+    exact_payload     LONGTEXT COLLATE utf8mb4_bin,
+    PRIMARY KEY (id, event_id),
+    UNIQUE INDEX outbox_stream_events_version (aggregate_id, aggregate_type, aggregate_version)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- Held events that were discarded, in their place in the history. Cleanup leaves them.

@@ -29,8 +29,71 @@ CREATE TABLE IF NOT EXISTS outbox_deletions (
     event_type        text COLLATE "C" NOT NULL,
     last_row          bigint NOT NULL,
     last_published_at bigint NOT NULL,
+    last_lost_row     bigint, -- the last that outbox_stream_events does not have
     PRIMARY KEY (aggregate_type, event_type)
 );
+
+-- Events that wait for their time. A relay then moves them to outbox_events.
+CREATE TABLE IF NOT EXISTS outbox_scheduled_events (
+    id                uuid NOT NULL, -- a hash of the key and the name
+    name              text COLLATE "C" NOT NULL,
+    due_at            bigint NOT NULL,
+    scheduled_at      bigint NOT NULL,
+    event_id          uuid NOT NULL,
+    aggregate_type    text COLLATE "C" NOT NULL,
+    aggregate_id      text COLLATE "C" NOT NULL,
+    event_type        text COLLATE "C" NOT NULL,
+    payload           json NOT NULL,
+    topic             text,
+    event_version     bigint NOT NULL,
+    aggregate_version bigint,
+    correlation_id    text,
+    causation_id      text,
+    traceparent       text,
+    tracestate        text,
+    headers           json,
+    exact_payload     json,
+    PRIMARY KEY (id)
+);
+CREATE INDEX IF NOT EXISTS outbox_scheduled_events_due
+    ON outbox_scheduled_events (due_at, event_id);
+CREATE INDEX IF NOT EXISTS outbox_scheduled_events_key
+    ON outbox_scheduled_events (aggregate_id, aggregate_type);
+
+-- A row for each event-sourced aggregate. Its snapshot can be set to NULL at any time.
+CREATE TABLE IF NOT EXISTS outbox_streams (
+    aggregate_type   text COLLATE "C" NOT NULL,
+    aggregate_id     text COLLATE "C" NOT NULL,
+    version          bigint NOT NULL,
+    snapshot         text,
+    snapshot_version bigint,
+    snapshot_code    bigint, -- a hash of the code that made it
+    PRIMARY KEY (aggregate_id, aggregate_type)
+);
+
+-- The events of those aggregates, as they were in outbox_events. They are the state, so nothing deletes them.
+CREATE TABLE IF NOT EXISTS outbox_stream_events (
+    id                bigint NOT NULL,
+    event_id          uuid NOT NULL,
+    aggregate_type    text COLLATE "C" NOT NULL,
+    aggregate_id      text COLLATE "C" NOT NULL,
+    event_type        text COLLATE "C" NOT NULL,
+    payload           json NOT NULL,
+    created_at        timestamptz NOT NULL,
+    published_at      timestamptz,
+    topic             text,
+    event_version     bigint NOT NULL,
+    aggregate_version bigint NOT NULL,
+    correlation_id    text,
+    causation_id      text,
+    traceparent       text,
+    tracestate        text,
+    headers           json,
+    exact_payload     json,
+    PRIMARY KEY (id, event_id)
+);
+CREATE UNIQUE INDEX IF NOT EXISTS outbox_stream_events_version
+    ON outbox_stream_events (aggregate_id, aggregate_type, aggregate_version);
 
 -- Held events that were discarded, in their place in the history. Cleanup leaves them.
 CREATE TABLE IF NOT EXISTS outbox_events_discarded (

@@ -26,8 +26,71 @@ CREATE TABLE IF NOT EXISTS outbox_deletions (
     event_type        TEXT NOT NULL,
     last_row          INTEGER NOT NULL,
     last_published_at INTEGER NOT NULL,
+    last_lost_row     INTEGER, -- the last that outbox_stream_events does not have
     PRIMARY KEY (aggregate_type, event_type)
 );
+
+-- Events that wait for their time. A relay then moves them to outbox_events.
+CREATE TABLE IF NOT EXISTS outbox_scheduled_events (
+    id                TEXT COLLATE NOCASE NOT NULL, -- a hash of the key and the name
+    name              TEXT NOT NULL,
+    due_at            INTEGER NOT NULL,
+    scheduled_at      INTEGER NOT NULL,
+    event_id          TEXT COLLATE NOCASE NOT NULL,
+    aggregate_type    TEXT NOT NULL,
+    aggregate_id      TEXT NOT NULL,
+    event_type        TEXT NOT NULL,
+    payload           TEXT NOT NULL,
+    topic             TEXT,
+    event_version     INTEGER NOT NULL,
+    aggregate_version INTEGER,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           TEXT,
+    exact_payload     TEXT,
+    PRIMARY KEY (id)
+);
+CREATE INDEX IF NOT EXISTS outbox_scheduled_events_due
+    ON outbox_scheduled_events (due_at, event_id);
+CREATE INDEX IF NOT EXISTS outbox_scheduled_events_key
+    ON outbox_scheduled_events (aggregate_id, aggregate_type);
+
+-- A row for each event-sourced aggregate. Its snapshot can be set to NULL at any time.
+CREATE TABLE IF NOT EXISTS outbox_streams (
+    aggregate_type   TEXT NOT NULL,
+    aggregate_id     TEXT NOT NULL,
+    version          INTEGER NOT NULL,
+    snapshot         TEXT,
+    snapshot_version INTEGER,
+    snapshot_code    INTEGER, -- a hash of the code that made it
+    PRIMARY KEY (aggregate_id, aggregate_type)
+);
+
+-- The events of those aggregates, as they were in outbox_events. They are the state, so nothing deletes them.
+CREATE TABLE IF NOT EXISTS outbox_stream_events (
+    id                INTEGER NOT NULL,
+    event_id          TEXT COLLATE NOCASE NOT NULL,
+    aggregate_type    TEXT NOT NULL,
+    aggregate_id      TEXT NOT NULL,
+    event_type        TEXT NOT NULL,
+    payload           TEXT NOT NULL,
+    created_at        TEXT NOT NULL,
+    published_at      TEXT,
+    topic             TEXT,
+    event_version     INTEGER NOT NULL,
+    aggregate_version INTEGER NOT NULL,
+    correlation_id    TEXT,
+    causation_id      TEXT,
+    traceparent       TEXT,
+    tracestate        TEXT,
+    headers           TEXT,
+    exact_payload     TEXT,
+    PRIMARY KEY (id, event_id)
+);
+CREATE UNIQUE INDEX IF NOT EXISTS outbox_stream_events_version
+    ON outbox_stream_events (aggregate_id, aggregate_type, aggregate_version);
 
 -- Held events that were discarded, in their place in the history. Cleanup leaves them.
 CREATE TABLE IF NOT EXISTS outbox_events_discarded (

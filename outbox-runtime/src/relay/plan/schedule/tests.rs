@@ -15,6 +15,7 @@ fn peek(last_row: i64, first_pending: Option<i64>, any_held: bool) -> Peek {
         first_pending: first_pending.map(RowId),
         any_held,
         discards: 0,
+        next_due: None,
     }
 }
 

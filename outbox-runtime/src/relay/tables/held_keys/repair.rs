@@ -6,8 +6,9 @@ use sea_orm::ConnectionTrait;
 use super::HeldKeys;
 use super::listing::HeldKey;
 use crate::HoldCause;
-use crate::cleanup::EVENT_COLUMNS;
-use crate::db::{DEADLINE, Row, Schema, event_columns, list, read_event, sql, within};
+use crate::db::{
+    DEADLINE, EVENT_COLUMNS, Row, Schema, event_columns, list, read_event, sql, within,
+};
 use crate::message::Envelope;
 
 impl HeldKeys<'_> {

@@ -1,12 +1,16 @@
-//! An axum service with its relay and a consumer in the same process.
+//! Subscription billing: an axum service with its relay and a consumer in the same process.
 
 mod api;
-mod booking;
-mod show;
+mod gateway;
+mod invoice;
+mod ledger;
+mod subscription;
+mod tenant;
 
 use std::env;
 use std::time::Duration;
 
+use anyhow::Context;
 use outbox_core::{Migrations, Outbox, handlers_in};
 use outbox_runtime::{Broker, Consumer, Monitor, Relay};
 use sea_orm::{ConnectOptions, ConnectionTrait, Database, EntityTrait, Schema};
@@ -17,6 +21,10 @@ use tokio::sync::oneshot;
 /// How long requests that have begun may take once the service is told to stop.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// How long a day lasts here.
+#[derive(Clone, Copy)]
+struct Day(Duration);
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_ansi(false).init();
@@ -24,16 +32,28 @@ async fn main() -> anyhow::Result<()> {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let outbox = open(setting("DATABASE_URL", "sqlite://bookings.db?mode=rwc")).await?;
+    let outbox = open(setting("DATABASE_URL", "sqlite://billing.db?mode=rwc")).await?;
 
     // The consumer goes first, so that its queue is there for the first event.
     let broker = Broker::connect(&setting("BROKER_URL", "local:")).await?;
-    let consumer = Consumer::builder("shows", &outbox, &broker).handlers(handlers_in!(crate));
-    let consumer = consumer.start().await?;
+    let day = Day(Duration::from_millis(
+        setting("DAY_MS", "1000")
+            .parse::<u32>()
+            .context("DAY_MS")?
+            .into(),
+    ));
+    let consumer = Consumer::builder("billing", &outbox, &broker)
+        .handlers(handlers_in!(crate))
+        .around(tenant::around_handlers)
+        .inherit_headers([tenant::HEADER])
+        .state(day)
+        .state(gateway::Gateway::default())
+        .start()
+        .await?;
     let relay = Relay::builder(&outbox, &broker).start().await?;
 
     let monitor = Monitor::new(&outbox).relay(&relay).consumer(&consumer);
-    let app = api::routes(outbox).merge(monitor.healthz());
+    let app = api::routes(outbox, day).merge(monitor.healthz());
     let listener = TcpListener::bind(setting("LISTEN", "127.0.0.1:3000")).await?;
     tracing::info!("listening on http://{}", listener.local_addr()?);
     let (stop, stopped) = oneshot::channel::<()>();
@@ -63,9 +83,11 @@ async fn open(url: String) -> anyhow::Result<Outbox> {
     let mut options = ConnectOptions::new(url);
     options.max_connections(8).sqlx_logging(false);
     let outbox = Outbox::new(Database::connect(options).await?);
-    Migrations::new().service("bookings").run(&outbox).await?;
-    create_table(&outbox, booking::Entity).await?;
-    create_table(&outbox, show::Entity).await?;
+    Migrations::new().service("billing").run(&outbox).await?;
+    create_table(&outbox, subscription::Entity).await?;
+    create_table(&outbox, invoice::Entity).await?;
+    create_table(&outbox, invoice::line::Entity).await?;
+    tenant::keep_apart(outbox.db()).await?;
     Ok(outbox)
 }
 

@@ -1,5 +1,6 @@
 //! The request that events belong to: correlation, causation, trace context and extra headers.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::Error;
@@ -9,7 +10,7 @@ use crate::text::NAME_LIMIT;
 pub(crate) const HEADERS_LIMIT: usize = 16 * 1024;
 
 /// The W3C trace context, as CloudEvents attributes and as plain headers.
-pub(super) const TRACE: [&str; 2] = ["traceparent", "tracestate"];
+pub(crate) const TRACE: [&str; 2] = ["traceparent", "tracestate"];
 
 /// Header names that carry our metadata, or that a broker acts on or rewrites. In lower case.
 const RESERVED_PREFIXES: [&str; 7] = [
@@ -44,25 +45,54 @@ pub(crate) struct Context {
 impl Context {
     /// The bytes that count towards [`HEADERS_LIMIT`].
     pub fn size(&self) -> usize {
-        self.size_after(None)
-    }
-
-    /// The same with the ids of a cause in place of its own.
-    pub fn size_after(&self, cause: Option<&Self>) -> usize {
-        let ids = cause.unwrap_or(self);
         let ids = [
-            &ids.correlation_id,
-            &ids.causation_id,
-            &ids.traceparent,
-            &ids.tracestate,
+            &self.correlation_id,
+            &self.causation_id,
+            &self.traceparent,
+            &self.tracestate,
         ];
         let ids = ids.into_iter().flatten().map(String::len);
-        ids.chain(
-            self.headers
-                .iter()
-                .map(|(name, value)| name.len() + value.len()),
-        )
-        .sum()
+        let headers = self.headers.iter();
+        ids.chain(headers.map(|(name, value)| name.len() + value.len()))
+            .sum()
+    }
+
+    /// What an event gets that has a cause of its own: the cause's ids, and the headers of both.
+    pub fn after<'a>(&'a self, cause: Option<&'a Self>) -> Cow<'a, Self> {
+        match cause {
+            None => Cow::Borrowed(self),
+            Some(cause) if self.headers.is_empty() => Cow::Borrowed(cause),
+            Some(cause) => {
+                let mut both = cause.clone();
+                both.headers.extend(self.headers.clone());
+                Cow::Owned(both)
+            }
+        }
+    }
+
+    pub fn set_correlation_id(&mut self, id: String) -> Result<(), Error> {
+        self.correlation_id = Some(checked_value("the correlation id", id)?);
+        Ok(())
+    }
+
+    pub fn set_trace(&mut self, parent: &str, state: Option<&str>) -> Result<(), Error> {
+        let checked = |text: &str| checked_value("the trace context", text.into());
+        (self.traceparent, self.tracestate) =
+            (Some(checked(parent)?), state.map(checked).transpose()?);
+        Ok(())
+    }
+
+    pub fn set_header(&mut self, name: String, value: String) -> Result<(), Error> {
+        check_header_name(&name)?;
+        let value = checked_value(&format!("header {name}"), value)?;
+        self.headers.insert(name, value);
+        Ok(())
+    }
+
+    /// The headers as they are stored.
+    pub fn headers_json(&self) -> Option<String> {
+        let headers = Some(&self.headers).filter(|headers| !headers.is_empty());
+        headers.and_then(|headers| serde_json::to_string(headers).ok())
     }
 }
 
@@ -90,7 +120,7 @@ pub(crate) fn check_header_name(name: &str) -> Result<(), Error> {
 }
 
 /// PostgreSQL cannot store a NUL in text.
-pub(crate) fn checked_value(what: &str, value: String) -> Result<String, Error> {
+fn checked_value(what: &str, value: String) -> Result<String, Error> {
     if value.contains('\0') {
         return Err(Error::invalid(what, "it holds a NUL character"));
     }

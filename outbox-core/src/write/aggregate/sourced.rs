@@ -1,0 +1,127 @@
+//! An event-sourced aggregate's state, as the fold of its events. No database is involved.
+
+use std::any::{Any, TypeId};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::db::fnv;
+use crate::event::derived::Decoded;
+use crate::event::{Action, Encoded};
+use crate::{Error, EventInfo, RawEvent};
+
+/// The most bytes in a snapshot. It must fit into a statement on every database.
+const SNAPSHOT_LIMIT: usize = 4 << 20;
+
+/// What `#[aggregate(events = ..)]` implements.
+pub trait EventSourced:
+    Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+    /// The aggregate type of its events.
+    const NAME: &'static str;
+    /// A hash of its `impl` block.
+    const CODE: u64;
+
+    /// The events that it is made of. Their type may be more private than the aggregate, so it is not named here.
+    fn accepts() -> Vec<EventInfo>;
+
+    /// Reads the event and calls the `#[apply]` method, or gives `None` if it is not one of those.
+    fn apply_event(state: &mut Self, event: &RawEvent<'_>) -> Decoded<()>;
+}
+
+/// Applies one event as it is stored, or says why it cannot.
+pub(super) fn apply<A: EventSourced>(state: &mut A, event: &RawEvent<'_>) -> Result<(), String> {
+    let applied = A::apply_event(state, event)
+        .ok_or("it is not one of those that `#[aggregate(events = ..)]` names")?;
+    applied.map_err(|error| error.to_string())
+}
+
+/// Applies a command's events from their JSON, so that the state is the one that a load will give.
+pub(crate) fn fold<A: EventSourced>(mut state: A, events: &[Encoded]) -> Result<A, Error> {
+    for event in events
+        .iter()
+        .filter(|event| event.action == Action::Publish)
+    {
+        let what = || format!("event {} of {}", event.info.event_type(), A::NAME);
+        let applied = apply(&mut state, &event.info.raw(event.payload.as_bytes()));
+        applied.map_err(|reason| Error::invalid(what(), reason))?;
+    }
+    Ok(state)
+}
+
+/// The state after its first events. Whatever else the constructor put there would be lost.
+pub(super) fn fold_new<A: EventSourced>(given: &A, events: &[Encoded]) -> Result<A, Error> {
+    let state = fold(A::default(), events)?;
+    if *given != state && *given != A::default() {
+        let reason = "its state must come from its events: return `Self::default()` with them";
+        return Err(Error::invalid(format!("the new {}", A::NAME), reason));
+    }
+    Ok(state)
+}
+
+/// Changes with the code that a snapshot depends on: the block, the state's fields, and the events' versions.
+pub(super) fn snapshot_code<A: EventSourced>() -> i64 {
+    let events = Vec::from_iter(
+        A::accepts()
+            .iter()
+            .map(|it| (it.event_type(), it.version())),
+    );
+    let mut fields = serde_json::to_value(A::default()).unwrap_or_default();
+    fields.sort_all_objects();
+    fnv(format!("{} {events:?} {fields}", A::CODE).bytes())
+}
+
+/// The state as JSON, if that gives it back.
+pub(super) fn snapshot<A: EventSourced>(state: &A) -> Result<String, String> {
+    let json = serde_json::to_string(state).map_err(|error| error.to_string())?;
+    if json.len() > SNAPSHOT_LIMIT {
+        return Err(format!(
+            "it is {} bytes, over the limit of {SNAPSHOT_LIMIT}",
+            json.len()
+        ));
+    }
+    match serde_json::from_str::<A>(&json) {
+        Ok(read) if read == *state => Ok(json),
+        _ => Err("its JSON does not read back as the same state".into()),
+    }
+}
+
+/// Lets the test kit, which takes any state, find out that one is event-sourced.
+pub struct Folding {
+    aggregate: fn() -> TypeId,
+    fold: Fold,
+}
+
+type Fold = fn(&mut dyn Any, &[Encoded], Start) -> Result<(), Error>;
+
+/// What events are applied to.
+#[derive(Clone, Copy)]
+pub(crate) enum Start {
+    New,
+    Existing,
+}
+
+inventory::collect!(Folding);
+
+impl Folding {
+    /// For `inventory::submit!`.
+    pub const fn of<A: EventSourced>() -> Self {
+        Self {
+            aggregate: TypeId::of::<A>,
+            fold: |state, events, start| {
+                if let Some(state) = state.downcast_mut::<A>() {
+                    *state = match start {
+                        Start::New => fold_new(state, events)?,
+                        Start::Existing => fold(state.clone(), events)?,
+                    };
+                }
+                Ok(())
+            },
+        }
+    }
+
+    pub(crate) fn find<A: 'static>() -> Option<Fold> {
+        let mut all = inventory::iter::<Self>.into_iter();
+        Some(all.find(|it| (it.aggregate)() == TypeId::of::<A>())?.fold)
+    }
+}

@@ -49,6 +49,8 @@ pub use {
         Around, Batch, EventHandler, HandlerError, Handlers, Next, State, StateType, States,
     },
     message::Metadata,
-    write::aggregate::{Aggregate, AnyAggregate, CommandOutput, IdOf, Loaded, ModelOf, Tracked},
+    write::aggregate::{
+        Aggregate, AnyAggregate, AnyLoaded, CommandOutput, IdOf, Loaded, ModelOf, Tracked,
+    },
     write::{Migrations, Outbox, UnitOfWork},
 };

@@ -12,7 +12,7 @@ use work::Role;
 
 use crate::consuming::Bench;
 
-engine_tests!([Postgres, Mysql]: each_role_does_its_work_with_the_listed_privileges, the_migration_extends_each_roles_grants);
+engine_tests!([Postgres, Mysql]: each_role_does_its_work_with_the_listed_privileges, the_migration_extends_each_roles_grants, a_program_that_only_inserts_gets_no_more);
 tier_tests!(brokers:
     each_listed_privilege_is_needed,
     a_relay_and_a_consumer_work_with_the_listed_permissions
@@ -155,6 +155,22 @@ async fn the_migration_extends_each_roles_grants(engine: Engine) {
         listed.sort();
         assert_eq!(granted, listed, "{role:?}");
     }
+}
+
+async fn a_program_that_only_inserts_gets_no_more(engine: Engine) {
+    let db = crate::formats::stored(1, engine, &["tables", "rows"]).await;
+    user(&db, &["INSERT ON outbox_events".into()]).await;
+
+    outbox_core::Outbox::new(db.connect().await)
+        .migrate()
+        .await
+        .unwrap();
+
+    let granted = format!(
+        "information_schema.table_privileges WHERE grantee LIKE '%{}%' AND table_name <> 'effects'",
+        user_of(&db)
+    );
+    assert_eq!(db.count(&granted).await, 1);
 }
 
 async fn each_listed_privilege_is_needed() {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 engine_tests!(time_advances_through_each_schedule_on_the_callers_database);
 local_tests!(
+    many_schedules_fire_with_no_handler,
     one_handler_runs_alone_and_errors_are_returned,
     a_commands_schedules_are_compared
 );
@@ -126,4 +127,21 @@ async fn a_commands_schedules_are_compared() {
             && message.contains(r#"cancelling "fine""#),
         "{message}"
     );
+}
+
+async fn many_schedules_fire_with_no_handler() {
+    let mut kit = TestOutbox::new().await;
+    let mut uow = kit.outbox().begin().await.unwrap();
+    for loan in 0..1500 {
+        // They fall due one by one while the kit runs.
+        let due = DAY + Duration::from_micros(100) * loan;
+        uow.schedule("overdue", LoanOverdue(loan, 0), due)
+            .await
+            .unwrap();
+    }
+    uow.commit().await.unwrap();
+
+    kit.advance(DAY * 2).await;
+
+    assert_eq!(kit.recorded::<LoanOverdue>().await.len(), 1500);
 }

@@ -3,18 +3,22 @@
 //! A role is recognised by a privilege on a table of format 1 that only its kind has, and gets what
 //! `docs/privileges.md` lists for that kind.
 
+/// A program that only inserts events has this too, and gets nothing. It lacks [`OF_OURS`].
+pub(crate) const WRITER: &str = "INSERT ON outbox_events";
+pub(crate) const OF_OURS: &str = "SELECT ON outbox_schema";
+
 /// Each role as it is recognised, and what it gets, in the words of `GRANT`.
 const ROLES: [(&str, &[&str]); 9] = [
     // Every role.
     (
-        "SELECT ON outbox_schema",
+        OF_OURS,
         &[
             "SELECT ON outbox_revision, outbox_retention, outbox_deletions, outbox_scheduled_events, outbox_stream_events",
         ],
     ),
-    // Whoever commits units of work, or only inserts events.
+    // Whoever commits units of work.
     (
-        "INSERT ON outbox_events",
+        WRITER,
         &[
             "INSERT, UPDATE, DELETE ON outbox_scheduled_events",
             "SELECT, INSERT, UPDATE ON outbox_streams",

@@ -52,9 +52,8 @@ pub enum Error {
     },
 
     /// Someone else changed or deleted the aggregate since it was loaded. Load it and try again.
-    #[error(
-        "{aggregate_type} {aggregate_id:?} is no longer at version {version}: load it and try again"
-    )]
+    #[error("{aggregate_type} {aggregate_id:?} {}: load it and try again",
+        if *version == 0 { "exists already, or has changed".into() } else { format!("is no longer at version {version}") })]
     #[non_exhaustive]
     Conflict {
         /// The aggregate's name.

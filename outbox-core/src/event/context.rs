@@ -57,16 +57,15 @@ impl Context {
             .sum()
     }
 
-    /// What an event gets that has a cause of its own: the cause's ids, and the headers of both.
+    /// What an event gets that has a cause of its own: the cause's ids, and these headers.
     pub fn after<'a>(&'a self, cause: Option<&'a Self>) -> Cow<'a, Self> {
         match cause {
             None => Cow::Borrowed(self),
             Some(cause) if self.headers.is_empty() => Cow::Borrowed(cause),
-            Some(cause) => {
-                let mut both = cause.clone();
-                both.headers.extend(self.headers.clone());
-                Cow::Owned(both)
-            }
+            Some(cause) => Cow::Owned(Self {
+                headers: self.headers.clone(),
+                ..cause.clone()
+            }),
         }
     }
 

@@ -25,8 +25,8 @@ use crate::{Error, Metadata, UnitOfWork};
 /// # is_around(needs_tenant);
 /// ```
 ///
-/// Its result counts as the handler's. A batch handler gets one call for each set of headers in
-/// its batch, and the metadata is that of the call's first event.
+/// Its result counts as the handler's. The events of a batch all have the same headers, and the
+/// metadata is that of the first.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot run around a handler",
     note = "write `async fn around(uow: &mut UnitOfWork, meta: &Metadata, next: Next<'_>) -> Result<(), HandlerError>`"
@@ -109,6 +109,34 @@ impl Middleware {
             .try_for_each(|name| check_header_name(name))
     }
 
+    /// Whether a batch can be cut by its events' headers at all.
+    pub(crate) fn splits_batches(&self) -> bool {
+        !self.layers.is_empty() || !self.inherited.is_empty()
+    }
+
+    /// Cuts a batch into parts that can share a call and its transaction, as indexes. Each key keeps its order.
+    pub(crate) fn split<'a>(&self, events: impl Iterator<Item = &'a Metadata>) -> Vec<Vec<usize>> {
+        // Code around a handler may go by any header.
+        let matters = |(name, _): &(&str, &str)| {
+            !self.layers.is_empty() || self.inherited.iter().any(|it| it == name)
+        };
+        let (mut parts, mut of_headers, mut of_key) = (Vec::new(), HashMap::new(), HashMap::new());
+        for (index, meta) in events.enumerate() {
+            let earliest = of_key.entry(Key::of(meta)).or_insert(0);
+            let part = of_headers
+                .entry(Vec::from_iter(meta.headers().filter(matters)))
+                .or_insert(parts.len());
+            if *part < *earliest {
+                *part = parts.len();
+            }
+            *earliest = *part;
+            parts.resize_with(parts.len().max(*part + 1), Vec::new);
+            parts[*part].push(index);
+        }
+        parts
+    }
+
+    /// The events are one part of a [split](Self::split).
     pub(crate) async fn run(
         &self,
         handler: &Handler,
@@ -116,57 +144,25 @@ impl Middleware {
         uow: &mut UnitOfWork,
         states: &States,
     ) -> Result<(), HandlerError> {
-        let calls = match self.layers.is_empty() && self.inherited.is_empty() {
-            true => vec![events],
-            false => by_headers(events),
+        let Some(meta) = events.first().map(|first| first.1.clone()) else {
+            return Ok(());
         };
-        let are_several = calls.len() > 1;
-        for events in calls {
-            let Some(meta) = events.first().map(|first| first.1.clone()) else {
-                continue;
-            };
-            let mut context = match handler.settings().batch {
-                Some(_) => Context::default(),
-                None => meta.follow_up_context(),
-            };
-            let inherited = |name: &String| Some((name.clone(), meta.header(name)?.into()));
-            context.headers = self.inherited.iter().filter_map(inherited).collect();
-            let since = uow.start_call(context);
-            let (layers, meta) = (&self.layers[..], &*meta);
-            Next {
-                layers,
-                handler,
-                events,
-                meta,
-                states,
-            }
-            .run(uow)
-            .await?;
-            if are_several {
-                uow.end_call(since);
-            }
+        let mut context = match handler.settings().batch {
+            Some(_) => Context::default(),
+            None => meta.follow_up_context(),
+        };
+        let inherited = |name: &String| Some((name.clone(), meta.header(name)?.into()));
+        context.headers = self.inherited.iter().filter_map(inherited).collect();
+        uow.start_with(context);
+        let (layers, meta) = (&self.layers[..], &*meta);
+        Next {
+            layers,
+            handler,
+            events,
+            meta,
+            states,
         }
-        Ok(())
+        .run(uow)
+        .await
     }
-}
-
-/// Splits a batch into calls whose events have the same headers, and keeps each key's order.
-fn by_headers(events: Vec<Decoded>) -> Vec<Vec<Decoded>> {
-    if events.len() < 2 {
-        return vec![events];
-    }
-    let (mut calls, mut of_headers, mut of_key) = (Vec::new(), HashMap::new(), HashMap::new());
-    for event in events {
-        let earliest = of_key.entry(Key::of(&event.1)).or_insert(0);
-        let call = of_headers
-            .entry(event.1.context.headers.clone())
-            .or_insert(calls.len());
-        if *call < *earliest {
-            *call = calls.len();
-        }
-        *earliest = *call;
-        calls.resize_with(calls.len().max(*call + 1), Vec::new);
-        calls[*call].push(event);
-    }
-    calls
 }

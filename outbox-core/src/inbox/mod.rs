@@ -4,6 +4,7 @@ mod entry;
 mod failure;
 mod late;
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -150,6 +151,44 @@ impl Inbox {
     ///
     /// In a replay, `then` is told whether the handler had had the event before.
     pub async fn apply_then(
+        &self,
+        handler: &Handler,
+        offers: &[Offer],
+        source: Source<'_>,
+        then: impl Fn(&mut UnitOfWork, bool) -> Result<(), HandlerError>,
+    ) -> Result<Vec<Applied>, NotApplied> {
+        if offers.len() < 2 || !self.middleware.splits_batches() {
+            return self
+                .in_one_transaction(handler, offers, source, &then)
+                .await;
+        }
+        // A setting such as the tenant lasts as long as its transaction, so each part gets its own.
+        let (mut results, mut left_out) = (vec![Applied::Skipped; offers.len()], HashMap::new());
+        for mut part in self
+            .middleware
+            .split(offers.iter().map(|offer| &*offer.meta))
+        {
+            part.retain(|&n| {
+                left_out
+                    .get(&Key::of(&offers[n].meta))
+                    .map(|why| results[n] = *why)
+                    .is_none()
+            });
+            let own = Vec::from_iter(part.iter().map(|&n| offers[n].clone()));
+            for (n, result) in part.into_iter().zip(
+                self.in_one_transaction(handler, &own, source, &then)
+                    .await?,
+            ) {
+                results[n] = result;
+                if matches!(result, Applied::BehindParked | Applied::KeyBusy) {
+                    left_out.insert(Key::of(&offers[n].meta), result);
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    async fn in_one_transaction(
         &self,
         handler: &Handler,
         offers: &[Offer],

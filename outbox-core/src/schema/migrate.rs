@@ -155,7 +155,16 @@ async fn check_other_outbox(db: &Db, select: String) -> Result<(), Error> {
 async fn extend_grants(db: &Db, select: &'static str) -> Result<(), Error> {
     let read = |row: &mut Row| Ok([row.text()?, row.text()?, row.text()?]);
     let mut refused = Vec::new();
-    for [privilege, on, grantee] in db.query(Sql::raw(select), read).await? {
+    let found = db.query(Sql::raw(select), read).await?;
+    let has = |who: &str, grant: &str| {
+        found.iter().any(|[privilege, on, grantee]| {
+            grantee == who && format!("{privilege} ON {on}") == grant
+        })
+    };
+    for [privilege, on, grantee] in found.iter().cloned() {
+        if format!("{privilege} ON {on}") == roles::WRITER && !has(&grantee, roles::OF_OURS) {
+            continue;
+        }
         // The catalog does not escape the quotes inside a name.
         let is_plain = grantee.matches('\'').count() == 4 && !grantee.contains('\\');
         for [.., privileges, table] in roles::grants().filter(|g| g[0] == privilege && g[1] == on) {

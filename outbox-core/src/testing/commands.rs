@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use super::{Seen, assert_same, listed, or_panic};
 use crate::event::Encoded;
-use crate::write::aggregate::sourced::{EventSourced, Folding, Start, fold};
+use crate::write::aggregate::sourced::{EventSourced, Folding, Start, decide, fold};
 use crate::{CommandOutput, Events};
 
 /// Starts a test of a command from this state.
@@ -59,14 +59,11 @@ impl<A: Clone + 'static> Given<A> {
     #[track_caller]
     pub fn when<R: CommandOutput>(self, command: impl FnOnce(&mut A) -> R) -> Outcome<A, R> {
         let mut draft = self.0.clone();
-        let output = command(&mut draft);
+        let (output, events) = decide(|| command(&mut draft));
         let mut state = self.0;
-        match (output.events(), Folding::find::<A>()) {
+        match (events, Folding::find::<A>()) {
             (Some(events), Some(fold)) => {
-                or_panic(
-                    Encoded::all(events)
-                        .and_then(|events| fold(&mut state, &events, Start::Existing)),
-                );
+                or_panic(events.and_then(|events| fold(&mut state, &events, Start::Existing)))
             }
             (Some(_), None) => state = draft,
             (None, _) => {}

@@ -41,6 +41,8 @@ pub(super) struct Journal {
     saved: BTreeMap<Tick, Saved>,
     /// Finds saved events by what they change. It also names those that were undone.
     by_subject: BTreeSet<(Subject, Tick)>,
+    /// Aggregates that were read under a lock because the transaction's snapshot is older than they are.
+    pub ahead_of_snapshot: BTreeSet<Subject>,
     /// What must run before the next statement.
     pub set_up: VecDeque<Statement>,
     pub unsaved: BTreeMap<Tick, Unsaved>,
@@ -102,15 +104,6 @@ impl Journal {
         ticks
             .rev()
             .filter_map(|(_, tick)| Some(&self.saved.get(tick)?.event))
-    }
-
-    /// Gives the context to the events that were recorded since then, for good, and clears it.
-    pub fn seal(&mut self, since: Tick) {
-        let context = std::mem::take(&mut self.context);
-        for (_, Saved { event, .. }) in self.saved.range_mut(since..) {
-            event.cause = Some(Arc::new(context.after(event.cause.as_deref()).into_owned()));
-        }
-        self.cause = None;
     }
 
     /// Takes the events for the commit, unless something recorded was never saved.

@@ -112,7 +112,7 @@ impl Outbox {
     }
 
     fn for_request(&self, mut uow: UnitOfWork) -> UnitOfWork {
-        uow.start_call(self.request.context.clone());
+        uow.start_with(self.request.context.clone());
         self.request
             .set_up
             .iter()

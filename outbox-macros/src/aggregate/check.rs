@@ -58,6 +58,17 @@ fn applier<'a>(aggregate: &'a Aggregate, mistakes: &mut Mistakes) -> Option<&'a 
         let message = "a command of an event-sourced aggregate takes `&self`: it returns events, and `#[apply]` changes the state";
         mistakes.add(command.signature.receiver(), message);
     }
+    for keyword in aggregate
+        .commands
+        .iter()
+        .filter(|it| it.signature.receiver().is_some())
+        .filter_map(|it| it.signature.constness)
+    {
+        mistakes.add(
+            keyword,
+            "a command of an event-sourced aggregate cannot be `const`",
+        );
+    }
     let form = "`#[apply] fn apply(&mut self, event: &TheEvents)`";
     let Some((applier, others)) = aggregate.appliers.split_first() else {
         mistakes.add(

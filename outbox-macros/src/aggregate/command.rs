@@ -37,13 +37,31 @@ pub(super) fn check_owner(
         return Some(quote!(#cfgs const _: () = { #check };));
     }
     // A free constant is judged by `cargo check`, but cannot name type parameters.
+    prepend(block, command, quote!(const { #check };));
+    None
+}
+
+/// Lets the library see that one closure has called several commands of an event-sourced aggregate.
+pub(super) fn count_calls(aggregate: &Aggregate, command: &Command, block: &mut ItemImpl) {
+    let (root, guard) = (&aggregate.root, Ident::new("_deciding", Span::mixed_site()));
+    if command.signature.receiver().is_some() && command.signature.constness.is_none() {
+        prepend(
+            block,
+            command,
+            quote!(let #guard = #root::__private::Deciding::begin();),
+        );
+    }
+}
+
+fn prepend(block: &mut ItemImpl, command: &Command, statement: TokenStream) {
     if let Some(ImplItem::Fn(function)) = block.items.get_mut(command.index) {
         let body = &mut function.block.stmts;
         let items = body.iter().take_while(|stmt| matches!(stmt, Stmt::Item(_)));
-        let check = syn::Expr::Verbatim(quote!(const { #check };));
-        body.insert(items.count(), Stmt::Expr(check, None));
+        body.insert(
+            items.count(),
+            Stmt::Expr(syn::Expr::Verbatim(statement), None),
+        );
     }
-    None
 }
 
 /// The method that runs the command on a loaded aggregate. A constructor has none.

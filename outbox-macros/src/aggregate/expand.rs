@@ -18,6 +18,12 @@ pub(super) fn aggregate(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenSt
             checks.extend(command::check_owner(aggregate, name, sound, &mut block));
         }
     }
+    if aggregate.events.is_some() {
+        checked
+            .sound
+            .iter()
+            .for_each(|sound| command::count_calls(aggregate, sound, &mut block));
+    }
     let implementation = match &aggregate.events {
         Some(events) => sourced::implementation(aggregate, checked, events),
         None => implementation(aggregate, checked),
@@ -147,6 +153,20 @@ fn loaded(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
     let methods = (checked.sound.iter()).map(|sound| command::method(aggregate, sound));
     let stubs = (checked.mistaken.iter()).map(|mistaken| command::stub(aggregate, mistaken));
     let refusals = (aggregate.plain.iter()).map(|method| command::refusal(aggregate, method));
+    let (kind, inner, wrap, unwrap) = match aggregate.events {
+        Some(_) => (
+            quote!(AnyLoaded),
+            quote!(Inner),
+            quote!(wrap_tracked),
+            quote!(unwrap_tracked),
+        ),
+        None => (
+            quote!(Loaded),
+            quote!(Aggregate),
+            quote!(from_tracked),
+            quote!(tracked_mut),
+        ),
+    };
     quote! {
         #[doc = #doc]
         #[allow(private_interfaces)]
@@ -163,14 +183,14 @@ fn loaded(aggregate: &Aggregate, checked: &Checked<'_>) -> TokenStream {
         }
 
         #[automatically_derived]
-        impl #root::Loaded for #loaded {
-            type Aggregate = #this;
+        impl #root::#kind for #loaded {
+            type #inner = #this;
 
-            fn from_tracked(__tracked: #root::Tracked<#this>) -> Self {
+            fn #wrap(__tracked: #root::Tracked<#this>) -> Self {
                 Self(__tracked)
             }
 
-            fn tracked_mut(__this: &mut Self) -> &mut #root::Tracked<#this> {
+            fn #unwrap(__this: &mut Self) -> &mut #root::Tracked<#this> {
                 &mut __this.0
             }
         }

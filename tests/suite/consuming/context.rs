@@ -19,7 +19,7 @@ use crate::privileges::{login, user_of};
 use crate::writing::assert_refused;
 
 engine_tests!(code_runs_around_handlers_and_replays_and_named_headers_are_passed_on);
-engine_tests!([Postgres]: row_level_security_keeps_tenants_apart);
+engine_tests!([Postgres]: row_level_security_keeps_tenants_apart, an_event_with_no_tenant_does_not_run_as_its_neighbours);
 local_tests!(
     a_batch_is_split_by_its_headers_and_keeps_each_keys_order,
     a_header_that_is_ours_cannot_be_inherited
@@ -314,5 +314,53 @@ async fn row_level_security_keeps_tenants_apart(engine: Engine) {
             .unwrap()
             .rows_affected(),
         1
+    );
+}
+
+mod optional {
+    use super::*;
+
+    pub async fn name_tenant(
+        uow: &mut UnitOfWork,
+        meta: &Metadata,
+        next: Next<'_>,
+    ) -> Result<(), HandlerError> {
+        if let Some(tenant) = meta.header("tenant") {
+            uow.set_up(as_tenant(tenant));
+        }
+        next.run(uow).await
+    }
+
+    #[event_handler(batch = 100)]
+    async fn look(notes: Batch<NoteWritten>, uow: &mut UnitOfWork) -> Result<(), HandlerError> {
+        for (note, _) in notes {
+            let insert = format!(
+                "INSERT INTO seen SELECT concat('{}:', current_setting('app.tenant', true))",
+                note.0
+            );
+            uow.execute_unprepared(&insert).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn an_event_with_no_tenant_does_not_run_as_its_neighbours(engine: Engine) {
+    let db = TestDb::new(engine).await;
+    db.execute("CREATE TABLE seen (note text)").await;
+    let mut kit = TestOutbox::on(db.connect().await)
+        .await
+        .handlers(handlers_in!(optional))
+        .around(optional::name_tenant);
+    write(kit.outbox(), "acme", "a", 1).await;
+    let mut uow = kit.outbox().begin().await.unwrap();
+    uow.emit(NoteWritten("b".into(), 1)).unwrap();
+    uow.commit().await.unwrap();
+
+    kit.run().await;
+
+    assert_eq!(
+        db.column::<String>("SELECT note FROM seen ORDER BY 1")
+            .await,
+        ["a:acme", "b:"]
     );
 }

@@ -261,10 +261,14 @@ async fn a_load_never_mixes_two_versions(engine: Engine) {
     };
 
     // On MySQL, the lock sees a newer row than the transaction's snapshot has.
-    let uow = bank.begin().await;
+    let mut uow = bank.begin().await;
     uow.load::<Cart>(2).await.unwrap();
     raise().await;
-    assert_whole(&uow.load_for_update::<Cart>(1).await.unwrap());
+    let mut cart = uow.load_for_update::<Cart>(1).await.unwrap();
+    assert_whole(&cart);
+    cart.change(|cart| cart.items.push(item(20)));
+    uow.save(&mut cart).await.unwrap();
+    assert_eq!(*uow.load::<Cart>(1).await.unwrap(), *cart);
     uow.rollback().await.unwrap();
 
     let read = async {

@@ -24,6 +24,7 @@ engine_tests!(
 );
 engine_tests!([Postgres, Mysql]: a_lock_sees_events_that_are_newer_than_its_transaction);
 local_tests!(
+    two_commands_cannot_decide_on_one_state,
     a_state_that_its_events_would_not_give_is_refused,
     a_state_that_json_loses_gets_no_snapshot,
     the_test_kit_applies_the_events,
@@ -79,6 +80,12 @@ impl Ledger {
         (self.cents + cents >= 0)
             .then_some(LedgerPosted(cents))
             .ok_or("overdrawn")
+    }
+
+    #[command]
+    fn post_with_fee(&self, cents: i64) -> Result<(LedgerPosted, LedgerPosted), &'static str> {
+        self.post(cents - 1)
+            .map(|_| (LedgerPosted(cents), LedgerPosted(-1)))
     }
 
     #[apply]
@@ -219,10 +226,13 @@ async fn a_savepoint_undoes_its_events(engine: Engine) {
 
 async fn a_lock_sees_events_that_are_newer_than_its_transaction(engine: Engine) {
     let bank = bank(engine, [1]).await;
-    let uow = bank.begin().await;
+    let mut uow = bank.begin().await;
     uow.load::<Ledger>(1).await.unwrap();
     post(&bank, 2).await;
-    assert_eq!(uow.load_for_update::<Ledger>(1).await.unwrap().cents, 3);
+    let mut ledger = uow.load_for_update::<Ledger>(1).await.unwrap();
+    ledger.post(4).unwrap();
+    uow.save(&mut ledger).await.unwrap();
+    assert_eq!(uow.load::<Ledger>(1).await.unwrap().cents, 7);
 }
 
 async fn a_gap_or_an_unreadable_event_fails_the_load(engine: Engine) {
@@ -374,4 +384,23 @@ async fn the_test_kit_applies_the_events() {
         .when(|ledger| ledger.post(-101))
         .then_fails("overdrawn");
     assert_eq!(after.cents, 100);
+}
+
+async fn two_commands_cannot_decide_on_one_state() {
+    let bank = bank(Engine::Sqlite, [900]).await;
+    let twice = |it: &mut Ledger| Ok::<_, &str>((it.post(-600)?, it.post(-600)?));
+    assert_refused(bank.outbox.execute(1, twice).await, "several commands");
+
+    let one_or_another = |it: &mut Ledger| it.post(-1000).or_else(|_| it.post(-100));
+    bank.outbox
+        .execute(1, one_or_another)
+        .await
+        .unwrap()
+        .unwrap();
+    bank.outbox
+        .execute(1, |it: &mut Ledger| it.post_with_fee(-100))
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(load(&bank).await.unwrap().cents, 699);
 }

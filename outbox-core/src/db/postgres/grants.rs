@@ -1,6 +1,6 @@
 //! The end of PostgreSQL's migration script, which gives and takes privileges.
 
-use crate::db::roles::grants;
+use crate::db::roles::{WRITER, grants};
 
 /// Supabase's public API connects as these roles, and its defaults grant them every new table. An
 /// adopted `outbox_events` and a hand-made inbox keep the grants that their owner gave them.
@@ -53,6 +53,8 @@ BEGIN
         FROM (VALUES{}
         ) AS g (has, old_table, gets, new_table), pg_class t, aclexplode(relacl)
         WHERE t.oid = old_table::regclass AND privilege_type = has AND (SELECT revision FROM outbox_revision) < 2
+            AND (has || ' ON ' || old_table <> '{WRITER}'
+                OR grantee <> 0 AND has_table_privilege(grantee, 'outbox_schema', 'SELECT'))
     LOOP
         EXECUTE statement;
     END LOOP;

@@ -52,8 +52,9 @@ impl Dialect for Postgres {
         // only its row. The settings end with the message.
         let millis = (deadline.as_millis() + 1000).min(i32::MAX as u128);
         format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {millis}; SET LOCAL row_security = off; \
-             SELECT set_config('client_encoding', 'SQL_ASCII', true) WHERE getdatabaseencoding() = 'SQL_ASCII'; "
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+             SELECT set_config('statement_timeout', '{millis}', true), set_config('row_security', 'off', true), \
+             CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN set_config('client_encoding', 'SQL_ASCII', true) END; "
         )
     }
 

@@ -93,6 +93,8 @@ impl TestOutbox {
     }
 
     async fn run_until_failure(&mut self) -> Result<(), Failure> {
+        // Events that were scheduled before can fall due meanwhile, and are no follow-ups.
+        let most = ENDLESS + self.count_scheduled().await;
         let (mut rows, mut follow_ups) = (self.unhandled().await, 0);
         while !rows.is_empty() {
             let mut rest = &rows[..];
@@ -117,7 +119,7 @@ impl TestOutbox {
             }
             rows = self.unhandled().await;
             follow_ups += rows.len();
-            if let Some(last) = rows.last().filter(|_| follow_ups > ENDLESS) {
+            if let Some(last) = rows.last().filter(|_| follow_ups > most) {
                 panic!(
                     "the handlers recorded over {ENDLESS} events and go on, with {}",
                     last.event.meta.event_type()
@@ -161,7 +163,10 @@ impl TestOutbox {
     }
 
     async fn handle(&self, handlers: &[&Handler], offers: &[Offer]) -> Result<(), Failure> {
-        or_panic(self.handlers.check(&self.inbox.states));
+        // A test of what is recorded or scheduled needs no handlers.
+        if self.handlers.iter().next().is_some() || !self.handlers.empty_paths().is_empty() {
+            or_panic(self.handlers.check(&self.inbox.states));
+        }
         let rules = &HandlerRules::default();
         for handler in handlers {
             if self.twice {

@@ -51,6 +51,11 @@ impl TestOutbox {
         self.outbox().writer.clock_ahead()
     }
 
+    pub(super) async fn count_scheduled(&self) -> usize {
+        let count = sql!("SELECT COUNT(*) FROM outbox_scheduled_events");
+        or_panic(self.outbox().database().query_one(count, Row::count).await).unwrap_or(0) as usize
+    }
+
     pub(super) async fn release_due(&self) {
         loop {
             let due = or_panic(self.schedules().due(self.ahead(), 500).await);

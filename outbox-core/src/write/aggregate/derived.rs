@@ -7,7 +7,7 @@ use sea_orm::{EntityTrait, ModelTrait};
 
 pub use super::children::{ChildRows, Children};
 pub use super::refresh::{refresh_columns, refresh_fields};
-pub use super::sourced::{EventSourced, Folding};
+pub use super::sourced::{Deciding, EventSourced, Folding};
 pub use super::stream::{Stream, StreamId};
 use super::{AnyAggregate, CommandOutput, Tracked};
 use crate::{Events, Owner};

@@ -8,6 +8,7 @@ use super::row::{self, KeyFrom};
 use super::{Aggregate, IdOf, ModelOf, Storage, Tracked};
 use crate::error::BoxError;
 use crate::event::Encoded;
+use crate::write::insert::Subject;
 use crate::write::link::Link;
 use crate::write::ticket::Ticket;
 use crate::{AggregateId, Error};
@@ -115,8 +116,20 @@ impl<A: Aggregate> Storage<A> for InRow<A> {
         let version = |model: &ModelOf<A>| model.get(A::version_column());
         // With a lock, only a snapshot that is older than the row can disagree with it.
         let mut rereads = if lock { 1 } else { REREADS };
+        // Once this transaction has saved such a row, its snapshot has that, and still the old children.
+        let subject = children
+            .any()
+            .then(|| row::id_of(key.clone()))
+            .transpose()?;
+        let subject = subject.map(|id| Subject::of(A::NAME, &id, ""));
+        if subject.is_some_and(|it| link.journal.lock().ahead_of_snapshot.contains(&it)) {
+            rereads = 0;
+        }
         loop {
             let is_last = rereads == 0;
+            if is_last {
+                link.journal.lock().ahead_of_snapshot.extend(subject);
+            }
             let Some(model) = find(lock || is_last).one(db).await? else {
                 return Err(Error::NotFound {
                     aggregate_type: A::NAME,

@@ -85,7 +85,7 @@ pub trait AnyAggregate: Clone + Send + Sync + 'static {
     /// What it is loaded by: its primary key, or for an event-sourced one any [id](AggregateId).
     type Id: Send;
     /// What loading it gives.
-    type Loaded: Loaded<Aggregate = Self>;
+    type Loaded: AnyLoaded<Inner = Self>;
     #[doc(hidden)]
     type Storage: Storage<Self>;
 }
@@ -143,11 +143,40 @@ pub trait Storage<A: AnyAggregate>: Send + Sync + Sized {
 )]
 pub trait Loaded: Send + Sized {
     /// The aggregate inside.
-    type Aggregate: AnyAggregate;
+    type Aggregate: Aggregate;
 
     /// Wraps a tracked aggregate.
     fn from_tracked(tracked: Tracked<Self::Aggregate>) -> Self;
 
     /// The tracked aggregate inside.
     fn tracked_mut(this: &mut Self) -> &mut Tracked<Self::Aggregate>;
+}
+
+/// What a unit of work can save: a [`Loaded`] aggregate, or a loaded event-sourced one. It is not implemented by hand.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a loaded aggregate",
+    note = "use the value that `uow.create(..)` or `uow.load(..)` returned"
+)]
+pub trait AnyLoaded: Send + Sized {
+    /// The aggregate inside.
+    type Inner: AnyAggregate;
+
+    #[doc(hidden)]
+    fn wrap_tracked(tracked: Tracked<Self::Inner>) -> Self;
+
+    #[doc(hidden)]
+    fn unwrap_tracked(this: &mut Self) -> &mut Tracked<Self::Inner>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<L: Loaded> AnyLoaded for L {
+    type Inner = L::Aggregate;
+
+    fn wrap_tracked(tracked: Tracked<L::Aggregate>) -> Self {
+        L::from_tracked(tracked)
+    }
+
+    fn unwrap_tracked(this: &mut Self) -> &mut Tracked<L::Aggregate> {
+        L::tracked_mut(this)
+    }
 }

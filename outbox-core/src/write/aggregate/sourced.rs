@@ -1,10 +1,12 @@
 //! An event-sourced aggregate's state, as the fold of its events. No database is involved.
 
 use std::any::{Any, TypeId};
+use std::cell::Cell;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::CommandOutput;
 use crate::db::fnv;
 use crate::event::derived::Decoded;
 use crate::event::{Action, Encoded};
@@ -47,6 +49,53 @@ pub(crate) fn fold<A: EventSourced>(mut state: A, events: &[Encoded]) -> Result<
         applied.map_err(|reason| Error::invalid(what(), reason))?;
     }
     Ok(state)
+}
+
+thread_local! {
+    /// How deep this thread is in event-sourced commands, and how many it has begun from outside any.
+    static DECIDING: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+}
+
+/// Each command of an event-sourced aggregate holds one while it runs.
+pub struct Deciding(());
+
+impl Deciding {
+    /// The command begins.
+    pub fn begin() -> Self {
+        let (depth, calls) = DECIDING.get();
+        DECIDING.set((depth + 1, calls.wrapping_add(usize::from(depth == 0))));
+        Self(())
+    }
+}
+
+impl Drop for Deciding {
+    fn drop(&mut self) {
+        let (depth, calls) = DECIDING.get();
+        DECIDING.set((depth - 1, calls));
+    }
+}
+
+/// Runs a closure that calls commands, and gives its events unless it failed.
+///
+/// Events are applied only afterwards. So of two event-sourced commands, the second has decided on a
+/// state without the first one's events, and they are refused.
+pub(crate) fn decide<R: CommandOutput>(
+    commands: impl FnOnce() -> R,
+) -> (R, Option<Result<Vec<Encoded>, Error>>) {
+    let (_, before) = DECIDING.get();
+    let output = commands();
+    let calls = DECIDING.get().1.wrapping_sub(before);
+    let events = output.events().map(|events| {
+        let events = Encoded::all(events)?;
+        if calls > 1 && events.iter().filter(|it| it.action == Action::Publish).count() > 1 {
+            return Err(Error::invalid(
+                "a closure with several commands of an event-sourced aggregate",
+                "each has decided without the events of the others; load the aggregate, and call them on that",
+            ));
+        }
+        Ok(events)
+    });
+    (output, events)
 }
 
 /// The state after its first events. Whatever else the constructor put there would be lost.

@@ -246,16 +246,9 @@ impl<A: EventSourced + AnyAggregate<Id = StreamId, Storage = Self>> Storage<A> f
         let mut own = Self::uncommitted(link, &id, version);
         own.reverse();
         let committed = (&id, last - own.len() as i64);
-        Self::fold_stored(link, (&mut state, &mut version), committed, &Sql::default()).await?;
-        if lock {
-            // The lock has read the newest version, which the transaction's snapshot may lack.
-            Self::fold_stored(
-                link,
-                (&mut state, &mut version),
-                committed,
-                &sql!("@latest"),
-            )
-            .await?;
+        // A lock or a save gives the newest version, whose events the transaction's snapshot may lack.
+        for ending in [Sql::default(), sql!("@latest")] {
+            Self::fold_stored(link, (&mut state, &mut version), committed, &ending).await?;
         }
         if version < committed.1 {
             return Err(bad_history::<A>(&id, version + 1, "is missing"));

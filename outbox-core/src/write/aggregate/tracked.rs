@@ -3,8 +3,8 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::{AnyAggregate, CommandOutput, Loaded, Storage};
-use crate::event::Encoded;
+use super::sourced::decide;
+use super::{Aggregate, AnyAggregate, CommandOutput, Loaded, Storage};
 use crate::write::ticket::Ticket;
 
 /// A loaded aggregate. It reads like the aggregate, and changes only through commands.
@@ -22,9 +22,9 @@ impl<A: AnyAggregate> Tracked<A> {
     /// An event that cannot be stored is reported by the next `save`.
     pub fn command<R: CommandOutput>(this: &mut Self, command: impl FnOnce(&mut A) -> R) -> R {
         let mut draft = this.state.clone();
-        let output = command(&mut draft);
-        if let Some(events) = output.events() {
-            let events = Encoded::all(events).and_then(|events| {
+        let (output, events) = decide(|| command(&mut draft));
+        if let Some(events) = events {
+            let events = events.and_then(|events| {
                 this.state = A::Storage::after_command(&this.state, draft, &events)?;
                 Ok(events)
             });
@@ -42,7 +42,7 @@ impl<A: AnyAggregate> Deref for Tracked<A> {
     }
 }
 
-impl<A: AnyAggregate> Loaded for Tracked<A> {
+impl<A: Aggregate> Loaded for Tracked<A> {
     type Aggregate = A;
 
     fn from_tracked(tracked: Self) -> Self {

@@ -7,7 +7,7 @@ use crate::write::aggregate::in_row::InRow;
 use crate::write::aggregate::row::KeyFrom;
 use crate::write::insert::NewEvent;
 use crate::write::ticket::Ticket;
-use crate::{Aggregate, AggregateId, AnyAggregate, Error, Events, Loaded, Tracked};
+use crate::{Aggregate, AggregateId, AnyAggregate, AnyLoaded, Error, Events, Tracked};
 
 impl UnitOfWork {
     /// Stores a new aggregate and records its events: the pair that a creating command returns.
@@ -27,7 +27,7 @@ impl UnitOfWork {
         let link = self.link().await?;
         let mut tracked = A::Storage::create(&link, aggregate, &id, &events).await?;
         link.or_poison(self.keep_first_events(&mut tracked, Ok(events)))?;
-        Ok(Loaded::from_tracked(tracked))
+        Ok(AnyLoaded::wrap_tracked(tracked))
     }
 
     /// Inserts a new aggregate whose id the database generates. `events` sees it with its real id.
@@ -40,14 +40,14 @@ impl UnitOfWork {
         let mut tracked = InRow::insert(&link, aggregate, KeyFrom::Database).await?;
         let events = Encoded::all(&events(&tracked.state));
         link.or_poison(self.keep_first_events(&mut tracked, events))?;
-        Ok(Loaded::from_tracked(tracked))
+        Ok(AnyLoaded::wrap_tracked(tracked))
     }
 
     /// Loads an aggregate, or fails with [`Error::NotFound`]. Nothing is locked until it is saved.
     pub async fn load<A: AnyAggregate>(&self, id: impl Into<A::Id>) -> Result<A::Loaded, Error> {
         self.find::<A>(id.into(), false)
             .await
-            .map(Loaded::from_tracked)
+            .map(AnyLoaded::wrap_tracked)
     }
 
     /// Loads an aggregate and locks its row, so that other writers wait and `save` meets no conflict.
@@ -57,31 +57,31 @@ impl UnitOfWork {
     ) -> Result<A::Loaded, Error> {
         self.find::<A>(id.into(), true)
             .await
-            .map(Loaded::from_tracked)
+            .map(AnyLoaded::wrap_tracked)
     }
 
     /// Writes the columns and child rows that commands changed, raises the version, and keeps the recorded
     /// events for the commit. SeaORM's save hooks run. An event-sourced aggregate gets a version for each event.
     ///
     /// Fails with [`Error::Conflict`] if the aggregate changed since it was loaded.
-    pub async fn save<L: Loaded>(&mut self, aggregate: &mut L) -> Result<(), Error> {
-        self.save_tracked(L::tracked_mut(aggregate)).await
+    pub async fn save<L: AnyLoaded>(&mut self, aggregate: &mut L) -> Result<(), Error> {
+        self.save_tracked(L::unwrap_tracked(aggregate)).await
     }
 
     /// Deletes the row and its child rows, and keeps the recorded events for the commit. SeaORM's delete
     /// hooks run. An event-sourced aggregate is refused.
     ///
     /// Fails with [`Error::Conflict`] if the row changed since it was loaded.
-    pub async fn delete<L: Loaded>(&mut self, mut aggregate: L) -> Result<(), Error> {
-        let tracked = L::tracked_mut(&mut aggregate);
+    pub async fn delete<L: AnyLoaded>(&mut self, mut aggregate: L) -> Result<(), Error> {
+        let tracked = L::unwrap_tracked(&mut aggregate);
         let result = self.delete_tracked(tracked).await;
         // The caller has given the aggregate up, and so could not abandon it.
         result.inspect_err(|_| tracked.ticket.abandon())
     }
 
     /// Gives up an aggregate's unsaved changes and events, so that the rest can commit.
-    pub fn abandon<L: Loaded>(&mut self, mut aggregate: L) {
-        L::tracked_mut(&mut aggregate).ticket.abandon();
+    pub fn abandon<L: AnyLoaded>(&mut self, mut aggregate: L) {
+        L::unwrap_tracked(&mut aggregate).ticket.abandon();
     }
 
     pub(crate) async fn find<A: AnyAggregate>(

@@ -187,16 +187,9 @@ impl UnitOfWork {
         self.journal.lock().cause = Some(Arc::new(cause.follow_up_context()));
     }
 
-    /// Starts on a request, or on a handler's call.
-    pub(crate) fn start_call(&mut self, context: Context) -> Tick {
-        let mut journal = self.journal.lock();
-        journal.context = context;
-        journal.tick()
-    }
-
-    /// Keeps one call's context from the events of the next.
-    pub(crate) fn end_call(&mut self, since: Tick) {
-        self.journal.lock().seal(since);
+    /// Gives it the context of a request, or of the event that is being handled.
+    pub(crate) fn start_with(&mut self, context: Context) {
+        self.journal.lock().context = context;
     }
 
     /// Whether the commit would store an event, or change a schedule.

@@ -139,7 +139,7 @@ impl History {
             sql!(
                 "SELECT * FROM (SELECT @int(e.id) AS row_id,
                      COALESCE(@payload_size(e), 0) + COALESCE(@size(e.headers), 0) + COALESCE(@size(e.tracestate), 0) AS bytes
-                 FROM {table} e WHERE e.id BETWEEN {low} AND {high} AND {only_here(table)} AND {self.matches()}
+                 FROM {table} e WHERE e.id BETWEEN {low} AND {high} AND {self.matches()}
                  ORDER BY e.id {direction} LIMIT {limit}) t"
             )
         });

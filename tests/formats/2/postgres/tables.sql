@@ -749,6 +749,8 @@ BEGIN
             ('INSERT', 'outbox_discards', 'SELECT, INSERT, DELETE', 'outbox_missing_events')
         ) AS g (has, old_table, gets, new_table), pg_class t, aclexplode(relacl)
         WHERE t.oid = old_table::regclass AND privilege_type = has AND (SELECT revision FROM outbox_revision) < 2
+            AND (has || ' ON ' || old_table <> 'INSERT ON outbox_events'
+                OR grantee <> 0 AND has_table_privilege(grantee, 'outbox_schema', 'SELECT'))
     LOOP
         EXECUTE statement;
     END LOOP;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use outbox_runtime::ParkedState::{Dead, Retrying, Waiting};
-use outbox_tests::{Engine, engine_tests};
+use outbox_tests::{Engine, engine_tests, eventually};
 
 use super::Bench;
 use super::handlers::Act;
@@ -14,13 +14,11 @@ engine_tests!(
     a_message_that_only_asks_for_waits_dies_in_the_end,
 );
 
+/// The attempts that the handler has seen. Contention can run one twice.
 fn attempts(bench: &Bench, name: &str) -> Vec<u32> {
-    bench
-        .script
-        .calls(name)
-        .iter()
-        .map(|meta| meta.attempt())
-        .collect()
+    let mut attempts = Vec::from_iter(bench.script.calls(name).iter().map(|meta| meta.attempt()));
+    attempts.dedup();
+    attempts
 }
 
 async fn asking_for_a_wait_uses_no_attempt_and_holds_only_the_key(engine: Engine) {
@@ -36,7 +34,7 @@ async fn asking_for_a_wait_uses_no_attempt_and_holds_only_the_key(engine: Engine
 
     bench.expect("a", &["a1", "a2"]).await;
     bench.wait_for_parked(&[Dead]).await;
-    assert!(attempts(&bench, "a1").iter().all(|attempt| *attempt == 1));
+    assert_eq!(attempts(&bench, "a1"), [1]);
     assert_eq!(
         (attempts(&bench, "a2"), attempts(&bench, "c1")),
         (vec![1], vec![1, 2, 3])
@@ -48,6 +46,11 @@ async fn a_long_wait_outlasts_a_restart(engine: Engine) {
     bench.script.set("a1", Act::RetryAfter(Duration::MAX));
     let consumer = bench.consumer().await;
     bench.send_all(&["a1", "a2"]).await;
+    let postponed = "outbox_parked_messages WHERE state = 'postponed'";
+    eventually("it is postponed", async || {
+        bench.db.count(postponed).await == 1
+    })
+    .await;
     let parked = bench.wait_for_parked(&[Retrying, Waiting]).await;
     assert_eq!(
         (parked[0].attempts, parked[0].last_error.as_deref()),
@@ -83,5 +86,6 @@ async fn a_message_that_only_asks_for_waits_dies_in_the_end(engine: Engine) {
         (dead[0].attempts, dead[0].last_error.as_deref()),
         (2, Some("429"))
     );
-    assert!(attempts(&bench, "a1").ends_with(&[1, 1, 2]));
+    assert_eq!(attempts(&bench, "a1"), [1, 2]);
+    assert!(bench.script.calls("a1").len() > 2);
 }

@@ -24,7 +24,7 @@ engine_tests!(
     operators_list_and_count_them,
     tables_of_format_1_are_named,
 );
-engine_tests!([Postgres]: an_event_that_the_outbox_refuses_keeps_back_only_its_key);
+engine_tests!([Postgres]: an_event_that_the_outbox_refuses_keeps_back_only_its_key, very_many_are_counted_by_a_sample);
 
 const DAY: Duration = Duration::from_secs(86400);
 
@@ -357,6 +357,20 @@ async fn operators_list_and_count_them(engine: Engine) {
             .await
             .ok()
             .contains("4, the first overdue by")
+    );
+}
+
+async fn very_many_are_counted_by_a_sample(engine: Engine) {
+    let bank = Bank::new(engine).await;
+    bank.execute(
+        "INSERT INTO outbox_scheduled_events (id, name, due_at, scheduled_at, event_id, aggregate_type, aggregate_id, event_type, payload, event_version)
+         SELECT md5(n::text)::uuid, 'a', 9e15, 0, lpad(to_hex(n), 32, '0')::uuid, 'A', '1', 'B', '0', 1 FROM generate_series(1, 64000) n",
+    )
+    .await;
+    let status = Admin::new(&bank.outbox).status().await.unwrap();
+    assert!(
+        status.scheduled_estimated && (58_000..70_000).contains(&status.scheduled),
+        "{status:?}"
     );
 }
 

@@ -13,6 +13,7 @@ use crate::relaying::{QUEUE, problem, recovery};
 tier_tests!(faults:
     the_backlog_comes_first_and_a_lower_id_may_commit_later,
     nothing_polls_except_while_a_key_is_held,
+    a_scheduled_event_goes_with_no_poll_and_no_wake_up,
     a_commit_that_no_standby_has_is_not_sent,
     the_relay_never_stands_in_for_a_standby,
     nothing_is_lost_with_a_slot_or_in_a_restart_of_the_database,
@@ -37,6 +38,27 @@ async fn the_backlog_comes_first_and_a_lower_id_may_commit_later() {
     ghost.rollback().await.unwrap();
     slow.commit().await.unwrap();
     assert_eq!(bench.all_arrive(1, 1).await, 0);
+}
+
+async fn a_scheduled_event_goes_with_no_poll_and_no_wake_up() {
+    #[derive(
+        serde::Serialize, serde::Deserialize, schemars::JsonSchema, outbox_core::DomainEvent,
+    )]
+    struct OrderExpired(#[event(key)] u32);
+
+    let (bench, _server) = stage().await;
+    let _relay = follower(bench.builder().await).await;
+    let mut uow = bench.outbox.begin().await.unwrap();
+    // Too far ahead for its commit to wake anyone.
+    uow.schedule("expiry", OrderExpired(7), Duration::from_secs(4))
+        .await
+        .unwrap();
+    uow.commit().await.unwrap();
+
+    assert_eq!(
+        bench.rabbit.take(QUEUE, 1).await[0].routing_key,
+        "order.expired"
+    );
 }
 
 async fn nothing_polls_except_while_a_key_is_held() {

@@ -154,6 +154,15 @@ async fn a_table_or_sequence_that_was_made_unsafe_is_named() {
             "ALTER TABLE processed_events SET UNLOGGED",
             "processed_events",
         ),
+        (
+            "ALTER TABLE outbox_scheduled_events SET UNLOGGED",
+            "outbox_scheduled_events",
+        ),
+        ("ALTER TABLE outbox_streams SET UNLOGGED", "outbox_streams"),
+        (
+            "ALTER TABLE outbox_stream_events SET UNLOGGED",
+            "outbox_stream_events",
+        ),
         ("ALTER SEQUENCE outbox_events_id_seq CACHE 20", SEQUENCE),
     ] {
         db.execute(change).await;

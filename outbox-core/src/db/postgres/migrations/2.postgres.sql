@@ -365,6 +365,7 @@ BEGIN
     INTO flaw FROM pg_class WHERE relpersistence = 'u' AND oid IN (
         events, ids::regclass, to_regclass('outbox_events_archive'), to_regclass('outbox_parked_messages'),
         to_regclass('outbox_kept_messages'), to_regclass('outbox_handlers'), to_regclass('outbox_deletions'),
+        to_regclass('outbox_scheduled_events'), to_regclass('outbox_streams'), to_regclass('outbox_stream_events'),
         (SELECT attrelid FROM pg_attribute WHERE attrelid = to_regclass('processed_events') AND attname = 'outbox_marker'))
     ORDER BY relkind = 'S' LIMIT 1;
     IF flaw IS NOT NULL OR ids IS NULL THEN

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use outbox_tests::{Cluster, EXCHANGE, Server, ServerKind, TestKafka, TestRabbit};
+use outbox_tests::{Cluster, EXCHANGE, Server, ServerKind, TestKafka, TestNats, TestRabbit};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -19,6 +19,7 @@ const AGGREGATE_TYPE: &str = "Account";
 pub enum Kind {
     Rabbitmq,
     Kafka,
+    Nats,
 }
 
 pub struct Broker {
@@ -29,6 +30,7 @@ pub struct Broker {
 enum Client {
     Rabbit(Box<TestRabbit>),
     Kafka(TestKafka),
+    Nats(TestNats),
 }
 
 impl Broker {
@@ -36,6 +38,7 @@ impl Broker {
         let program = match kind {
             Kind::Rabbitmq => ServerKind::Rabbitmq,
             Kind::Kafka => ServerKind::Kafka,
+            Kind::Nats => ServerKind::Nats,
         };
         let cluster = match is_cluster {
             true => Cluster::start(program).await,
@@ -46,6 +49,7 @@ impl Broker {
         let client = match kind {
             Kind::Rabbitmq => Client::Rabbit(Box::new(TestRabbit::on(&cluster.nodes[0]).await)),
             Kind::Kafka => Client::Kafka(TestKafka::on(&cluster.nodes[0])),
+            Kind::Nats => Client::Nats(TestNats::on(&cluster.nodes[0]).await),
         };
         Self { client, cluster }
     }
@@ -59,6 +63,7 @@ impl Broker {
         self.cluster.spread(&match &self.client {
             Client::Rabbit(rabbit) => format!("{}?heartbeat=2", rabbit.url()),
             Client::Kafka(kafka) => format!("{}?session.timeout.ms=4000", kafka.url()),
+            Client::Nats(_) => self.node(0).url().into(),
         })
     }
 
@@ -71,7 +76,7 @@ impl Broker {
             .depth)
     }
 
-    /// Makes RabbitMQ refuse events whenever the consumers are behind, and Kafka all but the shortest.
+    /// Makes RabbitMQ refuse events whenever the consumers are behind, and the others all but the shortest.
     pub async fn limit(&self) {
         match &self.client {
             Client::Rabbit(rabbit) => {
@@ -82,12 +87,22 @@ impl Broker {
                     .await;
             }
             Client::Kafka(kafka) => kafka.limit(AGGREGATE_TYPE, 520).await,
+            Client::Nats(nats) => nats.configure(json!({"max_msg_size": 480})).await,
         }
     }
 
     pub async fn lose(&self, loss: Loss) -> anyhow::Result<()> {
-        let Client::Rabbit(rabbit) = &self.client else {
-            anyhow::bail!("only RabbitMQ has queues and bindings");
+        let rabbit = match &self.client {
+            Client::Rabbit(rabbit) => rabbit,
+            Client::Kafka(_) => anyhow::bail!("Kafka has no queues or bindings"),
+            Client::Nats(nats) => {
+                let call = match loss {
+                    Loss::PurgeQueue => "STREAM.PURGE.{}".into(),
+                    Loss::DeleteBinding => format!("CONSUMER.DELETE.{{}}.{GROUP}~account"),
+                };
+                nats.api(&call, serde_json::Value::Null).await;
+                return Ok(());
+            }
         };
         match loss {
             Loss::PurgeQueue => {
@@ -118,6 +133,7 @@ impl Broker {
         match &self.client {
             Client::Rabbit(rabbit) => _ = rabbit.api("DELETE", "policies/{vhost}/full", None).await,
             Client::Kafka(kafka) => kafka.limit(AGGREGATE_TYPE, 1_000_000).await,
+            Client::Nats(nats) => nats.configure(json!({"max_msg_size": -1})).await,
         }
     }
 }

@@ -95,7 +95,7 @@ impl Settings {
     /// Only the audit mends a loss, and only with every guard in place. While the number of shards changes, a
     /// lost event could still come from the other queues, and so after later ones.
     fn has_losses(self) -> bool {
-        matches!(self.broker, broker::Kind::Rabbitmq)
+        !matches!(self.broker, broker::Kind::Kafka)
             && self.without.is_none()
             && self.shards.is_none()
     }
@@ -140,7 +140,7 @@ async fn main() -> anyhow::Result<()> {
     let log = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_ansi(false);
-    log.with_env_filter("warn,lapin=off").init();
+    log.with_env_filter("warn,lapin=off,async_nats=off").init();
     match child {
         Some(Child::Writer(flags)) => writer::run(flags).await,
         Some(Child::Consumer(flags)) => consumer::run(flags).await,

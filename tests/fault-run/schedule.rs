@@ -35,14 +35,14 @@ pub enum Harm {
     FillBroker,
     /// The consumers go back, one at a time, to a version that lacks a handler, and then forward.
     RollDeploy,
-    /// RabbitMQ loses events that it has confirmed.
+    /// The broker loses events that it has confirmed.
     Lose(Loss),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Loss {
     PurgeQueue,
-    /// Another queue takes the events meanwhile, so they are confirmed.
+    /// Another queue takes the events meanwhile, so they are confirmed. On NATS, the durable consumer is deleted.
     DeleteBinding,
 }
 

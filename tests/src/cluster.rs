@@ -3,9 +3,9 @@
 use futures_util::future::join_all;
 
 use crate::address::parse;
-use crate::{Server, ServerKind};
+use crate::{Server, ServerKind, TestNats};
 
-/// Three nodes of RabbitMQ or of Kafka, each a [`Server`] that can be harmed alone.
+/// Three nodes of RabbitMQ, Kafka or NATS, each a [`Server`] that can be harmed alone.
 #[derive(Debug)]
 pub struct Cluster {
     /// Make a virtual host or a namespace on the first, whose login holds for all.
@@ -24,6 +24,9 @@ impl Cluster {
                 node.tell("join", &nodes[..1]).await;
             }
         }
+        if kind == ServerKind::Nats {
+            TestNats::on(&nodes[0]).await.wait_until_ready().await;
+        }
         Self { nodes }
     }
 
@@ -34,9 +37,12 @@ impl Cluster {
         url.replacen(&hosts[0], &hosts.join(","), 1)
     }
 
-    /// The node that RabbitMQ calls by this name.
+    /// The node that RabbitMQ or NATS calls by this name.
     pub fn named(&self, name: &str) -> Option<&Server> {
-        let is_it = |node: &&Server| name == format!("outbox{}@localhost", port(node));
+        let is_it = |node: &&Server| {
+            let port = port(node);
+            name == format!("outbox{port}@localhost") || name == format!("node{port}")
+        };
         self.nodes.iter().find(is_it)
     }
 }

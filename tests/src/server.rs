@@ -22,6 +22,8 @@ pub enum ServerKind {
     Pgbouncer,
     /// Kafka.
     Kafka,
+    /// NATS, with JetStream. It starts so quickly that no test shares one.
+    Nats,
     /// Kafka Connect, which [`Connect::start`](crate::Connect::start) starts.
     Connect,
 }
@@ -85,6 +87,14 @@ impl Server {
     pub async fn stock_kafka() -> Self {
         Self::launch(ServerKind::Kafka, |start| {
             start.env("OUTBOX_TEST_STOCK", "1");
+        })
+        .await
+    }
+
+    /// Starts NATS with these lines in place of its settings for JetStream and the login.
+    pub async fn nats_with(config: &str) -> Self {
+        Self::launch(ServerKind::Nats, |start| {
+            start.env("OUTBOX_TEST_CONFIG", config);
         })
         .await
     }
@@ -249,6 +259,7 @@ impl Server {
             ServerKind::Rabbitmq => "rabbitmq",
             ServerKind::Pgbouncer => "pgbouncer",
             ServerKind::Kafka => "kafka",
+            ServerKind::Nats => "nats",
             ServerKind::Connect => "connect",
         });
         command.arg(verb).arg(&self.folder);

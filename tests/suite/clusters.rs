@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use outbox_tests::{
-    Backlog, Cluster, Engine, Server, ServerKind, TestDb, TestKafka, TestRabbit, eventually,
-    eventually_equals, tier_tests,
+    Backlog, Cluster, Engine, Server, ServerKind, TestDb, TestKafka, TestNats, TestRabbit,
+    eventually, eventually_equals, tier_tests,
 };
 use tokio::sync::Mutex;
 
@@ -14,6 +14,7 @@ use crate::consuming::{Bench, GROUP};
 tier_tests!(faults:
     rabbitmq_survives_a_killed_leader_restarts_and_a_pause,
     kafka_survives_a_killed_leader_restarts_and_a_pause,
+    nats_survives_a_killed_leader_restarts_and_a_pause,
     a_kafka_partition_with_no_leader_holds_only_its_keys,
 );
 
@@ -97,6 +98,17 @@ async fn kafka_survives_a_killed_leader_restarts_and_a_pause() {
 
     let leader = kafka.leaders("Order")[0].unwrap();
     survive(&bench, &cluster, &cluster.nodes[leader]).await;
+}
+
+async fn nats_survives_a_killed_leader_restarts_and_a_pause() {
+    let cluster = Cluster::start(ServerKind::Nats).await;
+    let url = cluster.spread(cluster.nodes[0].url());
+    let bench = Bench::at(TestDb::new(Engine::Postgres).await, &url).await;
+    let stream = TestNats::on(&cluster.nodes[0]).await.stream().await;
+    assert_eq!(stream["config"]["num_replicas"], 3);
+
+    let leader = cluster.named(stream["cluster"]["leader"].as_str().unwrap());
+    survive(&bench, &cluster, leader.unwrap()).await;
 }
 
 async fn a_kafka_partition_with_no_leader_holds_only_its_keys() {

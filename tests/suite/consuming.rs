@@ -28,7 +28,9 @@ use outbox_core::{Migrations, Outbox};
 use outbox_runtime::{
     Admin, Broker, Consumer, ConsumerBuilder, ParkedFilter, ParkedMessage, ParkedState, Relay,
 };
-use outbox_tests::{Engine, TestDb, TestKafka, TestRabbit, eventually, eventually_equals};
+use outbox_tests::{
+    Engine, Server, ServerKind, TestDb, TestKafka, TestRabbit, eventually, eventually_equals,
+};
 use uuid::Uuid;
 
 pub const GROUP: &str = "stock";
@@ -43,9 +45,10 @@ pub struct Bench {
     pub script: Script,
     pub broker: Broker,
     pub producer: TestDb,
-    relay: Relay,
+    pub relay: Relay,
     rabbit: Option<TestRabbit>,
     pub kafka: Option<TestKafka>,
+    pub nats: Option<Server>,
 }
 
 impl Bench {
@@ -59,6 +62,15 @@ impl Bench {
 
     pub async fn kafka(engine: Engine) -> Self {
         Self::on_kafka(engine, TestKafka::shared()).await
+    }
+
+    pub async fn nats(engine: Engine) -> Self {
+        let server = Server::start(ServerKind::Nats).await;
+        let bench = Self::at(TestDb::new(engine).await, server.url()).await;
+        Self {
+            nats: Some(server),
+            ..bench
+        }
     }
 
     pub async fn kafka_with(engine: Engine, partitions: i32) -> Self {
@@ -81,13 +93,17 @@ impl Bench {
     }
 
     pub async fn at(db: TestDb, url: &str) -> Self {
+        let bench = Self::undeclared(db, url).await;
+        bench.broker.declare_group(GROUP, ["Order"]).await.unwrap();
+        bench
+    }
+
+    pub async fn undeclared(db: TestDb, url: &str) -> Self {
         let outbox = Outbox::new(db.connect().await);
         outbox.migrate().await.unwrap();
         handlers::create_effects(&db).await;
 
         let broker = Broker::connect(url).await.unwrap();
-        broker.declare_group(GROUP, ["Order"]).await.unwrap();
-
         let producer = TestDb::new(Engine::Sqlite).await;
         let source = Outbox::new(producer.connect().await);
         Migrations::new()
@@ -105,6 +121,7 @@ impl Bench {
             producer,
             rabbit: None,
             kafka: None,
+            nats: None,
         }
     }
 

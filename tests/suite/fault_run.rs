@@ -10,7 +10,9 @@ use tokio::process::Command;
 tier_tests!(faults:
     every_promise_holds_through_eleven_faults,
     every_promise_holds_through_eleven_faults_with_shards_a_batch_and_a_late_handler,
-    every_promise_holds_through_eleven_faults_with_kafka_cdc_a_fail_over_and_hanging_keys
+    every_promise_holds_through_eleven_faults_with_kafka_cdc_a_fail_over_and_hanging_keys,
+    every_promise_holds_through_eleven_faults_on_nats,
+    every_promise_holds_through_eleven_faults_on_three_nodes_of_nats_with_shards,
 );
 
 async fn every_promise_holds_through_eleven_faults() {
@@ -30,6 +32,17 @@ async fn every_promise_holds_through_eleven_faults_with_kafka_cdc_a_fail_over_an
 async fn every_promise_holds_through_eleven_faults_with_shards_a_batch_and_a_late_handler() {
     let report = every_promise_holds(&["--shards=3"]).await;
     assert!(report.contains("RollDeploy") && report.contains("Restart(Consumer, Kill)"));
+}
+
+async fn every_promise_holds_through_eleven_faults_on_nats() {
+    let report = every_promise_holds(&["--broker=nats", "--events=1000"]).await;
+    assert!(report.contains("Lose(PurgeQueue)") && report.contains("RestartBroker(Kill)"));
+}
+
+async fn every_promise_holds_through_eleven_faults_on_three_nodes_of_nats_with_shards() {
+    let arguments = ["--broker=nats", "--events=1000", "--cluster", "--shards=2"];
+    let report = every_promise_holds(&arguments).await;
+    assert!(report.contains("PauseBroker") && report.contains("RestartBroker(Kill)"));
 }
 
 async fn every_promise_holds(arguments: &[&str]) -> String {

@@ -15,6 +15,7 @@ mod kafka;
 mod layout;
 mod macros;
 mod monitoring;
+mod nats;
 mod operating;
 mod privileges;
 mod relaying;

@@ -5,7 +5,8 @@ use std::process::Command;
 use outbox_core::Outbox;
 use outbox_runtime::{Broker, Relay};
 use outbox_tests::{
-    Engine, Process, Server, TestKafka, TestRabbit, connect, eventually_equals, program, tier_tests,
+    Engine, Process, Server, ServerKind, TestKafka, TestRabbit, connect, eventually_equals,
+    program, tier_tests,
 };
 use sea_orm::{ConnectionTrait, Statement};
 
@@ -15,6 +16,7 @@ tier_tests!(release:
     it_runs_with_no_server,
     it_runs_on_postgres_and_rabbitmq,
     it_runs_on_kafka,
+    it_runs_on_nats,
     it_stays_open_with_its_dashboards
 );
 
@@ -83,6 +85,16 @@ async fn it_runs_on_kafka() {
     tour_and_rebuild(&|| {
         let mut shop = program("shop");
         shop.env("BROKER_URL", TestKafka::shared().url());
+        shop
+    })
+    .await;
+}
+
+async fn it_runs_on_nats() {
+    let nats = Server::start(ServerKind::Nats).await;
+    tour_and_rebuild(&|| {
+        let mut shop = program("shop");
+        shop.env("BROKER_URL", nats.url());
         shop
     })
     .await;

@@ -24,7 +24,7 @@ pub struct ServerFlags {
     #[arg(long, env, global = true, hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
 
-    /// amqp://USER:PASSWORD@HOST/VHOST or kafka://HOST:PORT [default: local:, inside this process]
+    /// amqp://USER:PASSWORD@HOST/VHOST, kafka://HOST:PORT or nats://HOST [default: local:, inside this process]
     #[arg(long, env, global = true, hide_env_values = true, value_name = "URL")]
     broker_url: Option<String>,
 
@@ -163,6 +163,7 @@ impl fmt::Display for Servers {
         let broker = match self.rabbitmq_url() {
             Some(_) => "RabbitMQ",
             None if self.broker_is("kafka") => "Kafka",
+            None if self.broker_is("nats") || self.broker_is("tls") => "NATS",
             None => "the local: broker",
         };
         write!(f, "{database} and {broker}")

@@ -5,6 +5,10 @@ mod kafka;
 #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
 pub(crate) mod kafka_names;
 mod local;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(any(feature = "rabbitmq", feature = "nats"))]
+mod pem;
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
 #[cfg(all(test, feature = "sqlite"))]
@@ -29,6 +33,8 @@ use crate::{BrokerError, Error};
 /// | `amqps://...?cacertfile=ca.pem&certfile=me.pem&keyfile=me.key` | RabbitMQ over TLS; the files are optional |
 /// | `kafka://host:9092,other:9092` | Kafka, with the feature `kafka` |
 /// | `kafkas://user:password@host:9093/namespace?setting=value` | Kafka over TLS. The login, the prefix for topics and groups, and librdkafka's settings are optional |
+/// | `nats://user:password@host:4222,other` | NATS JetStream, with the feature `nats`. A token can stand in place of `user:password` |
+/// | `tls://host:4222?creds=me.creds&cacertfile=ca.pem` | NATS over TLS; the files are optional |
 /// | `local:` | A new broker inside this process, shared by this value's clones |
 ///
 /// ```
@@ -93,7 +99,7 @@ impl Broker {
     }
 
     /// Deletes a retired group's queue **with the messages in it**, and gives its last state.
-    /// On Kafka it deletes only the offsets.
+    /// On Kafka it deletes only the offsets, and on NATS the durable consumers.
     /// It is refused while the group has a consumer, which would only declare the queue again.
     pub async fn remove_group(&self, group: &str) -> Result<Option<Queue>, Error> {
         let queue = self.queue(group).await?;
@@ -129,8 +135,8 @@ pub struct BrokerBuilder {
 }
 
 impl BrokerBuilder {
-    /// Sets RabbitMQ's topic exchange. The default is `outbox.events`. Producers and consumers
-    /// must agree on it. Other brokers have none, and ignore it.
+    /// Sets RabbitMQ's topic exchange, or how each subject begins on NATS. The default is
+    /// `outbox.events`. Producers and consumers must agree on it. Other brokers ignore it.
     pub fn exchange(mut self, name: impl Into<String>) -> Self {
         self.exchange = name.into();
         self
@@ -154,9 +160,13 @@ impl BrokerBuilder {
             "kafka" | "kafkas" => Arc::new(kafka::Kafka::new(&self.url)?),
             #[cfg(not(feature = "kafka"))]
             "kafka" | "kafkas" => return Err(bad_url("it needs the feature `kafka`")),
+            #[cfg(feature = "nats")]
+            "nats" | "tls" => Arc::new(nats::Nats::new(&self.url, &self.exchange)?),
+            #[cfg(not(feature = "nats"))]
+            "nats" | "tls" => return Err(bad_url("it needs the feature `nats`")),
             _ => {
                 return Err(bad_url(
-                    "it must start with amqp://, amqps://, kafka:// or kafkas://, or be local:",
+                    "it must start with amqp://, amqps://, kafka://, kafkas://, nats:// or tls://, or be local:",
                 ));
             }
         };
@@ -172,7 +182,7 @@ fn bad_url(reason: impl Into<String>) -> Error {
 }
 
 /// A piece of a password with a bare `/` would be taken for the host, and shown in errors.
-#[cfg(any(feature = "rabbitmq", feature = "kafka"))]
+#[cfg(any(feature = "rabbitmq", feature = "kafka", feature = "nats"))]
 fn check_at_signs(url: &str) -> Result<(), Error> {
     let after_scheme = url.split_once("://").map_or("", |(_, rest)| rest);
     match after_scheme.split_once(['/', '?', '#']) {

@@ -98,7 +98,7 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Spreads a group on RabbitMQ over this many queues, from 1 to 32, which its instances share out.
+    /// Spreads a group on RabbitMQ or NATS over this many queues, from 1 to 32, which its instances share out.
     /// A key is always in one of them. A relay of version 0.1 does not send what that needs, so upgrade those first.
     ///
     /// The number is stored in the group's database, and all instances follow the one that was named

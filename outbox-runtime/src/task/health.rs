@@ -82,7 +82,7 @@ pub enum Part {
     Log,
     /// Debezium's connector, in the Debezium mode.
     Connector,
-    /// A group's Kafka topics, which have lost messages or are set up so that they can.
+    /// A group's Kafka topics or NATS stream, which have lost messages or are set up so that they can.
     Topics,
     /// A replay that the group waits for.
     Replay,

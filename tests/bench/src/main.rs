@@ -7,6 +7,7 @@ mod contender;
 mod event;
 mod figures;
 mod kafka;
+mod nats;
 mod roles;
 mod stage;
 mod usage;

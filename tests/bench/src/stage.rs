@@ -1,4 +1,4 @@
-//! One run's database and its quorum queue or topic, and the watch on that.
+//! One run's database and its quorum queue, topic or stream, and the watch on that.
 
 use std::collections::HashMap;
 use std::process::Command;
@@ -13,6 +13,7 @@ use crate::contender::Contender;
 use crate::event::{OrderChanged, Shape};
 use crate::figures::Figures;
 use crate::kafka::Topic;
+use crate::nats::Stream;
 
 pub const GROUP: &str = "bench";
 
@@ -24,6 +25,7 @@ pub struct Stage {
 enum Sink {
     Queue(Box<TestRabbit>),
     Topic(Box<Topic>),
+    Stream(Box<Stream>),
 }
 
 impl Stage {
@@ -50,10 +52,23 @@ impl Stage {
         }
     }
 
+    pub async fn nats() -> Self {
+        let stage = Self {
+            db: TestDb::new(Engine::Postgres).await,
+            sink: Sink::Stream(Stream::new().await.into()),
+        };
+        let broker = stage.broker().await;
+        broker
+            .declare_group(GROUP, ["Order"])
+            .await
+            .expect("the stream");
+        stage
+    }
+
     pub fn topics(&self) -> &TestKafka {
         match &self.sink {
             Sink::Topic(topic) => &topic.kafka,
-            Sink::Queue(_) => panic!("this stage has RabbitMQ"),
+            _ => panic!("this stage has no Kafka"),
         }
     }
 
@@ -61,6 +76,7 @@ impl Stage {
         match &self.sink {
             Sink::Queue(rabbit) => rabbit.depth(GROUP).await as u32,
             Sink::Topic(topic) => topic.depth(),
+            Sink::Stream(stream) => stream.nats.stored().await as u32,
         }
     }
 
@@ -68,6 +84,7 @@ impl Stage {
         match &self.sink {
             Sink::Queue(rabbit) => rabbit.url(),
             Sink::Topic(topic) => topic.kafka.url(),
+            Sink::Stream(stream) => stream.server.url(),
         }
     }
 
@@ -113,6 +130,7 @@ impl Stage {
         match &self.sink {
             Sink::Queue(rabbit) => take(rabbit, events, &mut see).await,
             Sink::Topic(topic) => topic.read(events, &mut see),
+            Sink::Stream(stream) => stream.read(events, &mut see).await,
         }
         order.faults
     }

@@ -188,11 +188,12 @@ pub struct BrokerFlags {
     /// The broker: amqp://USER:PASSWORD@HOST/VHOST, with commas between a cluster's
     /// hosts, or amqps://... with an optional
     /// ?cacertfile=FILE&certfile=FILE&keyfile=FILE. Or kafka://HOST:PORT, or
-    /// kafkas://USER:PASSWORD@HOST:PORT/NAMESPACE?SETTING=VALUE
+    /// kafkas://USER:PASSWORD@HOST:PORT/NAMESPACE?SETTING=VALUE. Or
+    /// nats://USER:PASSWORD@HOST:PORT, or tls://... with those files or ?creds=FILE
     #[arg(long, env = "BROKER_URL", hide_env_values = true, value_name = "URL")]
     broker_url: Option<String>,
 
-    /// RabbitMQ's topic exchange
+    /// RabbitMQ's topic exchange, or how each subject begins on NATS
     #[arg(long, default_value = DEFAULT_EXCHANGE, value_name = "NAME")]
     exchange: String,
 }

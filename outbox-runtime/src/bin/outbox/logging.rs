@@ -7,8 +7,7 @@ use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
 /// The clients would log each failed attempt of an outage that the relay reports once.
-const QUIET: &str =
-    "lapin=off,pgwire_replication=off,amq_protocol_tcp=off,rustls_platform_verifier=off,sqlx=error";
+const QUIET: &str = "async_nats=off,lapin=off,pgwire_replication=off,amq_protocol_tcp=off,rustls_platform_verifier=off,sqlx=error";
 
 #[derive(Args)]
 #[group(skip)]

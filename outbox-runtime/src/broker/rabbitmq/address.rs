@@ -8,7 +8,7 @@ use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::{AMQPScheme, AMQPUri};
 
 use crate::Error;
-use crate::broker::{BrokerError, bad_url, check_at_signs};
+use crate::broker::{BrokerError, bad_url, check_at_signs, pem};
 
 /// A silent link is noticed after about two of these, in seconds. RabbitMQ's own default is 60.
 const HEARTBEAT: u16 = 10;
@@ -148,15 +148,8 @@ impl Address {
     }
 
     fn pem(&self, parameter: &str, label: &str) -> Result<Option<String>, BrokerError> {
-        let Some(path) = self.parameters.get(parameter) else {
-            return Ok(None);
-        };
-        let refuse = |why: String| BrokerError::refusal(format!("{parameter} {path:?} {why}"));
-        let bytes = std::fs::read(path).map_err(|e| refuse(format!("cannot be read: {e}")))?;
-        let text = String::from_utf8_lossy(&bytes);
-        if !text.contains(&format!("{label}-----")) || text.contains("ENCRYPTED") {
-            return Err(refuse(format!("holds no unencrypted {label} in PEM form")));
-        }
-        Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+        let path = self.parameters.get(parameter);
+        path.map(|path| pem::read(parameter, path, label))
+            .transpose()
     }
 }

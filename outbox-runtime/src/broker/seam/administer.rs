@@ -68,9 +68,9 @@ pub(crate) type QueueReport<'a> = dyn Fn(Option<Queue>) + Sync + 'a;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Queue {
-    /// The messages that wait for delivery. Those that a consumer has prefetched count only on Kafka.
+    /// The messages that wait for delivery. Those that a consumer has prefetched do not count on RabbitMQ.
     pub depth: u64,
-    /// The consumers that are subscribed. On RabbitMQ, one that stands by is not.
+    /// The consumers that are subscribed. On RabbitMQ and NATS, one that stands by is not.
     pub consumers: u64,
     /// The messages that RabbitMQ has moved to `GROUP.dead-letters`, which no consumer reads.
     pub dead_letters: u64,

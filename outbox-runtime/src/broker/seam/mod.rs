@@ -10,7 +10,7 @@ mod subscribe;
 
 pub(crate) use administer::Administer;
 pub use administer::Queue;
-#[cfg(any(feature = "kafka", feature = "rabbitmq"))]
+#[cfg(any(feature = "kafka", feature = "rabbitmq", feature = "nats"))]
 pub(crate) use administer::QueueReport;
 pub(crate) use debezium::{DebeziumBroker, SeenEvent, TopicReader};
 pub(crate) use publish::{Capacity, Message, Publish, PublishResult, Publisher};

@@ -47,6 +47,9 @@ pub enum Role {
     /// rdkafka alone.
     #[command(hide = true)]
     KafkaCeiling(Shape),
+    /// async-nats alone.
+    #[command(hide = true)]
+    NatsCeiling(Shape),
     /// lapin alone, awaiting each confirm.
     #[command(hide = true)]
     OneByOne(Shape),
@@ -83,6 +86,7 @@ impl Role {
             Self::Write(shape) => ours::write(&outbox_core::Outbox::new(db), shape).await,
             Self::WriteSql(shape) => bare::write(&db, shape).await,
             Self::KafkaCeiling(shape) => crate::kafka::produce(&broker, shape),
+            Self::NatsCeiling(shape) => crate::nats::publish(&broker, shape).await,
             Self::Both(shape) => ours::both(db, &broker, shape).await,
             Self::Consume => ours::consume(db, &broker).await,
             Self::ConsumeSlowly { millis, shards } => {

@@ -1,4 +1,4 @@
-//! Backlogs, from the table to a quorum queue.
+//! Backlogs, from the table to a quorum queue or a stream.
 
 use std::time::{Duration, Instant};
 
@@ -83,10 +83,13 @@ async fn shared(relays: i64) -> f64 {
 
 /// `role` publishes with no database.
 async fn alone(role: &str, shape: Shape) -> f64 {
-    let stage = Stage::new(Engine::Postgres).await;
-    let mut lapin = stage.start(Contender::Outbox.command(role).args(shape.arguments()));
+    alone_on(Stage::new(Engine::Postgres).await, role, shape).await
+}
+
+async fn alone_on(stage: Stage, role: &str, shape: Shape) -> f64 {
+    let mut client = stage.start(Contender::Outbox.command(role).args(shape.arguments()));
     let rate = stage.fill_rate(shape.events, Duration::MAX).await;
-    assert!(lapin.wait().await.success());
+    assert!(client.wait().await.success());
     assert_eq!(stage.consume(shape.events, |_| {}).await, Faults::default());
     rate
 }
@@ -117,6 +120,17 @@ pub async fn side_by_side(peers: bool, figures: &mut Figures) {
     let mut contenders = Contender::with_peers(peers);
     contenders.push(Contender::Textbook);
     against("lapin alone", "ceiling", contenders, BACKLOG, figures).await;
+}
+
+pub async fn to_nats(figures: &mut Figures) {
+    let (ceiling, shape) = ("async-nats alone", Shape::new(200_000, 10_000));
+    let rate = alone_on(Stage::nats().await, "nats-ceiling", shape).await;
+    figures.add(ceiling, rate, RATE, None);
+
+    let stage = Stage::nats().await;
+    stage.load(Contender::Outbox, shape).await;
+    let drained = drain(&stage, Contender::Outbox, shape).await;
+    figures.add("outbox", drained.rate, RATE, Some(ceiling));
 }
 
 pub async fn hot_key(peers: bool, figures: &mut Figures) {

@@ -50,6 +50,8 @@ pub enum Work {
     Setups,
     /// Drain 200,000 events over 10,000 keys to Kafka
     Kafka,
+    /// Drain 200,000 events over 10,000 keys to NATS
+    Nats,
     /// From another program's INSERT to a Kafka consumer, at 200 events a second
     Capture,
     /// Audit 100,000 and 1,000,000 events, and then 1,000 more
@@ -88,6 +90,7 @@ impl Work {
             Self::Large => consuming::large_payloads(figures).await,
             Self::Statements => statements::round(figures).await,
             Self::Kafka => capturing::drain_to_kafka(figures).await,
+            Self::Nats => draining::to_nats(figures).await,
             Self::Capture => capturing::latency(figures).await,
             Self::Audit => auditing::round(figures).await,
             Self::Trouble => trouble::consuming(figures).await,

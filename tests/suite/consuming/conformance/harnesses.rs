@@ -38,6 +38,14 @@ impl Harness for Kafka {
     }
 }
 
+pub struct Nats;
+
+impl Harness for Nats {
+    async fn bench() -> Bench {
+        Bench::nats(Engine::Postgres).await
+    }
+}
+
 /// Makes a test of each `async fn name<H: Harness>()` for each broker.
 macro_rules! on_every_broker {
     ($($name:ident),+ $(,)?) => {
@@ -49,6 +57,7 @@ macro_rules! on_every_broker {
 
                 outbox_tests::__test!(brokers rabbitmq, case::<harnesses::RabbitMq>());
                 outbox_tests::__test!(brokers kafka, case::<harnesses::Kafka>());
+                outbox_tests::__test!(brokers nats, case::<harnesses::Nats>());
             }
         })+
     };

@@ -1,0 +1,199 @@
+//! A group's durable consumers: making, inspecting and removing them.
+//!
+//! It has one for each aggregate and shard, since a consumer of NATS 2.9 takes only one pattern of subjects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::link::{Code, Link};
+use super::names::Durable;
+use super::seat::{self, Holder};
+use super::stream::Stream;
+use super::window::Position;
+use crate::BrokerError;
+use crate::broker::seam::{Queue, Subscription};
+use crate::group::Shards;
+
+/// In nanoseconds, ten years. The server would send a message again after later ones.
+const ACK_WAIT: u64 = 10 * 365 * 86_400 * 1_000_000_000;
+
+/// A consumer, ours or another program's, as the server reports it.
+#[derive(Deserialize)]
+pub(super) struct Info {
+    pub name: String,
+    pub config: Config,
+    pub delivered: Position,
+    pub ack_floor: Position,
+    pub num_pending: u64,
+    num_ack_pending: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Config {
+    pub filter_subject: Option<String>,
+    opt_start_seq: Option<u64>,
+}
+
+impl Info {
+    pub async fn of(link: &Link, name: &str) -> Result<Self, BrokerError> {
+        let info = link.call(("CONSUMER.INFO", Some(name)), Value::Null);
+        (info.await?).map_err(|error| error.during(&format!("look at the consumer {name}")))
+    }
+
+    /// Every consumer of the stream. It fails if one is left out.
+    pub async fn all(link: &Link) -> Result<Vec<Self>, BrokerError> {
+        let names: Vec<String> = list(link, "CONSUMER.NAMES").await?;
+        let all: Vec<Self> = list(link, "CONSUMER.LIST").await?;
+        let answered = BTreeSet::from_iter(all.iter().map(|info| &info.name));
+        match names.iter().find(|name| !answered.contains(name)) {
+            Some(name) => Err(BrokerError::outage(format!(
+                "the NATS consumer {name:?} does not answer"
+            ))),
+            None => Ok(all),
+        }
+    }
+
+    /// It needs no message of the stream up to this one.
+    pub fn floor(&self) -> u64 {
+        let start = self.config.opt_start_seq.unwrap_or(0).saturating_sub(1);
+        start.max(self.ack_floor.stream.min(self.delivered.stream))
+    }
+}
+
+async fn list<T: DeserializeOwned>(link: &Link, operation: &str) -> Result<Vec<T>, BrokerError> {
+    #[derive(Deserialize)]
+    struct Page<T> {
+        consumers: Option<Vec<T>>,
+        limit: usize,
+    }
+    let mut all = Vec::new();
+    loop {
+        let page = link.call((operation, None), json!({ "offset": all.len() }));
+        let Page { consumers, limit } = match page.await? {
+            Err(error) if error.code == Code::NO_STREAM => return Ok(all),
+            page => page.map_err(|error| error.during("list the stream's consumers"))?,
+        };
+        let page = consumers.unwrap_or_default();
+        let is_last = page.len() < limit.max(1);
+        all.extend(page);
+        if is_last {
+            return Ok(all);
+        }
+    }
+}
+
+/// Those that the group has.
+pub(super) async fn find(link: &Link, group: &str) -> Result<BTreeSet<Durable>, BrokerError> {
+    let names: Vec<String> = list(link, "CONSUMER.NAMES").await?;
+    let own = names.iter().filter_map(|name| Durable::parse(group, name));
+    Ok(own.collect())
+}
+
+/// Makes what is missing. The subjects come first: a consumer needs them, and gets what arrived before it.
+pub(super) async fn declare(
+    link: &Link,
+    group: &Subscription,
+    replicas: Option<u8>,
+) -> Result<Stream, BrokerError> {
+    let mut wanted = BTreeSet::new();
+    for shards in group.next_shards.into_iter().chain([group.shards]) {
+        for (aggregate, shard) in
+            (group.aggregates.iter()).flat_map(|it| shards.iter().map(move |shard| (it, shard)))
+        {
+            wanted.insert(Durable::new(&group.group, aggregate, shards, shard)?);
+        }
+    }
+    let subjects = group.aggregates.iter().map(|it| link.names.filter(it));
+    let stream = Stream::extend(link, &subjects.collect(), replicas).await?;
+
+    let existing = find(link, &group.group).await?;
+    for durable in wanted.difference(&existing) {
+        // What the group has read through other shards may be older than its inbox.
+        let others = (existing.iter())
+            .filter(|it| it.aggregate == durable.aggregate && it.shards != durable.shards);
+        let others = try_join_all(others.map(|it| Info::of(link, &it.name))).await?;
+        let floor = others.iter().map(Info::floor).min().unwrap_or(0);
+        create(link, (&group.group, durable), floor).await?;
+    }
+    Ok(stream)
+}
+
+async fn create(
+    link: &Link,
+    (group, durable): (&str, &Durable),
+    floor: u64,
+) -> Result<(), BrokerError> {
+    let config = json!({
+        "durable_name": durable.name,
+        "filter_subject": link.names.filter(&durable.aggregate),
+        "deliver_policy": "by_start_sequence",
+        "opt_start_seq": floor + 1,
+        "ack_policy": "all",
+        "ack_wait": ACK_WAIT,
+        // One slow message keeps all later ones unacknowledged. The reader has a limit of its own.
+        "max_ack_pending": -1,
+    });
+    let request = json!({ "stream_name": link.names.stream, "config": config });
+    let operation = ("CONSUMER.DURABLE.CREATE", Some(&*durable.name));
+    match link.call::<IgnoredAny>(operation, request).await? {
+        // Another instance may have been first.
+        Err(error) if !find(link, group).await?.contains(durable) => {
+            Err(error.during(&format!("make the consumer {}", durable.name)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Deletes those of the group's that match, and the subjects that no other consumer has.
+pub(super) async fn remove(
+    link: &Link,
+    group: &str,
+    matches: impl Fn(&Durable) -> bool,
+) -> Result<(), BrokerError> {
+    let doomed = Vec::from_iter(find(link, group).await?.into_iter().filter(matches));
+    if doomed.is_empty() {
+        return Ok(());
+    }
+    let mut subjects =
+        BTreeSet::from_iter(doomed.iter().map(|it| link.names.filter(&it.aggregate)));
+    for info in Info::all(link).await? {
+        if doomed.iter().all(|it| it.name != info.name) {
+            subjects.remove(&info.config.filter_subject.unwrap_or_default());
+        }
+    }
+    Stream::narrow(link, &subjects).await?;
+    for Durable { name, .. } in &doomed {
+        match (link.call::<IgnoredAny>(("CONSUMER.DELETE", Some(name)), Value::Null)).await? {
+            Err(error) if error.code != Code::NO_CONSUMER => {
+                return Err(error.during(&format!("delete the consumer {name}")));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Every shard passes over all of an aggregate's events, so the one that is furthest behind gives the depth.
+pub(super) async fn inspect(link: &Link, group: &str) -> Result<Option<Queue>, BrokerError> {
+    let durables = find(link, group).await?;
+    let infos = try_join_all(durables.iter().map(|it| Info::of(link, &it.name))).await?;
+    let mut depths = BTreeMap::<_, u64>::new();
+    for (durable, info) in durables.iter().zip(infos) {
+        let depth = depths.entry(&durable.aggregate).or_default();
+        *depth = (*depth).max(info.num_pending + info.num_ack_pending);
+    }
+    let counts = BTreeSet::<Shards>::from_iter(durables.iter().map(|it| it.shards));
+    let seats = counts.iter().flat_map(|shards| {
+        (shards.iter()).map(|shard| link.names.reading_seat(group, *shards, shard))
+    });
+    let holders = try_join_all(seats.map(|it| seat::holder(link, it))).await?;
+    Ok((!durables.is_empty()).then(|| Queue {
+        depth: depths.values().sum(),
+        consumers: holders.iter().filter(|it| **it != Holder::Nobody).count() as u64,
+        dead_letters: 0,
+    }))
+}

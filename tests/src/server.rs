@@ -99,6 +99,14 @@ impl Server {
         .await
     }
 
+    /// Starts MariaDB, or MySQL under `tests/run --newest`, with these lines in its `my.cnf`.
+    pub async fn mysql_with(options: &[&str]) -> Self {
+        Self::launch(ServerKind::Mysql, |start| {
+            start.env("OUTBOX_TEST_MYSQL_OPTIONS", options.join("\n"));
+        })
+        .await
+    }
+
     /// Starts PgBouncer in transaction mode. Its URL leads to the PostgreSQL database `db`.
     pub async fn pgbouncer(db: &TestDb) -> Self {
         Self::launch(ServerKind::Pgbouncer, |start| {

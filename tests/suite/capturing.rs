@@ -1,5 +1,5 @@
-//! Change data capture. Each test has its own PostgreSQL, since a new slot waits for every open
-//! transaction of its server.
+//! Change data capture. Each test has its own server, since a new slot waits for every open
+//! transaction of its server, and the binlog's settings are global.
 
 mod debezium;
 mod following;

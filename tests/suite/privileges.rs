@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use outbox_runtime::{Broker, Relay};
 use outbox_tests::{Engine, Logs, TestDb, TestRabbit, engine_tests, eventually, tier_tests};
 use serde_json::json;
-use work::Role;
+pub use work::Role;
 
 use crate::consuming::Bench;
 
@@ -36,7 +36,7 @@ fn table(start: &str) -> Vec<Vec<String>> {
 }
 
 /// Each as `SELECT ON outbox_events`.
-fn privileges(role: Role, engine: Engine) -> Vec<String> {
+pub fn privileges(role: Role, engine: Engine) -> Vec<String> {
     [FIRST, ADDED]
         .map(|title| listed(title, role, engine))
         .concat()

@@ -85,6 +85,9 @@ const ROLES: [(&str, &[&str]); 9] = [
     ),
 ];
 
+/// Whoever reads the relays also reads who owns the table. PostgreSQL had that in format 1.
+pub(crate) const ON_MYSQL: [&str; 4] = ["SELECT", "outbox_relays", "SELECT", "outbox_debezium"];
+
 /// Each table that a role gets something on: what the role has, and what it gets.
 pub(crate) fn grants() -> impl Iterator<Item = [&'static str; 4]> {
     let parts = |grant: &'static str| grant.split_once(" ON ").unwrap_or_default();

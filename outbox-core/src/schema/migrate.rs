@@ -167,7 +167,8 @@ async fn extend_grants(db: &Db, select: &'static str) -> Result<(), Error> {
         }
         // The catalog does not escape the quotes inside a name.
         let is_plain = grantee.matches('\'').count() == 4 && !grantee.contains('\\');
-        for [.., privileges, table] in roles::grants().filter(|g| g[0] == privilege && g[1] == on) {
+        let grants = roles::grants().chain([roles::ON_MYSQL]);
+        for [.., privileges, table] in grants.filter(|g| g[0] == privilege && g[1] == on) {
             let grant = format!("GRANT {privileges} ON {table} TO {grantee};");
             if !is_plain || db.run(Sql::raw(grant.clone())).await.is_err() {
                 refused.push(crate::text::printable(&grant));

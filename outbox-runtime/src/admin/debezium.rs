@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use super::Admin;
 use crate::broker::kafka_names;
-use crate::capture::Replication;
 use crate::capture::debezium::{Debezium, connector};
 use crate::db::Schema;
 use crate::task::check_duration;
 use crate::{Broker, ConnectorState, Error};
 
 impl Admin {
-    /// Makes Debezium the table's owner, after which other relays stop sending. It makes the
-    /// connector's publication and slot, and waits up to `wait` until the running relays have
-    /// published every event from before the slot. If Debezium owns the table, it does nothing.
+    /// Makes Debezium the table's owner, after which other relays stop sending. On PostgreSQL it
+    /// makes the connector's publication and slot, and on MySQL it checks the binlog. It then waits
+    /// up to `wait` until the running relays have published every older event. If Debezium owns the
+    /// table, it does nothing.
     pub async fn hand_to_debezium(&self, wait: Duration) -> Result<(), Error> {
         check_duration("the wait", wait)?;
         if Debezium(self.db()).ownership().await?.is_none() {
@@ -22,15 +22,15 @@ impl Admin {
         Ok(())
     }
 
-    /// Drops the connector's slot and gives the table back to the relays, which send again what
-    /// was not yet marked. It is refused while the connector reads the slot.
+    /// Gives the table back to the relays, which send again what was not yet marked, and drops the
+    /// connector's slot. It is refused while the connector reads the slot or the binlog.
     pub async fn take_back_from_debezium(&self) -> Result<(), Error> {
         Ok(Debezium(self.db()).take_back().await?)
     }
 
     /// The JSON to post to Kafka Connect's `/connectors`, for the Kafka that the consumers read. Its
     /// new topics get up to three replicas. The worker reads the database's password from its
-    /// variable `OUTBOX_DATABASE_PASSWORD`.
+    /// variable `OUTBOX_DATABASE_PASSWORD`, and for MySQL Kafka's address from `OUTBOX_KAFKA_SERVERS`.
     pub async fn debezium_connector_for(&self, broker: &Broker) -> Result<String, Error> {
         let kafka = broker.for_debezium()?;
         self.connector(kafka.prefix(), kafka.replicas().await?)
@@ -50,17 +50,12 @@ impl Admin {
             .ownership()
             .await?
             .ok_or(Error::NotHandedOver)?;
-        if let lost @ ConnectorState::SlotLost =
-            ConnectorState::of(&owner, &Replication(db).slots().await?)
+        if let lost @ (ConnectorState::SlotLost | ConnectorState::BinlogPurged) =
+            ConnectorState::of(db, &owner).await?
         {
             return Err(outbox_core::Error::change_capture(lost.to_string()).into());
         }
-        Ok(connector::settings(
-            db,
-            &owner,
-            &Schema::of(db).service().await?,
-            prefix,
-            replicas,
-        ))
+        let service = Schema::of(db).service().await?;
+        Ok(connector::settings(db, &owner, &service, prefix, replicas).await?)
     }
 }

@@ -1,7 +1,7 @@
 //! What an operator can look up and repair.
 
 mod cleanup;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "mysql"))]
 mod debezium;
 mod groups;
 mod repair;

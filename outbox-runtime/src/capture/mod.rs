@@ -2,6 +2,7 @@
 //!
 //! This is the one part of the runtime that asks which database it is.
 
+mod binlog;
 pub(crate) mod debezium;
 #[cfg(feature = "cdc")]
 mod log;
@@ -13,10 +14,8 @@ use std::convert::Infallible;
 #[cfg(feature = "cdc")]
 pub(crate) use log::Log;
 use outbox_core::Outbox;
-#[cfg(feature = "postgres")]
-pub(crate) use replication::Replication;
-pub(crate) use replication::{any_slot, debezium_owns};
 pub use slots::{ConnectorState, Slots};
+pub(crate) use slots::{any_slot, debezium_owns};
 
 use crate::db::RowId;
 use crate::task::Backoff;

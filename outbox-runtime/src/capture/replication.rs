@@ -184,26 +184,6 @@ pub(super) fn is_postgres(db: &Db) -> bool {
     db.backend() == Some(DbBackend::Postgres)
 }
 
-/// An expression that is not NULL if there are [slots](Replication::slots) to ask about.
-pub fn any_slot(db: &Db) -> Sql {
-    let slots = Sql::raw(Publication::slots(None));
-    match is_postgres(db) {
-        true => sql!(
-            "(SELECT 1::int8 WHERE NOT pg_is_in_recovery() AND (EXISTS (SELECT {slots}) OR EXISTS (SELECT FROM outbox_debezium)))"
-        ),
-        false => sql!("@int(NULL)"),
-    }
-}
-
-/// An expression that is not NULL while Debezium owns the table.
-pub fn debezium_owns(db: &Db) -> Raw {
-    Raw(if is_postgres(db) {
-        "(SELECT id::int8 FROM outbox_debezium)"
-    } else {
-        "NULL"
-    })
-}
-
 pub(super) const NO_PRIVILEGE: &str = "42501";
 
 pub(super) fn has_code(error: &Error, code: &str) -> bool {

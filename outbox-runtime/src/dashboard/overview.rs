@@ -64,10 +64,13 @@ pub(super) async fn show(monitor: &Monitor, wanted: &Wanted) -> Response {
         .and_then(|tables| tables.status.slots.as_ref());
     let connector = slots.and_then(|slots| Some((slots.problem()?, slots.wal_bytes)));
     if let Some((state, wal_bytes)) = connector {
-        let headline = format!(
-            "Debezium sends nothing, and {} MB of WAL are kept.",
-            wal_bytes / 1_000_000
-        );
+        let headline = match wal_bytes {
+            0 => "Debezium sends nothing.".into(),
+            _ => format!(
+                "Debezium sends nothing, and {} MB of WAL are kept.",
+                wal_bytes / 1_000_000
+            ),
+        };
         find(true, headline, &state.to_string());
     }
     for problem in monitor.health().problems() {

@@ -53,7 +53,7 @@ pub enum Error {
 
     /// The Debezium mode needs a table that Debezium owns.
     #[error(
-        "Debezium does not own this table: on PostgreSQL, hand it over with `outbox debezium start`"
+        "Debezium does not own this table: on PostgreSQL or MySQL, hand it over with `outbox debezium start`"
     )]
     NotHandedOver,
 

@@ -1,5 +1,7 @@
 //! Real Kafka Connect and Debezium, from the hand-over to the way back.
 
+mod binlog;
+
 use std::process::Command;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +10,7 @@ use std::time::Duration;
 use outbox_core::{Metadata, Migrations, Outbox};
 use outbox_runtime::{Admin, ConnectorState, Error, Part, Relay};
 use outbox_tests::{
-    Backlog, Connect, Engine, Server, TestDb, TestKafka, eventually, eventually_equals,
+    Backlog, Connect, Engine, Record, Server, TestDb, TestKafka, eventually, eventually_equals,
     password_of, tier_tests,
 };
 use tokio_util::sync::CancellationToken;
@@ -23,30 +25,45 @@ use crate::relaying::{problem, recovery};
 tier_tests!(faults:
     a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up,
     outboxes_in_two_schemas_leave_each_other_alone,
-    the_table_moves_there_and_back_under_load,
     its_messages_equal_ours_and_only_what_it_sent_is_marked,
+);
+tier_tests!(faults [Postgres, Mysql]:
+    the_table_moves_there_and_back_under_load,
     what_it_passes_over_is_sent_in_order_or_held_for_the_operator,
 );
 
-/// A producer on a PostgreSQL of its own, and a group on Kafka.
+/// Three events, which use every column between them.
+const VARIED: &str = r#"
+    INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES ('Order', 'a', 'Changed', '{"n":1}');
+    INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers)
+    VALUES ('Order', 'a', 'Changed', '{ "z": 1e3,  "n":2, "é😀": "\u0000"}', 9, '0042', 'null', '00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01', 'a=b', '{"tenant":"nörth"}');
+    INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, event_version) VALUES ('Order', 'vü😀 ', 'Painted', '[]', 3)"#;
+
+/// A producer on a server of its own, and a group on Kafka.
 struct Stage {
     db: TestDb,
     outbox: Outbox,
     group: Bench,
-    _server: Server,
+    server: Server,
 }
 
 impl Stage {
-    async fn new() -> Self {
-        let server = Server::start(Engine::Postgres).await;
-        let db = TestDb::on(&server).await;
+    async fn new(engine: Engine) -> Self {
+        let server = match engine {
+            Engine::Mysql => Server::mysql_with(binlog::OPTIONS).await,
+            _ => Server::start(engine).await,
+        };
+        Self::on(TestDb::on(&server).await, server).await
+    }
+
+    async fn on(db: TestDb, server: Server) -> Self {
         let outbox = Outbox::new(db.connect().await);
         Migrations::new().service("007").run(&outbox).await.unwrap();
         Self {
             db,
             outbox,
             group: Bench::kafka(Engine::Postgres).await,
-            _server: server,
+            server,
         }
     }
 
@@ -61,8 +78,12 @@ impl Stage {
 
     /// Gives the connector's configuration.
     async fn hand_over(&self) -> String {
+        self.hand_over_as(self.db.url()).await
+    }
+
+    async fn hand_over_as(&self, url: &str) -> String {
         let words = format!("debezium start --broker-url {}", self.kafka().url());
-        let ran = run(outbox(self.db.url(), &words)).await;
+        let ran = run(outbox(url, &words)).await;
         assert!(
             ran.code == 0 && !ran.out.contains(&password_of(self.db.url())),
             "{ran:?}"
@@ -85,17 +106,21 @@ impl Stage {
 
     /// Commits a `Changed` for each name, such as `a1` for number 1 of the key `a`.
     async fn write(&self, names: &[&str]) {
-        for (key, number) in names.iter().map(|name| name.split_at(1)) {
-            let insert = format!(
-                r#"INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload)
-                VALUES ('Order', '{key}', 'Changed', '{{"n":{number}}}')"#
-            );
-            self.db.execute(&insert).await;
+        for name in names {
+            self.db.execute(&insert(name)).await;
         }
     }
 
-    /// Commits events that the connector never gets, while its slot moves past them.
+    /// Commits events that the connector never gets, while it moves past them.
     async fn write_unseen(&self, names: &[&str]) {
+        if self.db.engine() == Engine::Mysql {
+            // Until then it would find them in the table.
+            self.wait_for_connector(ConnectorState::Connected).await;
+            let inserts = Vec::from_iter(names.iter().copied().map(insert)).join("; ");
+            let unlogged = format!("SET sql_log_bin = 0; {inserts}; SET sql_log_bin = 1");
+            self.db.execute(&unlogged).await;
+            return;
+        }
         let name: String = (self.db.scalar("SELECT pubname::text FROM pg_publication")).await;
         let publish = |what| format!("ALTER PUBLICATION {name} SET (publish = '{what}')");
         self.db.execute(&publish("")).await;
@@ -106,12 +131,52 @@ impl Stage {
     /// Waits until this event of the key `c` holds it, and returns the event's id.
     async fn wait_for_overtaken(&self, number: u32) -> String {
         let held = format!(
-            "SELECT h.event_id::text FROM outbox_held_keys h JOIN outbox_events e ON e.id = event_row \
-             WHERE h.aggregate_id = 'c' AND cause = 'overtaken' AND payload->>'n' = '{number}'"
+            r#"SELECT h.event_id FROM outbox_held_keys h JOIN outbox_events e ON e.id = event_row
+             WHERE h.aggregate_id = 'c' AND cause = 'overtaken' AND CONCAT(payload) = '{{"n":{number}}}'"#
         );
         let ids = async || -> Vec<String> { self.db.column(&held).await };
         eventually("it holds its key", async || ids().await.len() == 1).await;
         ids().await.remove(0)
+    }
+
+    /// Sends the rows once more, by our relay and to a group with an empty inbox. `theirs` is what
+    /// Debezium sent of [`VARIED`].
+    async fn assert_the_relay_sends_the_same(&self, theirs: Vec<Record>) {
+        self.db
+            .execute("UPDATE outbox_events SET published_at = NULL")
+            .await;
+        let again = Bench::kafka(Engine::Sqlite).await;
+        let (_consumer, _relay) = (
+            again.consumer().await,
+            Relay::builder(&self.outbox, &again.broker)
+                .start()
+                .await
+                .unwrap(),
+        );
+        again.expect("a", &["a1", "a2"]).await;
+        eventually_equals("the pending events", 0, async || self.pending().await).await;
+        let metadata = |group: &Bench| -> [Vec<Metadata>; 2] {
+            ["a1", "a2"].map(|name| group.script.calls(name))
+        };
+        assert_eq!(metadata(&self.group), metadata(&again));
+
+        let comparable = |mut records: Vec<Record>| {
+            records.retain(|record| record.key != "k0");
+            records.sort_by_key(|record| record.key.clone());
+            // The handlers have compared the time, which may be spelt otherwise, and the user's header.
+            let same = |(name, value): &(String, String)| {
+                !["ce_time", "ce_outboxheaders", "tenant"].contains(&&**name)
+                    && (&**name, &**value) != ("ce_eventversion", "1")
+            };
+            records
+                .iter_mut()
+                .for_each(|record| record.headers.retain(same));
+            records
+        };
+        assert_eq!(
+            comparable(theirs),
+            comparable(again.kafka.as_ref().unwrap().read("Order").await)
+        );
     }
 
     async fn take_back(&self) {
@@ -139,8 +204,16 @@ impl Stage {
     }
 }
 
+fn insert(name: &str) -> String {
+    let (key, number) = name.split_at(1);
+    format!(
+        r#"INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload)
+        VALUES ('Order', '{key}', 'Changed', '{{"n":{number}}}')"#
+    )
+}
+
 async fn a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up() {
-    let stage = Stage::new().await;
+    let stage = Stage::new(Engine::Postgres).await;
     Backlog::new(2, 2).insert(&stage.db).await;
     let ran = run(outbox(stage.db.url(), "debezium start --wait 3s")).await;
     assert!(
@@ -188,7 +261,7 @@ async fn a_hand_over_waits_for_older_events_and_leaves_nothing_if_it_gives_up() 
 }
 
 async fn outboxes_in_two_schemas_leave_each_other_alone() {
-    let stage = Stage::new().await;
+    let stage = Stage::new(Engine::Postgres).await;
     stage.db.execute("CREATE SCHEMA other").await;
     let url = format!("{}?options=-c%20search_path%3Dother", stage.db.url());
     stage.hand_over().await;
@@ -214,9 +287,9 @@ async fn outboxes_in_two_schemas_leave_each_other_alone() {
     assert_eq!(stage.db.count("pg_replication_slots").await, 0);
 }
 
-async fn the_table_moves_there_and_back_under_load() {
+async fn the_table_moves_there_and_back_under_load(engine: Engine) {
     const KEYS: usize = 5;
-    let stage = Stage::new().await;
+    let stage = Stage::new(engine).await;
     let connect = Connect::start(stage.kafka(), &stage.db).await;
     let _consumer = stage.group.consumer().await;
     let poller = stage.poller().await.unwrap();
@@ -281,6 +354,7 @@ async fn the_table_moves_there_and_back_under_load() {
         })
         .await;
 
+        stage.wait_for_connector(ConnectorState::Connected).await;
         let ran = run(outbox(stage.db.url(), "debezium stop")).await;
         assert!(
             ran.code == 2 && ran.err.contains("delete it from Kafka Connect"),
@@ -301,11 +375,13 @@ async fn the_table_moves_there_and_back_under_load() {
     stage.group.expect_backlog(KEYS, written).await;
     assert_in_order(stage.kafka(), "Order", KEYS, written as u64).await;
     assert_eq!(assert_in_order(stage.kafka(), "History", 2, 2).await, 0);
-    assert_eq!(stage.db.count("pg_replication_slots").await, 0);
+    if engine == Engine::Postgres {
+        assert_eq!(stage.db.count("pg_replication_slots").await, 0);
+    }
 }
 
 async fn its_messages_equal_ours_and_only_what_it_sent_is_marked() {
-    let stage = Stage::new().await;
+    let stage = Stage::new(Engine::Postgres).await;
     let connect = Connect::start(stage.kafka(), &stage.db).await;
 
     // A connector with no offsets yet must not make a lost slot again.
@@ -338,12 +414,7 @@ async fn its_messages_equal_ours_and_only_what_it_sent_is_marked() {
     let connector = connect.add(&stage.hand_over().await).await;
     let marker = stage.patient_marker().await;
     let consumer = stage.group.consumer().await;
-    let insert = r#"
-        INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES ('Order', 'a', 'Changed', '{"n":1}');
-        INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, aggregate_version, correlation_id, causation_id, traceparent, tracestate, headers)
-        VALUES ('Order', 'a', 'Changed', '{ "z": 1e3,  "n":2, "é": "\u0000"}', 9, '0042', 'null', '00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01', 'a=b', '{"tenant":"nörth"}');
-        INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, event_version) VALUES ('Order', 'v', 'Painted', '[]', 3)"#;
-    stage.db.execute(insert).await;
+    stage.db.execute(VARIED).await;
     stage.group.expect("a", &["a1", "a2"]).await;
     eventually_equals("the pending events", 0, async || stage.pending().await).await;
     recovery(&marker).await;
@@ -414,54 +485,19 @@ async fn its_messages_equal_ours_and_only_what_it_sent_is_marked() {
     assert_eq!(stage.pending().await, 1);
     drop(marker);
 
-    // The same rows once more, by our relay and to a group with an empty inbox.
     stage.take_back().await;
-    stage
-        .db
-        .execute("UPDATE outbox_events SET published_at = NULL")
-        .await;
-    let again = Bench::kafka(Engine::Sqlite).await;
-    let (_consumer, _relay) = (
-        again.consumer().await,
-        Relay::builder(&stage.outbox, &again.broker)
-            .start()
-            .await
-            .unwrap(),
-    );
-    again.expect("a", &["a1", "a2"]).await;
-    again.expect("k0", &["k01"]).await;
-    let metadata =
-        |group: &Bench| -> [Vec<Metadata>; 2] { ["a1", "a2"].map(|name| group.script.calls(name)) };
-    assert_eq!(metadata(&stage.group), metadata(&again));
-
-    let comparable = |mut records: Vec<outbox_tests::Record>| {
-        records.retain(|record| record.key != "k0");
-        records.sort_by_key(|record| record.partition);
-        // The handlers have compared the time, which may be spelt otherwise, and the user's header.
-        let same = |(name, value): &(String, String)| {
-            !["ce_time", "ce_outboxheaders", "tenant"].contains(&&**name)
-                && (&**name, &**value) != ("ce_eventversion", "1")
-        };
-        records
-            .iter_mut()
-            .for_each(|record| record.headers.retain(same));
-        records
-    };
-    assert_eq!(
-        comparable(theirs),
-        comparable(again.kafka.as_ref().unwrap().read("Order").await)
-    );
+    stage.assert_the_relay_sends_the_same(theirs).await;
 }
 
-async fn what_it_passes_over_is_sent_in_order_or_held_for_the_operator() {
-    let stage = Stage::new().await;
+async fn what_it_passes_over_is_sent_in_order_or_held_for_the_operator(engine: Engine) {
+    let stage = Stage::new(engine).await;
     let connect = Connect::start(stage.kafka(), &stage.db).await;
     let connector = connect.add(&stage.hand_over().await).await;
     let _consumer = stage.group.consumer().await;
-    stage.write(&["a1", "b1"]).await;
+    stage.write(&["a1", "b1", "c0"]).await;
     stage.write_unseen(&["b2", "b3", "c1", "c2", "c3"]).await;
     stage.write(&["c4"]).await;
-    stage.group.expect("c", &["c4"]).await;
+    stage.group.expect("c", &["c0", "c4"]).await;
 
     // Published rows are deleted, so the table itself cannot tell that `c4` went ahead.
     let flags = "--lease 2s --delete-on-publish";
@@ -486,7 +522,7 @@ async fn what_it_passes_over_is_sent_in_order_or_held_for_the_operator() {
     assert_eq!(run(outbox(stage.db.url(), &retry)).await.code, 0);
     stage.wait_for_overtaken(3).await;
     stage.write(&["c5"]).await;
-    stage.group.expect("c", &["c4", "c2", "c5"]).await;
+    stage.group.expect("c", &["c0", "c4", "c2", "c5"]).await;
     eventually_equals("the pending events", 1, async || stage.pending().await).await;
 
     // A polling relay leaves it to the operator too.
@@ -497,5 +533,8 @@ async fn what_it_passes_over_is_sent_in_order_or_held_for_the_operator() {
     stage.group.expect("a", &["a1", "a2"]).await;
     let retry = format!("retry {}", stage.wait_for_overtaken(3).await);
     assert_eq!(run(outbox(stage.db.url(), &retry)).await.code, 0);
-    stage.group.expect("c", &["c4", "c2", "c5", "c3"]).await;
+    stage
+        .group
+        .expect("c", &["c0", "c4", "c2", "c5", "c3"])
+        .await;
 }

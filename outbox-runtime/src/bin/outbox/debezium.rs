@@ -19,9 +19,8 @@ pub struct Flags {
 enum Action {
     /// Makes Debezium the table's owner, and prints the JSON to post to Kafka Connect
     ///
-    /// Keep your relays running: it waits until they have sent what is older than the connector's
-    /// slot. Then replace them with `outbox relay --mode debezium`. If Debezium owns the table
-    /// already, it only prints.
+    /// Keep your relays running: it waits until they have sent the older events. Then replace them
+    /// with `outbox relay --mode debezium`. If Debezium owns the table already, it only prints.
     Start {
         #[command(flatten)]
         database: DatabaseFlags,
@@ -43,7 +42,7 @@ enum Action {
         #[arg(long, default_value = "1m", value_parser = humantime::parse_duration, value_name = "DURATION")]
         wait: Duration,
     },
-    /// Drops the connector's slot and gives the table back to the relays. Delete the connector first
+    /// Gives the table back to the relays, and drops the connector's slot. Delete the connector first
     Stop {
         #[command(flatten)]
         database: DatabaseFlags,
@@ -83,7 +82,7 @@ impl Flags {
                 };
                 output::json(&serde_json::from_str::<serde_json::Value>(&connector)?)?;
                 tracing::info!(
-                    "Debezium owns the table. Its slot keeps WAL until the connector runs"
+                    "Debezium owns the table. Until the connector runs, events wait and PostgreSQL keeps its WAL"
                 );
             }
             Action::Stop { database } => {

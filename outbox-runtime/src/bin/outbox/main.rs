@@ -4,7 +4,7 @@ mod audit;
 mod cleanup;
 mod connect;
 mod dashboard;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "mysql"))]
 mod debezium;
 mod events;
 mod group;
@@ -57,7 +57,7 @@ enum Command {
     Export(events::Export),
     Cleanup(cleanup::Flags),
     Group(group::Flags),
-    #[cfg(feature = "postgres")]
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
     Debezium(debezium::Flags),
     Schema(schema::Flags),
 }
@@ -102,7 +102,7 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
         Command::Export(flags) => flags.run().await,
         Command::Cleanup(flags) => flags.run().await,
         Command::Group(flags) => flags.run().await,
-        #[cfg(feature = "postgres")]
+        #[cfg(any(feature = "postgres", feature = "mysql"))]
         Command::Debezium(flags) => flags.run().await,
         Command::Schema(flags) => return flags.run(),
     }?;

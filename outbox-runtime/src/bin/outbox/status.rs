@@ -61,8 +61,11 @@ impl Flags {
             ];
             if let Some(slots) = &status.slots {
                 let megabytes = |bytes| format!("{:.1} MB", bytes as f64 / 1e6);
-                rows.push(("WAL kept", megabytes(slots.wal_bytes)));
-                rows.push(("WAL behind", megabytes(slots.behind_bytes)));
+                // A connector for MySQL has no slot.
+                if slots.wal_bytes > 0 || slots.connector.is_none() {
+                    rows.push(("WAL kept", megabytes(slots.wal_bytes)));
+                    rows.push(("WAL behind", megabytes(slots.behind_bytes)));
+                }
                 rows.extend(slots.connector.map(|state| ("Debezium", state.to_string())));
             }
             output::table(rows.into_iter().map(|(name, value)| [name.into(), value]))?;

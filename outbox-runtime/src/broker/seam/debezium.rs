@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use crate::BrokerError;
 
 #[async_trait]
-#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+#[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
 pub(crate) trait DebeziumBroker: Send + Sync {
     /// What goes before the name of each topic.
     fn prefix(&self) -> &str;

@@ -1,8 +1,8 @@
 //! Debezium as the owner of the table: handing it over, its connector's settings, and its state.
 
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "mysql"))]
 pub(crate) mod connector;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "mysql"))]
 mod handover;
 mod ownership;
 

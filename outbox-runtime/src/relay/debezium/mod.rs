@@ -79,8 +79,9 @@ impl Marker {
     }
 
     pub async fn check_table(&self) -> Result<(), Error> {
-        let owner = Debezium(&self.database.db).ownership().await?;
-        owner.map(drop).ok_or(Error::NotHandedOver)
+        let table = Debezium(&self.database.db);
+        table.ownership().await?.ok_or(Error::NotHandedOver)?;
+        Ok(table.check_can_watch().await?)
     }
 
     pub async fn keep(&self) -> Infallible {

@@ -28,9 +28,7 @@ impl Unmatched {
         let events = Vec::from_iter(rows.iter().map(|row| row.at));
 
         // Before the marks, after which nothing else would show that these rows went ahead.
-        let ids: HashSet<_> = events.iter().map(|event| event.row).collect();
-        let ahead = (rows.iter()).filter(|row| row.previous.is_some_and(|id| !ids.contains(&id)));
-        for row in ahead {
+        for row in rows.iter().filter(|row| row.is_ahead) {
             let note = |_| OvertakenEvents(db).add(&row.key, row.at.row);
             database.persist("marking", note).await;
         }

@@ -3,12 +3,14 @@
 //! A row is overtaken once a later row of its key has been seen on Kafka without it. That is
 //! stored, because cleanup may delete the later row.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use outbox_core::Error;
 
-use super::conditions::{E, H, P, has_key, pending_of, same_key};
+use super::conditions::{E, H, P, has_key, not_among, pending_of, same_key};
+use super::pending::PendingEvents;
 use crate::broker::seam::SeenEvent;
 use crate::db::{Db, EventRef, Raw, Row, RowId, Sql, among, list, one_of, sql};
 use crate::message::Key;
@@ -18,8 +20,8 @@ use crate::message::Key;
 pub struct SeenRow {
     pub at: EventRef,
     pub key: Key,
-    /// The pending row before it in its key.
-    pub previous: Option<RowId>,
+    /// A pending row before it in its key was not seen. Each such row is before one that has this set.
+    pub is_ahead: bool,
 }
 
 /// `outbox_overtaken_events`, and the pending rows as they bear on it.
@@ -49,22 +51,58 @@ impl OvertakenEvents<'_> {
     ) -> Result<Vec<SeenRow>, Error> {
         let keys =
             std::collections::BTreeSet::from_iter(seen.iter().map(|seen| &seen.aggregate_id));
+        let of_key = pending_of(same_key(P));
+        let earlier = match self.0.seeks_in_subqueries() {
+            true => sql!(
+                "SELECT p.id {of_key} AND @key_order(p) < e.id ORDER BY @key_order(p) DESC LIMIT 1"
+            ),
+            // The key's first row. A search for the previous one would walk its whole backlog each time.
+            false => sql!("SELECT CASE WHEN p.id <> e.id THEN p.id END {of_key} LIMIT 1"),
+        };
         // Only the index of keys gives this order, so the planner cannot walk all pending rows.
         let select = sql!(
-            "@prefer_indexes SELECT e.id, @text(e.event_id), e.aggregate_type, e.aggregate_id,
-                 (SELECT p.id {pending_of(same_key(P))} AND @key_order(p) < e.id ORDER BY @key_order(p) DESC LIMIT 1)
+            "@prefer_indexes SELECT e.id, @text(e.event_id), e.aggregate_type, e.aggregate_id, ({earlier})
              FROM outbox_events e @index(outbox_events_pending_key) WHERE e.published_at IS NULL
              AND e.aggregate_id IN ({list(keys)}) AND e.event_id {one_of(seen.iter().map(|seen| seen.event_id))}
              ORDER BY e.aggregate_id"
         );
-        let read = |row: &mut Row| {
-            Ok(SeenRow {
-                at: row.event_ref()?,
-                key: row.key()?,
-                previous: row.opt_int()?.map(RowId),
-            })
-        };
-        self.0.query_within(deadline, select, read).await
+        let read = |row: &mut Row| Ok((row.event_ref()?, row.key()?, row.opt_int()?.map(RowId)));
+        let found = self.0.query_within(deadline, select, read).await?;
+        let ids: HashSet<_> = found.iter().map(|(at, ..)| at.row).collect();
+        let mut rows = Vec::from_iter(found.into_iter().map(|(at, key, earlier)| SeenRow {
+            at,
+            key,
+            is_ahead: earlier.is_some_and(|id| !ids.contains(&id)),
+        }));
+        if !self.0.seeks_in_subqueries() {
+            self.find_gaps(&mut rows).await?;
+        }
+        Ok(rows)
+    }
+
+    /// Where the statement could only name each key's first pending row, looks between the others.
+    async fn find_gaps(self, rows: &mut [SeenRow]) -> Result<(), Error> {
+        rows.sort_by_key(|row| row.at.row);
+        let mut of_key = HashMap::<_, Vec<_>>::new();
+        for row in &*rows {
+            of_key.entry(&row.key).or_default().push(row.at.row);
+        }
+        let asked = of_key.iter().filter_map(|(key, ids)| {
+            let (last, before) = ids.split_last()?;
+            (!before.is_empty()).then_some((*key, *last, before))
+        });
+        let asked = Vec::from_iter(asked);
+        let id = Raw("p.id");
+        let gaps = PendingEvents(self.0).each_key(&asked, |(key, last, before)| {
+            sql!("{pending_of(has_key(P, key))} AND p.id < {last} AND {not_among(id, before)} LIMIT 1")
+        });
+        let gaps = asked.iter().zip(gaps.await?);
+        let ahead = gaps.filter_map(|((_, last, _), gap)| (!gap.is_empty()).then_some(*last));
+        let ahead: HashSet<_> = ahead.collect();
+        for row in rows {
+            row.is_ahead |= ahead.contains(&row.at.row);
+        }
+        Ok(())
     }
 
     /// Notes the key's pending rows before this one as overtaken.

@@ -272,7 +272,7 @@ impl PendingEvents<'_> {
     }
 
     /// Runs a small query of the table `p` for each item, many to a statement.
-    async fn each_key<T: Sync>(
+    pub(super) async fn each_key<T: Sync>(
         self,
         items: &[T],
         from: impl Fn(&T) -> Sql + Sync,

@@ -301,6 +301,21 @@ CREATE TABLE IF NOT EXISTS outbox_relay_targets (
     target   TEXT NOT NULL
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
+-- It has a row while Debezium owns outbox_events.
+CREATE TABLE IF NOT EXISTS outbox_debezium (
+    id          INT PRIMARY KEY,
+    connector   VARCHAR(64) NOT NULL,
+    binlog_file TEXT, -- the newest when the connector was last seen reading
+    lost        BIGINT NOT NULL DEFAULT 0 -- 1 if that file has been purged
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
+-- Pending events that Debezium passed over, and of whose keys it has sent later ones.
+CREATE TABLE IF NOT EXISTS outbox_overtaken_events (
+    event_row BIGINT NOT NULL,
+    event_id  CHAR(36) CHARACTER SET ascii NOT NULL,
+    PRIMARY KEY (event_row, event_id)
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
 -- The groups whose inbox is here.
 CREATE TABLE IF NOT EXISTS outbox_groups (
     consumer_group   VARBINARY(255) PRIMARY KEY,

@@ -1,7 +1,15 @@
 //! The configuration of Debezium's connector.
 
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+
+#[cfg(feature = "mysql")]
+pub(super) use mysql::check_database_name;
+use outbox_core::Error;
+use sea_orm::DbBackend;
 use serde_json::{Value, json};
-use sqlx::postgres::PgSslMode;
 
 use super::ownership::Ownership;
 use crate::broker::kafka_names::{self, PACKED_HEADERS, PREFIX};
@@ -23,52 +31,26 @@ const ATTRIBUTES: [(&str, &str); 11] = [
 ];
 
 /// The JSON for Kafka Connect. `prefix` goes before each topic's name.
-pub(crate) fn settings(
+pub(crate) async fn settings(
     db: &Db,
     owner: &Ownership,
     service: &str,
     prefix: &str,
     replicas: i32,
-) -> String {
-    let (slot, publication) = (&owner.slot, owner.publication());
-    let database = db.pool().get_postgres_connection_pool().connect_options();
-    // Debezium would make a missing slot again, and go on past what it had not sent. It reads `;;` as `;`.
-    let insist_on_slot = format!(
-        "DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '{slot}') \
-         THEN RAISE 'the slot of the outbox is lost: see outbox status';; END IF;; END $$"
-    );
-    let source = json!({
-        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-        "database.hostname": database.get_host(),
-        "database.port": database.get_port().to_string(),
-        "database.dbname": database.get_database().unwrap_or(database.get_username()),
-        "database.user": database.get_username(),
+) -> Result<String, Error> {
+    let source = match db.backend() {
+        #[cfg(feature = "postgres")]
+        Some(DbBackend::Postgres) => postgres::source(db, owner),
+        #[cfg(feature = "mysql")]
+        Some(DbBackend::MySql) => mysql::source(db, owner).await?,
+        _ => return Err(unsupported()),
+    };
+    let common = json!({
         "database.password": "${env:OUTBOX_DATABASE_PASSWORD}",
-        "database.sslmode": match database.get_ssl_mode() {
-            PgSslMode::Disable => "disable",
-            PgSslMode::Allow | PgSslMode::Prefer => "prefer",
-            PgSslMode::Require => "require",
-            PgSslMode::VerifyCa => "verify-ca",
-            PgSslMode::VerifyFull => "verify-full",
-        },
-        "database.initial.statements": insist_on_slot,
-        "plugin.name": "pgoutput",
-        "slot.name": slot,
-        "publication.name": publication,
-        "publication.autocreate.mode": "disabled",
-        "table.include.list": ".+\\.outbox_events",
-        // History is not sent again.
-        "snapshot.mode": "no_data",
-        // The slot moves only with Kafka's confirms, and one that has skipped ahead is an error.
-        "lsn.flush.mode": "connector",
-        "offset.mismatch.strategy": "trust_offset",
         "errors.tolerance": "none",
         "extended.headers.enabled": "false",
-        // Without these, an idle outbox would keep the WAL of all other tables.
         "heartbeat.interval.ms": "1000",
-        "heartbeat.action.query": "SELECT pg_logical_emit_message(true, 'outbox', '')",
-        "message.prefix.exclude.list": ".*",
-        "topic.prefix": slot,
+        "topic.prefix": owner.name,
         "topic.creation.default.partitions": "-1",
         "topic.creation.default.replication.factor": replicas.to_string(),
         "poll.interval.ms": "10",
@@ -83,11 +65,20 @@ pub(crate) fn settings(
         "header.converter": "org.apache.kafka.connect.storage.StringConverter",
     });
     let mut config = transforms(prefix, service);
-    config.extend(source.as_object().cloned().unwrap_or_default());
+    for part in [source, common] {
+        config.extend(part.as_object().cloned().unwrap_or_default());
+    }
     for (name, value) in kafka_names::topic_settings(replicas) {
         config.insert(format!("topic.creation.default.{name}"), value.into());
     }
-    format!("{:#}", json!({"name": slot, "config": config}))
+    Ok(format!(
+        "{:#}",
+        json!({"name": owner.name, "config": config})
+    ))
+}
+
+pub(super) fn unsupported() -> Error {
+    Error::change_capture("Debezium reads only PostgreSQL, MySQL and MariaDB; poll instead")
 }
 
 /// The Outbox Event Router, and then the headers that no column holds.

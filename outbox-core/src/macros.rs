@@ -147,7 +147,6 @@ pub use outbox_macros::DomainEvent;
 /// | `model = orders::Model` | The model that stores a type of your own. Implement `TryFrom<Model>` or `From<Model>` for the type, and `From<&Type>` or `From<Type>` for the model. | The type itself |
 /// | `children = [lines, taxes]` | Fields that are a `Vec` of another table's model, whose entity `belongs_to` this one. They load and save with the aggregate. | None |
 /// | `events = LedgerEvent` | Makes it event-sourced, from this event or set | |
-/// | `snapshots = 2` | With `events`: a new number passes over all snapshots. Any change to the block does that too. | |
 /// | `crate = path` | Where this crate is, if it was renamed | `::outbox_core` |
 ///
 /// # Event sourcing

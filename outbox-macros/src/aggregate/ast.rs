@@ -2,9 +2,7 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use syn::parse::{Parse, ParseStream};
-use syn::{
-    Attribute, ImplItem, ItemImpl, LitInt, LitStr, Meta, Signature, Token, Type, Visibility,
-};
+use syn::{Attribute, ImplItem, ItemImpl, LitStr, Meta, Signature, Token, Type, Visibility};
 
 use crate::mistakes::Mistakes;
 use crate::options::{CRATE, Known, Options};
@@ -14,7 +12,6 @@ const VERSION: Known = "version = revision";
 const MODEL: Known = "model = orders::Model";
 const CHILDREN: Known = "children = [lines, taxes]";
 const EVENTS: Known = "events = LedgerEvent";
-const SNAPSHOTS: Known = "snapshots = 2";
 
 pub(super) struct Aggregate {
     /// The block, less its `#[command]` and `#[apply]` attributes.
@@ -28,7 +25,6 @@ pub(super) struct Aggregate {
     pub children: Vec<Ident>,
     /// Set if it is event-sourced.
     pub events: Option<Type>,
-    pub snapshots: Option<LitInt>,
     pub commands: Vec<Command>,
     pub appliers: Vec<Signature>,
     /// The other methods.
@@ -47,23 +43,21 @@ pub(super) struct Command {
 
 impl Aggregate {
     pub(super) fn parse(list: TokenStream, mut block: ItemImpl, mistakes: &mut Mistakes) -> Self {
-        let known = [NAME, VERSION, MODEL, CHILDREN, EVENTS, SNAPSHOTS, CRATE];
+        let known = [NAME, VERSION, MODEL, CHILDREN, EVENTS, CRATE];
         let options = Options::parse([list], "`#[aggregate]`", &known, mistakes);
         let name = options.text(NAME, mistakes);
         let version = options.code(VERSION, mistakes);
         let model = options.code(MODEL, mistakes);
         let children = options.code(CHILDREN, mistakes);
         let events = options.code(EVENTS, mistakes);
-        let snapshots = options.integer(SNAPSHOTS, mistakes);
-        let (misplaced, reason) = match options.has(EVENTS) {
-            true => (
-                &[VERSION, MODEL, CHILDREN][..],
-                "has no meaning with `events`: such an aggregate has no table",
-            ),
-            false => (&[SNAPSHOTS][..], "needs `events = ..`"),
-        };
-        for key in misplaced.iter().filter_map(|option| options.key(option)) {
-            mistakes.add(key, format!("`{key}` {reason}"));
+        if options.has(EVENTS) {
+            for key in [VERSION, MODEL, CHILDREN]
+                .iter()
+                .filter_map(|option| options.key(option))
+            {
+                let reason = "has no meaning with `events`: such an aggregate has no table";
+                mistakes.add(key, format!("`{key}` {reason}"));
+            }
         }
         let root = options.root(mistakes);
         let garbled = !mistakes.is_empty();
@@ -90,7 +84,6 @@ impl Aggregate {
             model,
             children: children.map(|Fields(fields)| fields).unwrap_or_default(),
             events,
-            snapshots,
             commands,
             appliers,
             plain,

@@ -1,6 +1,6 @@
 //! The impls of an event-sourced aggregate.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, RandomState};
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
@@ -16,19 +16,12 @@ pub(super) fn implementation(
     checked: &Checked<'_>,
     events: &Type,
 ) -> TokenStream {
-    let Aggregate {
-        root,
-        block,
-        snapshots,
-        ..
-    } = aggregate;
+    let Aggregate { root, block, .. } = aggregate;
     let (name, loaded) = (checked.name.as_deref().unwrap_or_default(), &checked.loaded);
     let this = &*block.self_ty;
 
-    // Another compiler may give another number, which only makes for new snapshots.
-    let mut code = DefaultHasher::new();
-    quote!(#snapshots #block).to_string().hash(&mut code);
-    let code = code.finish();
+    // No macro sees all the code that `apply` calls, but a change to any of it compiles this crate again.
+    let build = RandomState::new().hash_one(name).cast_signed();
 
     let apply = checked.applier.map(|applier| {
         let (method, takes) = (
@@ -53,11 +46,7 @@ pub(super) fn implementation(
         #[automatically_derived]
         impl #root::__private::EventSourced for #this {
             const NAME: &'static str = #name;
-            const CODE: u64 = #code;
-
-            fn accepts() -> ::std::vec::Vec<#root::EventInfo> {
-                <#events as #root::Incoming>::accepts()
-            }
+            const BUILD: i64 = #build;
 
             fn apply_event(__state: &mut Self, __raw: &#root::RawEvent<'_>) -> #root::__private::Decoded<()> {
                 <#events as #root::Incoming>::decode(__raw).map(|__read| __read.map(|__event| { #apply }))

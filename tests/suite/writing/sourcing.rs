@@ -27,6 +27,7 @@ local_tests!(
     two_commands_cannot_decide_on_one_state,
     a_state_that_its_events_would_not_give_is_refused,
     a_state_that_json_loses_gets_no_snapshot,
+    a_snapshot_is_passed_over_when_code_outside_the_aggregate_changes,
     the_test_kit_applies_the_events,
 );
 
@@ -403,4 +404,56 @@ async fn two_commands_cannot_decide_on_one_state() {
         .unwrap()
         .unwrap();
     assert_eq!(load(&bank).await.unwrap().cents, 699);
+}
+
+/// The same aggregate, word for word, as two releases of a service have it.
+macro_rules! release {
+    ($name:ident, $fee:literal) => {
+        mod $name {
+            use super::{Deserialize, LedgerEvent, Serialize, aggregate};
+
+            const FEE: i64 = $fee;
+
+            #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+            pub struct Ledger {
+                pub fees: i64,
+            }
+
+            #[aggregate(events = LedgerEvent)]
+            impl Ledger {
+                #[command]
+                pub(super) fn post(&self) -> super::LedgerPosted {
+                    super::LedgerPosted(1)
+                }
+
+                #[apply]
+                fn apply(&mut self, _event: &LedgerEvent) {
+                    self.fees += FEE;
+                }
+            }
+        }
+    };
+}
+
+release!(before, 1);
+release!(after, 2);
+
+async fn a_snapshot_is_passed_over_when_code_outside_the_aggregate_changes() {
+    let bank = bank(Engine::Sqlite, [1; 38]).await;
+    let mut uow = bank.begin().await;
+    let mut ledger = uow.load::<before::Ledger>(1).await.unwrap();
+    ledger.post();
+    uow.save(&mut ledger).await.unwrap();
+    uow.commit().await.unwrap();
+    assert_eq!(
+        bank.count("outbox_streams WHERE snapshot LIKE '%fees%'")
+            .await,
+        1
+    );
+
+    let mut uow = bank.begin().await;
+    let mut ledger = uow.load::<after::Ledger>(1).await.unwrap();
+    assert_eq!(ledger.fees, 80);
+    ledger.post();
+    assert_eq!(ledger.fees, 82);
 }

@@ -7,10 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::CommandOutput;
-use crate::db::fnv;
 use crate::event::derived::Decoded;
 use crate::event::{Action, Encoded};
-use crate::{Error, EventInfo, RawEvent};
+use crate::{Error, RawEvent};
 
 /// The most bytes in a snapshot. It must fit into a statement on every database.
 const SNAPSHOT_LIMIT: usize = 4 << 20;
@@ -21,13 +20,10 @@ pub trait EventSourced:
 {
     /// The aggregate type of its events.
     const NAME: &'static str;
-    /// A hash of its `impl` block.
-    const CODE: u64;
+    /// New at each compilation. A snapshot is used only by the one that made it.
+    const BUILD: i64;
 
-    /// The events that it is made of. Their type may be more private than the aggregate, so it is not named here.
-    fn accepts() -> Vec<EventInfo>;
-
-    /// Reads the event and calls the `#[apply]` method, or gives `None` if it is not one of those.
+    /// Reads the event and calls the `#[apply]` method, or gives `None` if it is not one of its events.
     fn apply_event(state: &mut Self, event: &RawEvent<'_>) -> Decoded<()>;
 }
 
@@ -106,18 +102,6 @@ pub(super) fn fold_new<A: EventSourced>(given: &A, events: &[Encoded]) -> Result
         return Err(Error::invalid(format!("the new {}", A::NAME), reason));
     }
     Ok(state)
-}
-
-/// Changes with the code that a snapshot depends on: the block, the state's fields, and the events' versions.
-pub(super) fn snapshot_code<A: EventSourced>() -> i64 {
-    let events = Vec::from_iter(
-        A::accepts()
-            .iter()
-            .map(|it| (it.event_type(), it.version())),
-    );
-    let mut fields = serde_json::to_value(A::default()).unwrap_or_default();
-    fields.sort_all_objects();
-    fnv(format!("{} {events:?} {fields}", A::CODE).bytes())
 }
 
 /// The state as JSON, if that gives it back.

@@ -64,7 +64,7 @@ impl<A: EventSourced> Stream<A> {
         let is_due = version - self.snapshot_version >= SNAPSHOT_EVERY;
         let snapshot = match is_due.then(|| sourced::snapshot(state)) {
             Some(Ok(json)) => sql!(
-                ", snapshot = {json}, snapshot_version = {version}, snapshot_code = {sourced::snapshot_code::<A>()}"
+                ", snapshot = {json}, snapshot_version = {version}, snapshot_code = {A::BUILD}"
             ),
             Some(Err(reason)) if version / SNAPSHOT_EVERY > self.version / SNAPSHOT_EVERY => {
                 let reason = text::reason(&reason);
@@ -225,7 +225,7 @@ impl<A: EventSourced + AnyAggregate<Id = StreamId, Storage = Self>> Storage<A> f
             Sql::default()
         };
         let select = sql!(
-            "SELECT version, snapshot_version, CASE WHEN snapshot_code = {sourced::snapshot_code::<A>()} THEN snapshot END
+            "SELECT version, snapshot_version, CASE WHEN snapshot_code = {A::BUILD} THEN snapshot END
              FROM outbox_streams WHERE {Self::is_key(&id)} AND version > 0 {ending}"
         );
         let Some(mut head) = link.rows(select).await?.pop() else {

@@ -9,13 +9,14 @@ use schemars::Schema;
 use schemars::transform::{RecursiveTransform, Transform};
 use serde_json::{Value, json};
 
+use super::bindings::{Broker, Channel};
 use super::folder::SchemaId;
 use super::keywords::{self, ALWAYS_WRITTEN, EVENT, WHEN_READ};
 use super::{Catalog, ContractError};
 use crate::text::check_name;
 use crate::{Error, EventInfo};
 
-/// Describes a service in AsyncAPI 3.0, with RabbitMQ's bindings.
+/// Describes a service in AsyncAPI 3.0, on RabbitMQ unless [another broker](Self::broker) is named.
 ///
 /// ```
 /// use outbox_core::{DomainEvent, contract::AsyncApi, events_in};
@@ -35,6 +36,8 @@ pub struct AsyncApi {
     title: String,
     version: String,
     exchange: String,
+    /// Or why its URL is refused.
+    broker: Result<Broker, &'static str>,
     sent: Option<Catalog>,
     groups: BTreeMap<String, Catalog>,
 }
@@ -46,12 +49,20 @@ impl AsyncApi {
             title: title.into(),
             version: version.into(),
             exchange: crate::event::topic::DEFAULT_EXCHANGE.to_owned(),
+            broker: Ok(Broker::RabbitMq),
             sent: None,
             groups: BTreeMap::new(),
         }
     }
 
-    /// The exchange, if it is not `outbox.events`.
+    /// The broker, as the URL that the service connects to. Only its scheme and Kafka's namespace are
+    /// used, so `kafka://` and `nats://` will do, and no host or password gets into the document.
+    pub fn broker(mut self, url: &str) -> Self {
+        self.broker = Broker::of(url);
+        self
+    }
+
+    /// RabbitMQ's exchange, or how each subject begins on NATS, if that is not `outbox.events`.
     pub fn exchange(mut self, name: impl Into<String>) -> Self {
         self.exchange = name.into();
         self
@@ -73,6 +84,8 @@ impl AsyncApi {
     /// The document, with the same bytes on every run.
     pub fn to_json(&self) -> Result<String, ContractError> {
         check_name("the exchange", &self.exchange)?;
+        let broker =
+            (self.broker.as_ref()).map_err(|reason| Error::invalid("the broker URL", *reason))?;
         if self.sent.is_none() && self.groups.is_empty() {
             let reason = "call `.sends(..)` or `.handles(..)`";
             return Err(Error::invalid("an AsyncAPI document with no events", reason).into());
@@ -84,13 +97,13 @@ impl AsyncApi {
         });
         if let Some(sent) = &self.sent {
             for (id, event) in sent.checked()? {
-                self.add_sent(&mut document, &id, &event);
+                self.add_sent(&mut document, broker, &id, &event);
             }
         }
         for (group, handled) in &self.groups {
             check_name("the group name", group)?;
             for (id, event) in handled.checked()? {
-                self.add_handled(&mut document, group, &id, &event);
+                self.add_handled(&mut document, (broker, group), &id, &event);
             }
         }
         document.sort_all_objects();
@@ -103,57 +116,70 @@ impl AsyncApi {
         fs::write(file, self.to_json()?).map_err(ContractError::io("write", file))
     }
 
-    fn add_sent(&self, document: &mut Value, id: &SchemaId, event: &EventInfo) {
-        let message = add_message(document, id, event, None);
-        let channel = self.add_topic(document, id, &message);
-        let operation = add_operation(document, "send", &channel, &message);
-        operation["bindings"] =
-            amqp(json!({ "deliveryMode": 2, "mandatory": true, "timestamp": true }));
+    fn add_sent(&self, document: &mut Value, broker: &Broker, id: &SchemaId, event: &EventInfo) {
+        let message = add_message(document, (broker, None), id, event);
+        let topic = broker.topic(&self.exchange, &id.topic, event);
+        let channel = add_channel(document, topic, &message);
+        bind(
+            add_operation(document, ("send", None), &channel, &message),
+            broker.sending(),
+        );
     }
 
-    fn add_handled(&self, document: &mut Value, group: &str, id: &SchemaId, event: &EventInfo) {
-        let message = add_message(document, id, event, Some(group));
-        self.add_topic(document, id, &message);
-        let name = format!("queue-{}", key(group));
-        let channel = &mut document["channels"][&name];
-        // Braces in an address would be parameters.
-        channel["address"] = json!((!group.contains(['{', '}'])).then_some(group));
-        channel["description"] = json!(format!(
-            "The group's quorum queue. It is bound to every topic of these events' aggregates on the exchange {}.",
-            self.exchange
-        ));
-        channel["messages"][&message] = reference(format!("components/messages/{message}"));
-        channel["bindings"] = amqp(json!({
-            "is": "queue",
-            "queue": { "name": group, "durable": true, "exclusive": false, "autoDelete": false },
-        }));
-        add_operation(document, "receive", &name, &message)["bindings"] =
-            amqp(json!({ "ack": true }));
-    }
-
-    fn add_topic(&self, document: &mut Value, id: &SchemaId, message: &str) -> String {
-        let name = key(&id.topic);
-        let channel = &mut document["channels"][&name];
-        channel["address"] = json!((!id.topic.contains(['{', '}'])).then_some(&id.topic));
-        channel["messages"][message] = reference(format!("components/messages/{message}"));
-        channel["bindings"] = amqp(json!({
-            "is": "routingKey",
-            "exchange": { "name": self.exchange, "type": "topic", "durable": true, "autoDelete": false },
-        }));
-        name
+    fn add_handled(
+        &self,
+        document: &mut Value,
+        (broker, group): (&Broker, &str),
+        id: &SchemaId,
+        event: &EventInfo,
+    ) {
+        let message = add_message(document, (broker, Some(group)), id, event);
+        let topic = broker.topic(&self.exchange, &id.topic, event);
+        let topic = add_channel(document, topic, &message);
+        let (channel, reader) = match broker.queue(&self.exchange, group) {
+            Some(queue) => (add_channel(document, queue, &message), None),
+            None => (topic, Some(group)),
+        };
+        let operation = add_operation(document, ("receive", reader), &channel, &message);
+        bind(operation, broker.receiving(group));
     }
 }
 
+/// Gives the channel's key.
+fn add_channel(document: &mut Value, described: Channel, message: &str) -> String {
+    let name = format!("{}{}", described.kind, key(&described.address));
+    let channel = &mut document["channels"][&name];
+    // Braces in an address would be parameters.
+    channel["address"] = json!(Some(described.address).filter(|it| !it.contains(['{', '}'])));
+    channel["messages"][message] = reference(format!("components/messages/{message}"));
+    if let Some(description) = described.description {
+        channel["description"] = description.into();
+    }
+    bind(channel, described.bindings);
+    name
+}
+
+fn bind(part: &mut Value, bindings: Option<Value>) {
+    if let Some(bindings) = bindings {
+        part["bindings"] = bindings;
+    }
+}
+
+/// `group` is given where several groups read one channel.
 fn add_operation<'a>(
     document: &'a mut Value,
-    action: &str,
+    (action, group): (&str, Option<&str>),
     channel: &str,
     message: &str,
 ) -> &'a mut Value {
-    let operation = &mut document["operations"][format!("{action}-{channel}")];
+    let reader = group.map_or(String::new(), |group| format!("-for-{}", key(group)));
+    let operation = &mut document["operations"][format!("{action}-{channel}{reader}")];
     if operation.is_null() {
         let channel = reference(format!("channels/{channel}"));
         *operation = json!({ "action": action, "channel": channel, "messages": [] });
+        if let Some(group) = group {
+            operation["summary"] = format!("The group {group} reads it.").into();
+        }
     }
     if let Value::Array(messages) = &mut operation["messages"] {
         messages.push(reference(format!("channels/{channel}/messages/{message}")));
@@ -164,9 +190,9 @@ fn add_operation<'a>(
 /// Gives the message's key. A group that reads an event with a type of its own gets its own message.
 fn add_message(
     document: &mut Value,
+    (broker, group): (&Broker, Option<&str>),
     id: &SchemaId,
     event: &EventInfo,
-    group: Option<&str>,
 ) -> String {
     let mut name = format!("{}.v{}", key(&id.topic), id.version);
     let mut schemas = payload_schemas(&name, event);
@@ -183,10 +209,10 @@ fn add_message(
         "name": event.event_type(),
         "title": format!("{} version {}", event.event_type(), id.version),
         "payload": reference(format!("components/schemas/{name}")),
-        "headers": headers(event),
-        "correlationId": { "location": "$message.header#/cloudEvents_correlationid" },
-        "bindings": amqp(json!({ "messageType": event.event_type() })),
+        "headers": headers(event, broker.header_prefix()),
+        "correlationId": { "location": format!("$message.header#/{}correlationid", broker.header_prefix()) },
     });
+    bind(&mut message, broker.message(event));
     if let Some(description) = schemas
         .get(&name)
         .and_then(|payload| payload.get("description"))
@@ -247,7 +273,7 @@ fn payload_schemas(name: &str, event: &EventInfo) -> BTreeMap<String, Value> {
     schemas
 }
 
-fn headers(event: &EventInfo) -> Value {
+fn headers(event: &EventInfo, prefix: &str) -> Value {
     let text = |about: &str| json!({ "type": "string", "description": about });
     let formatted = |format: &str, about: &str| json!({ "type": "string", "format": format, "description": about });
     let exactly = |value: &str| json!({ "type": "string", "const": value });
@@ -289,17 +315,12 @@ fn headers(event: &EventInfo) -> Value {
         ("traceparent", false, text("W3C trace context")),
         ("tracestate", false, text("W3C trace context")),
     ] {
-        let name = format!("cloudEvents_{name}");
+        let name = format!("{prefix}{name}");
         headers["properties"][&name] = schema;
         required.extend(is_required.then_some(name));
     }
     headers["required"] = required.into();
     headers
-}
-
-fn amqp(mut binding: Value) -> Value {
-    binding["bindingVersion"] = "0.3.0".into();
-    json!({ "amqp": binding })
 }
 
 fn reference(pointer: String) -> Value {

@@ -4,6 +4,7 @@
 //! a checked-in folder. [`check`] compares two folders. [`AsyncApi`] describes a whole service.
 
 mod asyncapi;
+mod bindings;
 pub(crate) mod catalog;
 mod check;
 mod error;

@@ -100,6 +100,51 @@ async fn the_official_parser_accepts_the_document() {
 
     document["channels"]["stock.reserved"]["bindings"]["amqp"]["is"] = "pigeon".into();
     assert_ne!(parsed(&document)["problems"], json!([]));
+
+    for (broker, stock) in [
+        ("kafka:///eu", "eu.Stock.events"),
+        ("nats://", "shop.stock.reserved"),
+    ] {
+        let found = parsed(&document_on(broker));
+        assert_eq!(found["problems"], json!([]));
+        let operations = found["operations"].as_array().unwrap();
+        let count = |action| {
+            let wanted = format!("{action} {stock}: StockReserved version 1");
+            operations.iter().filter(|it| **it == wanted).count()
+        };
+        assert_eq!((count("send"), count("receive")), (1, 2), "{found}");
+    }
+}
+
+fn document_on(broker: &str) -> Value {
+    serde_json::from_str(&service().broker(broker).to_json().unwrap()).unwrap()
+}
+
+#[test]
+fn it_describes_the_named_broker_and_leaves_out_its_login() {
+    let kafka = document_on(" KAFKAS://me:se/cret@kafka.example:9093/eu?linger.ms=5");
+    let reading = &kafka["operations"]["receive-eu.Stock.events-for-inventory"];
+    assert_eq!(
+        reading["bindings"]["kafka"]["groupId"]["enum"],
+        json!(["eu.inventory"])
+    );
+    let nats = document_on("nats://me:secret@nats.example");
+    assert_eq!(
+        nats["channels"]["shop.order.changed"]["address"],
+        "shop.order.changed"
+    );
+    for (document, header) in [(kafka, "ce_id"), (nats, "ce-id")] {
+        let headers = &document["components"]["messages"]["stock.reserved.v1"]["headers"];
+        assert_eq!(headers["required"][0], header);
+        let text = document.to_string();
+        assert!(
+            ["cret", ".example", "amqp", "cloudEvents_"]
+                .iter()
+                .all(|it| !text.contains(it)),
+            "{text}"
+        );
+    }
+    assert_eq!(document_on("amqps://host/vhost"), document());
 }
 
 #[test]
@@ -183,6 +228,7 @@ fn a_document_with_nothing_in_it_is_refused() {
             "`handlers_in!(idle)`",
         ),
         (empty().handles("", events_in!(stock)), "the group name"),
+        (service().broker("local:"), "the broker URL"),
     ] {
         let error = api.to_json().unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");

@@ -95,6 +95,10 @@ fn headers(json: Option<String>) -> Result<BTreeMap<String, String>, String> {
     let Some(json) = json else {
         return Ok(BTreeMap::new());
     };
+    // A move from a hand-made table stores a row that it could not map with the reason here.
+    if json.starts_with("\"moving in: ") {
+        return Err(serde_json::from_str(&json).unwrap_or(json));
+    }
     let headers: Option<BTreeMap<String, String>> = serde_json::from_str(&json)
         .map_err(|error| format!("its headers must be a JSON object of strings: {error}"))?;
     let headers = headers.unwrap_or_default();

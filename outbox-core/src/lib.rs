@@ -49,6 +49,7 @@ pub use {
         Around, Batch, EventHandler, HandlerError, Handlers, Next, State, StateType, States,
     },
     message::Metadata,
+    schema::{MappedRow, Mapping, MovePreview, Moved},
     write::aggregate::{
         Aggregate, AnyAggregate, AnyLoaded, CommandOutput, IdOf, Loaded, ModelOf, Tracked,
     },

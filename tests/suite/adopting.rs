@@ -1,6 +1,7 @@
 //! Taking over hand-made tables. `docs/adoption.md` is the reference that these hold to.
 
 mod live;
+mod moving;
 mod refusing;
 mod sent_rows;
 mod working;

@@ -13,6 +13,7 @@ use super::catalog::Adopting;
 use super::entering::Entering;
 use super::locking::Locking;
 use super::migrating::Migrating;
+use super::moving::Moving;
 use super::pool::{Answer, Pool};
 use super::sql::Sql;
 use super::transaction::begin_on_server;
@@ -69,7 +70,7 @@ pub(super) fn answer_in(error: &DbErr) -> Option<&dyn DatabaseError> {
 pub(crate) type OnNotify<'a> = dyn Fn(&str) + Sync + 'a;
 
 #[async_trait]
-pub(crate) trait Dialect: Adopting + Entering + Locking + Migrating {
+pub(crate) trait Dialect: Adopting + Entering + Locking + Migrating + Moving {
     /// Tells databases apart, without the password.
     fn address(&self, db: &DatabaseConnection) -> String;
 

@@ -20,6 +20,7 @@ mod guarded;
 mod handle;
 pub(crate) mod locking;
 pub(crate) mod migrating;
+pub(crate) mod moving;
 #[cfg(feature = "mysql")]
 mod mysql;
 pub(crate) mod pool;

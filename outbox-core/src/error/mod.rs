@@ -115,7 +115,7 @@ pub enum Error {
     },
 
     /// A hand-made `outbox_events` or archive differs too much from ours. Nothing was changed.
-    #[error("the hand-made outbox cannot be adopted, and was left untouched: {}", differences.join("; "))]
+    #[error("the hand-made outbox cannot be adopted, and was left untouched: {}. A table of any shape can move in by a mapping instead: see `outbox move-in` in docs/adoption.md", differences.join("; "))]
     #[non_exhaustive]
     CannotAdopt {
         /// What is in the way, each in words.

@@ -4,6 +4,7 @@ use sea_orm::DbBackend;
 
 use super::adoption::{LONGEST_WAIT, adopt, pauses};
 use super::format::{Origin, REVISION, Schema, Shared, VERSION};
+use super::other_tables::notices;
 use crate::Error;
 use crate::db::{
     Db, Dialect, ErrorClass, Raw, Row, SchemaName, Sql, ToSql, dialect_of, roles, sql,
@@ -23,7 +24,26 @@ impl Plan<'_> {
         Ok(dialect.for_printing(self.script(dialect, 0, Origin::Missing), self.schema))
     }
 
+    /// Migrates, and logs the other outbox tables that it finds.
     pub async fn run(&self, db: &Db) -> Result<(), Error> {
+        for notice in self.run_with_notices(db).await? {
+            tracing::warn!("{notice}");
+        }
+        Ok(())
+    }
+
+    pub async fn run_with_notices(&self, db: &Db) -> Result<Vec<String>, Error> {
+        self.migrate(db).await?;
+        // The tables are ready, so a catalog that cannot be read must not stop a service.
+        Ok(notices(db).await.unwrap_or_else(|error| {
+            let reason = crate::text::reason_of(&error);
+            vec![format!(
+                "Other outbox tables could not be looked for: {reason}"
+            )]
+        }))
+    }
+
+    pub(super) async fn migrate(&self, db: &Db) -> Result<(), Error> {
         db.retry_contention(pauses(), || self.run_once(db)).await
     }
 

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod locking;
+mod moving;
 mod syntax;
 
 use async_trait::async_trait;

@@ -6,6 +6,7 @@ mod grants;
 mod listening;
 mod locking;
 mod migrating;
+mod moving;
 mod syntax;
 
 use std::ops::Range;

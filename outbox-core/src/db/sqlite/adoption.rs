@@ -4,7 +4,7 @@ use super::Sqlite;
 use crate::db::catalog::{Adopting, Kind, NO_UUID, Table};
 
 /// As in the script of version 1, which builds them.
-const INDEXES: [&str; 3] = [
+pub(super) const INDEXES: [&str; 3] = [
     "outbox_events_pending",
     "outbox_events_pending_key",
     "outbox_events_published",

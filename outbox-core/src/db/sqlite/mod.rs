@@ -1,6 +1,7 @@
 //! SQLite.
 
 mod adoption;
+mod moving;
 mod syntax;
 
 use async_trait::async_trait;

@@ -24,7 +24,7 @@ pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// How many rows get their event ids in one transaction.
 const BATCH: usize = 5000;
 
-const TURN_POLL: Duration = Duration::from_millis(200);
+pub(super) const TURN_POLL: Duration = Duration::from_millis(200);
 
 /// The longest rest after a batch that kept writers out.
 const REST: Duration = Duration::from_secs(1);

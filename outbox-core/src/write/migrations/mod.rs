@@ -2,6 +2,7 @@
 
 #[cfg(feature = "migrator")]
 mod migrator;
+mod moving;
 
 use sea_orm::DbBackend;
 
@@ -45,9 +46,16 @@ impl Migrations {
     /// Creates or upgrades the tables. Any number of instances can call it at once.
     ///
     /// A hand-made `outbox_events` is adopted in place while its writers go on, or left untouched
-    /// with [`Error::CannotAdopt`]. A hand-made `processed_events` is always left alone.
+    /// with [`Error::CannotAdopt`]. A hand-made `processed_events` is always left alone. Any
+    /// other table with "outbox" in its name is named in the log, since it may need to [move in](Self::move_in).
     pub async fn run(&self, outbox: &Outbox) -> Result<(), Error> {
         self.plan()?.run(outbox.database()).await
+    }
+
+    /// For the `outbox` program, which prints what [`run`](Self::run) logs.
+    #[doc(hidden)]
+    pub async fn run_with_notices(&self, outbox: &Outbox) -> Result<Vec<String>, Error> {
+        self.plan()?.run_with_notices(outbox.database()).await
     }
 
     /// The SQL that creates or upgrades the tables, for someone else to review and apply. It fails

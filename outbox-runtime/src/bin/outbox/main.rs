@@ -11,6 +11,7 @@ mod group;
 mod held;
 mod logging;
 mod migrate;
+mod move_in;
 mod optional;
 mod output;
 mod relay;
@@ -45,6 +46,7 @@ struct Program {
 #[derive(Subcommand)]
 enum Command {
     Migrate(migrate::Flags),
+    MoveIn(move_in::Flags),
     Relay(relay::Flags),
     Status(status::Flags),
     Dashboard(dashboard::Flags),
@@ -90,6 +92,7 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
     program.logging.start()?;
     match program.command {
         Command::Migrate(flags) => flags.run().await,
+        Command::MoveIn(flags) => flags.run().await,
         Command::Relay(flags) => flags.run().await,
         Command::Status(flags) => return flags.run().await,
         Command::Dashboard(flags) => flags.run().await,

@@ -7,6 +7,7 @@ use outbox_core::Migrations;
 use outbox_runtime::db::Schema;
 
 use crate::connect::DatabaseFlags;
+use crate::output::say;
 
 /// Creates or upgrades the outbox tables
 ///
@@ -15,19 +16,26 @@ use crate::connect::DatabaseFlags;
 #[derive(Args)]
 pub struct Flags {
     #[command(flatten)]
-    database: DatabaseFlags,
+    target: Target,
 
     /// Prints the SQL for the URL's kind of database, without connecting
     #[arg(long)]
     print: bool,
+}
+
+/// The flags of each command that migrates.
+#[derive(Args)]
+pub struct Target {
+    #[command(flatten)]
+    pub database: DatabaseFlags,
 
     /// Sets the service's name, which is the `source` of its events [default: the database's name]
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
 }
 
-impl Flags {
-    pub async fn run(self) -> anyhow::Result<()> {
+impl Target {
+    pub fn migrations(&self) -> Migrations {
         let mut migrations = Migrations::new();
         if let Some(service) = &self.service {
             migrations = migrations.service(service.trim());
@@ -35,18 +43,25 @@ impl Flags {
         if let Some(schema) = self.database.schema() {
             migrations = migrations.schema(schema);
         }
+        migrations
+    }
+}
+
+impl Flags {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (migrations, database) = (self.target.migrations(), &self.target.database);
         if self.print {
-            writeln!(stdout(), "{}", migrations.sql(self.database.backend()?)?)?;
+            writeln!(stdout(), "{}", migrations.sql(database.backend()?)?)?;
             return Ok(());
         }
-        let outbox = self.database.open_with(create_if_missing).await?;
-        migrations.run(&outbox).await?;
+        let outbox = database.open_with(create_if_missing).await?;
+        let notices = migrations.run_with_notices(&outbox).await?;
         let service = Schema::of(outbox.database()).service().await?;
         writeln!(
             stdout(),
             "The outbox tables of service {service:?} are up to date."
         )?;
-        Ok(())
+        notices.iter().try_for_each(|notice| say(notice))
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use outbox_tests::{Engine, Process, TestDb, TestRabbit, eventually};
+use tokio::sync::{Mutex, MutexGuard};
 
 use crate::relaying::Bench;
 
@@ -15,7 +16,7 @@ const README: &str = include_str!("../../README.md");
 const INSTALL: &str = include_str!("../../docs/install.md");
 
 async fn the_program_installs_and_the_readme_runs_from_git_and_from_packages() {
-    let place = Place::new();
+    let place = Place::new().await;
     for source in [place.git(), place.packages()] {
         it_installs_and_relays(&place, &source).await;
         the_readme_runs(&place, &source).await;
@@ -29,29 +30,36 @@ fn block(page: &'static str, language: &str, holding: &str) -> &'static str {
     blocks.next().expect(holding).1
 }
 
-fn root() -> &'static Path {
+pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
 /// Where the crates come from.
-struct Source {
+pub(crate) struct Source {
     /// A script that installs the program.
     install: String,
     /// What a manifest says in place of the README's path to a crate.
-    dependency: String,
+    pub dependency: String,
     patch: String,
 }
 
-/// A folder outside the checkout.
-struct Place(tempfile::TempDir);
+/// A folder outside the checkout. There is one at a time, because they share a repository and a build cache.
+pub(crate) struct Place {
+    folder: tempfile::TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
 
 impl Place {
-    fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+    pub async fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::const_new(());
+        Self {
+            _turn: TURN.lock().await,
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     /// Builds are unoptimized, and share a cache that outlives the test.
@@ -59,22 +67,26 @@ impl Place {
         Path::new(env!("CARGO_TARGET_TMPDIR")).join("outside")
     }
 
-    fn shell(&self, folder: &Path, script: &str) -> String {
-        let output = Command::new("bash")
+    pub fn command(&self, folder: &Path, script: &str) -> Command {
+        let mut command = Command::new("bash");
+        command
             .args(["-euc", script])
             .current_dir(folder)
             .env("CARGO_TARGET_DIR", Self::cache())
             .env("CARGO_INSTALL_ROOT", self.path("installed"))
-            .env("CARGO_PROFILE_DEV_DEBUG", "false")
-            .output()
-            .unwrap();
+            .env("CARGO_PROFILE_DEV_DEBUG", "false");
+        command
+    }
+
+    fn shell(&self, folder: &Path, script: &str) -> String {
+        let output = self.command(folder, script).output().unwrap();
         let errors = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{script}\n{errors}");
         String::from_utf8_lossy(&output.stdout).into()
     }
 
     /// Commits the checkout as it is now. The same files give the same URL and commit, which cargo keeps.
-    fn git(&self) -> Source {
+    pub fn git(&self) -> Source {
         let repository = Self::cache().join("outbox.git");
         let url = format!("file://{}", repository.display());
         self.shell(
@@ -98,7 +110,7 @@ impl Place {
         let (copy, crates) = (self.path("outbox"), self.path("crates"));
         let repository = Self::cache().join("outbox.git");
         self.shell(
-            self.0.path(),
+            self.folder.path(),
             &format!("git clone -q '{}' outbox", repository.display()),
         );
         let package =
@@ -119,7 +131,7 @@ async fn it_installs_and_relays(place: &Place, source: &Source) {
     let install = source
         .install
         .replace("cargo install", "cargo install --debug --force");
-    place.shell(place.0.path(), &install);
+    place.shell(place.folder.path(), &install);
     let (db, rabbit) = (TestDb::new(Engine::Postgres).await, TestRabbit::new().await);
     let outbox = |word| {
         let mut command = Command::new(place.path("installed/bin/outbox"));
@@ -143,7 +155,7 @@ async fn the_readme_runs(place: &Place, source: &Source) {
     let app = place.path("app");
     let copy = "rm -rf app && cp -r \"$0\"/tests/outside app && cp \"$0\"/Cargo.lock app && mkdir -p app/readme/src";
     place.shell(
-        place.0.path(),
+        place.folder.path(),
         &copy.replace("$0", root().to_str().unwrap()),
     );
     let package = "[package]\nname = \"readme\"\nedition = \"2024\"\n";
@@ -195,7 +207,7 @@ async fn the_readme_runs(place: &Place, source: &Source) {
 
     let mut readme =
         Process::spawn(Command::new(Place::cache().join("debug/readme")).current_dir(&app));
-    readme.wait_for_line("counting order 7").await;
+    readme.wait_for_line("counting an order of 900 cents").await;
     let db = outbox_tests::connect(&format!("sqlite://{}/orders.db", app.display()), 1).await;
     let counted = sea_orm::Statement::from_string(
         sea_orm::DbBackend::Sqlite,

@@ -23,4 +23,5 @@ mod scheduling;
 mod shop;
 mod test_kit;
 mod test_kit_time;
+mod tutorial;
 mod writing;

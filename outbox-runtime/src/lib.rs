@@ -24,6 +24,7 @@ pub use admin::{
     Admin, LiveRelay, RecordedHandler, ScheduledEvent, ScheduledFilter, ScheduledPage,
     ScheduledPosition,
 };
+pub use admin::{DiscardFilter, DiscardId, DiscardPage, DiscardedEvent};
 pub use audit::{Audit, AuditReport, MissingEvent};
 pub use broker::{Broker, BrokerBuilder, Queue};
 pub use capture::{ConnectorState, Slots};
@@ -33,7 +34,8 @@ pub use consumer::{Consumer, ConsumerBuilder, Replay, ReplayProgress};
 pub use dashboard::Access;
 pub use error::{BrokerError, Error};
 pub use group::parked::{
-    ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState,
+    DeadGroup, DeadGroups, ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage,
+    ParkedState,
 };
 pub use history::{Discard, EventFilter, EventPage, EventRecord, Export, ExportProgress, Position};
 pub use monitor::Monitor;

@@ -19,6 +19,8 @@ engine_tests!(
     format_2_migrates_to_the_tables_of_a_new_database
 );
 
+engine_tests!([Postgres, Mysql]: large_tables_get_their_search_indexes_beside_a_writer);
+
 /// Applies these files of the engine's folder, and migrates.
 pub async fn load(format: u32, engine: Engine, files: &[&str]) -> (TestDb, Outbox) {
     let db = stored(format, engine, files).await;
@@ -197,4 +199,64 @@ async fn migrates_to_the_tables_of_a_new_database(format: u32, engine: Engine) {
 
     assert!(old.len() > 20);
     assert_eq!(old, new);
+}
+
+async fn large_tables_get_their_search_indexes_beside_a_writer(engine: Engine) {
+    use sea_orm::{ConnectionTrait, TransactionTrait};
+
+    let db = stored(1, engine, &["tables"]).await;
+    crate::operating::add_published(&db, 4, 1).await;
+    let outbox = Outbox::new(db.connect().await);
+    let indexes = async || {
+        db.count(match engine {
+            Engine::Postgres => "pg_index WHERE indisvalid AND indexrelid::regclass::text LIKE 'outbox_events_find%'",
+            _ => "information_schema.statistics WHERE table_schema = DATABASE() AND seq_in_index = 1 AND index_name LIKE 'outbox_events_find%'",
+        })
+        .await
+    };
+    // The script leaves them out, as does a run that ends before them.
+    let script = outbox_core::Migrations::new()
+        .sql(outbox.db().get_database_backend())
+        .unwrap();
+    db.execute(
+        script
+            .split("-- The indexes for operators' searches, built")
+            .next()
+            .unwrap(),
+    )
+    .await;
+    assert_eq!(indexes().await, 0);
+
+    // The id is longer than an entry of an index can be.
+    let id = String::from_iter((0..200).map(|_| uuid::Uuid::new_v4().simple().to_string()));
+    let insert = format!(
+        "INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload, correlation_id) VALUES ('Order', 'a', 'Changed', '{{}}', '{id}')"
+    );
+    let open = db.connect().await.begin().await.unwrap();
+    open.execute_unprepared(&insert).await.unwrap();
+    let write = async {
+        let building = match engine {
+            Engine::Postgres => "pg_stat_progress_create_index WHERE datname = current_database()",
+            _ => {
+                "information_schema.processlist WHERE db = DATABASE() AND info LIKE 'ALTER TABLE%'"
+            }
+        };
+        outbox_tests::eventually("the build waits", async || db.count(building).await > 0).await;
+        db.execute(&insert).await;
+        open.commit().await.unwrap();
+    };
+    tokio::join!(outbox.migrate(), write).0.unwrap();
+
+    assert_eq!(indexes().await, 4);
+    let admin = Admin::new(&outbox);
+    for (id, count) in [(&id[..], 2), (&id[..200], 0)] {
+        let found = admin.events(&EventFilter::new().correlation_id(id)).await;
+        assert_eq!(found.unwrap().events.len(), count);
+    }
+    if engine == Engine::Postgres {
+        let cut_short = "UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'outbox_events_find_key'::regclass";
+        db.execute(cut_short).await;
+        outbox.migrate().await.unwrap();
+        assert_eq!(indexes().await, 4);
+    }
 }

@@ -4,7 +4,10 @@ mod access;
 mod browser;
 mod dashboard;
 pub mod http;
+mod live;
 pub(crate) mod metrics;
+mod pages;
+mod scene;
 mod traces;
 
 use std::process::Command;

@@ -60,6 +60,12 @@ pub(crate) trait Migrating {
         script
     }
 
+    /// A query for the statements, or NULLs, that build the indexes which the script has left out
+    /// because it would have stopped the writers. Each runs alone.
+    fn find_lacking_indexes(&self) -> Option<String> {
+        None
+    }
+
     /// A query for another schema that has an outbox, and for 1 if ours would hide that.
     fn find_other_outbox(&self, _schema: Option<SchemaName<'_>>) -> Option<String> {
         None

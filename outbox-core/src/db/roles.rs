@@ -8,7 +8,7 @@ pub(crate) const WRITER: &str = "INSERT ON outbox_events";
 pub(crate) const OF_OURS: &str = "SELECT ON outbox_schema";
 
 /// Each role as it is recognised, and what it gets, in the words of `GRANT`.
-const ROLES: [(&str, &[&str]); 9] = [
+const ROLES: [(&str, &[&str]); 10] = [
     // Every role.
     (
         OF_OURS,
@@ -42,6 +42,8 @@ const ROLES: [(&str, &[&str]); 9] = [
             "SELECT ON outbox_groups, outbox_handlers, outbox_handler_sets, outbox_consumers, outbox_shards, outbox_kept_messages, outbox_audits",
         ],
     ),
+    // Whoever can serve the dashboard.
+    ("SELECT ON outbox_leases", &["SELECT ON outbox_discards"]),
     // A relay.
     (
         "INSERT ON outbox_relays",

@@ -59,6 +59,10 @@ pub enum Function {
     Payload,
     /// The condition that a column has the same bytes as another text.
     Same,
+    /// The condition that a correlation or causation id is about this text, as its index can tell.
+    Resembles,
+    /// About the correlation id in a stored envelope, as its index has it.
+    Correlation,
     /// A number from 0 to 31 that depends only on the text in a column.
     Partition,
     /// Turns an INSERT of a key that is taken into an UPDATE. Assignments follow.

@@ -44,7 +44,8 @@ impl Plan<'_> {
     }
 
     pub(super) async fn migrate(&self, db: &Db) -> Result<(), Error> {
-        db.retry_contention(pauses(), || self.run_once(db)).await
+        db.retry_contention(pauses(), || self.run_once(db)).await?;
+        super::indexes::build_lacking(db, self.schema).await
     }
 
     async fn run_once(&self, db: &Db) -> Result<(), Error> {

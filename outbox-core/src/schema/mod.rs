@@ -2,6 +2,7 @@
 
 mod adoption;
 mod format;
+mod indexes;
 mod migrate;
 mod moving;
 mod other_tables;

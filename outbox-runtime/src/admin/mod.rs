@@ -3,11 +3,13 @@
 mod cleanup;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod debezium;
+mod discards;
 mod groups;
 mod repair;
 mod scheduled;
 
 use chrono::{DateTime, Utc};
+pub use discards::{DiscardFilter, DiscardId, DiscardPage, DiscardedEvent};
 pub use groups::RecordedHandler;
 use outbox_core::Outbox;
 pub use scheduled::{ScheduledEvent, ScheduledFilter, ScheduledPage, ScheduledPosition};
@@ -71,8 +73,8 @@ impl Admin {
     /// One page of events with their payloads, from the outbox and its archive. Discarded events
     /// keep their place.
     ///
-    /// The archive has an index of keys. Any other filter, and the outbox itself, is searched row by
-    /// row, in short statements.
+    /// An aggregate id, an event id and a correlation id are found through indexes. Any other filter is
+    /// searched row by row, in short statements.
     ///
     /// ```no_run
     /// # async fn show(admin: outbox_runtime::Admin) -> Result<(), outbox_runtime::Error> {

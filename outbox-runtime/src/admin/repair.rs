@@ -12,8 +12,8 @@ use crate::group::{InboxRows, ParkedMessages};
 use crate::inbox::EVERY_HANDLER;
 use crate::relay::tables::HeldKeys;
 use crate::{
-    Error, HeldFilter, HeldKey, HeldPage, ParkedContent, ParkedFilter, ParkedId, ParkedMessage,
-    ParkedPage, ParkedState, text,
+    DeadGroups, Error, HeldFilter, HeldKey, HeldPage, ParkedContent, ParkedFilter, ParkedId,
+    ParkedMessage, ParkedPage, ParkedState, text,
 };
 
 impl Admin {
@@ -52,6 +52,21 @@ impl Admin {
     /// One page of parked messages.
     pub async fn parked(&self, filter: &ParkedFilter) -> Result<ParkedPage, Error> {
         ParkedPage::read(self.db(), filter).await
+    }
+
+    /// The dead messages, grouped by handler and error.
+    ///
+    /// ```no_run
+    /// # async fn mend(admin: outbox_runtime::Admin) -> Result<(), outbox_runtime::Error> {
+    /// for dead in admin.dead_groups().await?.groups {
+    ///     if dead.error.contains("timed out") {
+    ///         admin.retry_dead(&dead.filter()).await?;
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn dead_groups(&self) -> Result<DeadGroups, Error> {
+        DeadGroups::read(self.db()).await
     }
 
     /// The headers and the body of a message, or `None` if it is not parked.

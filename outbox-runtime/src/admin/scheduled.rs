@@ -85,6 +85,7 @@ pub struct ScheduledFilter {
     aggregate_type: Option<String>,
     aggregate_id: Option<String>,
     name: Option<String>,
+    event_id: Option<Uuid>,
     after: Option<ScheduledPosition>,
     limit: Option<u32>,
 }
@@ -110,6 +111,12 @@ impl ScheduledFilter {
     /// Only those that were scheduled under this name.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
+        self
+    }
+
+    /// Only the one that will go with this id.
+    pub fn event_id(mut self, id: Uuid) -> Self {
+        self.event_id = Some(id);
         self
     }
 
@@ -153,6 +160,7 @@ impl Admin {
             (filter.aggregate_type.as_ref()).map(|name| sql!("aggregate_type = {name}")),
             (filter.aggregate_id.as_ref()).map(|id| sql!("aggregate_id = {id}")),
             (filter.name.as_ref()).map(|name| sql!("name = {name}")),
+            filter.event_id.map(|id| sql!("event_id = {id}")),
             (filter.after).map(|ScheduledPosition(time, id)| {
                 sql!("due_at >= {time} AND (due_at > {time} OR event_id > {id})")
             }),

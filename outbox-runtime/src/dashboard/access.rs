@@ -17,6 +17,9 @@ use crate::Error;
 
 const SHORTEST_TOKEN: usize = 16;
 
+/// The header with which an open page asks for its update.
+const REFRESH: &str = "outbox-refresh";
+
 /// Sent with every answer. The page may load only from where it came, and nothing may frame it.
 const PROTECTIONS: [(HeaderName, &str); 4] = [
     (
@@ -82,7 +85,13 @@ impl Access {
         match &self.0 {
             Rule::Nobody => return Err(Refusal::NeedsToken),
             Rule::Loopback if !is_local(request) => return Err(Refusal::NotLocal),
-            Rule::Token(token) if !presents(request, token) => return Err(Refusal::WrongToken),
+            Rule::Token(token) if !presents(request, token) => {
+                let has_logged_in = text(request, "authorization").is_some();
+                return Err(match has_logged_in && text(request, REFRESH).is_some() {
+                    true => Refusal::ChangedToken,
+                    false => Refusal::WrongToken,
+                });
+            }
             Rule::Loopback | Rule::Token(_) | Rule::Delegated => {}
         }
         match request.method().is_safe() || is_same_origin(request) {
@@ -117,6 +126,7 @@ enum Refusal {
     NeedsToken,
     NotLocal,
     WrongToken,
+    ChangedToken,
     CrossSite,
 }
 
@@ -127,6 +137,11 @@ impl IntoResponse for Refusal {
                 let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"outbox\"")];
                 let help = "The dashboard needs its token: as the password, with any user name, or as a Bearer token.\n";
                 return (StatusCode::UNAUTHORIZED, challenge, help).into_response();
+            }
+            // With no challenge, for which the browser would prompt every few seconds.
+            Self::ChangedToken => {
+                let help = "The token has changed. Reload the page, and give the new one.\n";
+                return (StatusCode::UNAUTHORIZED, help).into_response();
             }
             Self::NeedsToken => {
                 "The dashboard is off, because this server listens beyond loopback and has no token. \

@@ -1,15 +1,21 @@
 //! Retrying, and discarding after a page that shows what would go.
+//!
+//! A form is posted to the address of the page that it is on, and the answer leads back there.
 
 use askama::Template;
-use axum::Form;
-use axum::extract::State;
-use axum::response::{IntoResponse, Redirect, Response};
-use serde::Deserialize;
+use axum::body::Bytes;
+use axum::extract::{RawQuery, State};
+use axum::http::StatusCode;
+use axum::response::Redirect;
 use uuid::Uuid;
 
-use super::page::{self, Failure};
-use crate::text::printable;
-use crate::{Admin, Error, EventFilter, HeldFilter, Monitor, ParkedFilter, ParkedId};
+use super::link::{EVENT_ID, Link, NUMBER};
+use super::page::{Failure, Page};
+use super::{lists, show, tables};
+use crate::group::GroupRecord;
+use crate::{
+    Admin, Error, EventFilter, HeldFilter, Monitor, ParkedFilter, ParkedId, ParkedMessage,
+};
 
 #[derive(Clone, Copy)]
 pub(super) enum Target {
@@ -18,93 +24,223 @@ pub(super) enum Target {
 }
 
 impl Target {
-    pub fn of(held: Option<Uuid>, parked: Option<ParkedId>) -> Option<Self> {
-        held.map(Self::Held).or(parked.map(Self::Parked))
+    pub fn named_in(link: &Link) -> Result<Option<Self>, Failure> {
+        match (
+            link.parsed("held", EVENT_ID)?,
+            link.parsed("parked", NUMBER)?,
+        ) {
+            (Some(_), Some(_)) => Err(Failure::bad_link("It gives both `held` and `parked`.")),
+            (held, parked) => Ok(held.map(Self::Held).or(parked.map(Self::Parked))),
+        }
+    }
+
+    pub fn link(self) -> Link {
+        match self {
+            Self::Held(id) => Link::default().with("held", id),
+            Self::Parked(id) => Link::default().with("parked", id),
+        }
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Done {
+/// What an action did.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
     Retried,
+    NoConsumer,
+    NoRelay,
     Discarded,
     Gone,
 }
 
+const OUTCOMES: [(Outcome, &str); 5] = [
+    (Outcome::Retried, "retried"),
+    (Outcome::NoConsumer, "no_consumer"),
+    (Outcome::NoRelay, "no_relay"),
+    (Outcome::Discarded, "discarded"),
+    (Outcome::Gone, "gone"),
+];
+
+/// An outcome, and how many it came to.
+#[derive(Clone, Copy)]
+pub(super) struct Done(Outcome, u64);
+
 impl Done {
-    pub fn sentence(self) -> &'static str {
-        match self {
-            Self::Retried => "It is due for another attempt now.",
-            Self::Discarded => "It is discarded, and its key goes on.",
-            Self::Gone => "It is no longer held or parked, so nothing was changed.",
+    pub fn take_from(link: &mut Link) -> Result<Option<Self>, Failure> {
+        let Some(given) = link.text("done") else {
+            return Ok(None);
+        };
+        let known = OUTCOMES.iter().find(|(_, name)| *name == given);
+        let (outcome, _) =
+            known.ok_or_else(|| Failure::bad_value("done", given, "the outcome of an action"))?;
+        let count = link.parsed("count", NUMBER)?.unwrap_or(1);
+        *link = link.clone().with("done", "").with("count", "");
+        Ok(Some(Self(*outcome, count)))
+    }
+
+    fn add_to(self, link: Link) -> Link {
+        let outcome = if self.1 == 0 { Outcome::Gone } else { self.0 };
+        let name = OUTCOMES.iter().find(|(it, _)| *it == outcome);
+        let link = link.with("done", name.map_or("", |(_, name)| name));
+        match self.1 {
+            0 | 1 => link,
+            count => link.with("count", count),
         }
     }
 
-    fn redirect(self) -> Response {
-        let to = match self {
-            Self::Retried => "?done=retried",
-            Self::Discarded => "?done=discarded",
-            Self::Gone => "?done=gone",
-        };
-        Redirect::to(to).into_response()
+    pub fn is_good(&self) -> bool {
+        matches!(self.0, Outcome::Retried | Outcome::Discarded)
     }
-}
 
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    Retry,
-    Discard,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Request {
-    action: Action,
-    held: Option<Uuid>,
-    parked: Option<ParkedId>,
-    #[serde(default)]
-    reason: String,
+    pub fn sentence(&self) -> String {
+        let due = match self.1 {
+            1 => "It is due for another attempt".into(),
+            count => format!(
+                "{} are due for another attempt",
+                show::count(count, "message")
+            ),
+        };
+        match self.0 {
+            Outcome::Retried => format!("{due} now."),
+            Outcome::NoConsumer => format!(
+                "{due}, but no consumer of the group is running. Nothing runs until one starts."
+            ),
+            Outcome::NoRelay => format!(
+                "{due}, but no relay that reaches the broker is running. Nothing is sent until one does."
+            ),
+            Outcome::Discarded => "It is discarded, and its key goes on.".into(),
+            Outcome::Gone => "It is no longer held or parked, so nothing was changed.".into(),
+        }
+    }
 }
 
 pub(super) async fn act(
     State(monitor): State<Monitor>,
-    Form(request): Form<Request>,
-) -> Result<Response, Failure> {
-    let (admin, reason) = (&monitor.admin, &request.reason);
-    let target = Target::of(request.held, request.parked);
-    let target = target
-        .ok_or_else(|| Error::setting("the request", "it names nothing `held` or `parked`"))?;
-    let (found, done) = match (request.action, target) {
-        (Action::Retry, Target::Held(id)) => (admin.retry_held(id).await?, Done::Retried),
-        (Action::Retry, Target::Parked(id)) => (admin.retry_parked(id).await?, Done::Retried),
-        (Action::Discard, Target::Held(id)) => {
-            (admin.discard_held(id, reason).await?, Done::Discarded)
+    RawQuery(query): RawQuery,
+    body: Bytes,
+) -> Result<Redirect, Failure> {
+    let (from, form) = (
+        Link::parse(query.unwrap_or_default().as_bytes())?,
+        Link::parse(&body)?,
+    );
+    let (admin, reason) = (&monitor.admin, form.text("reason").unwrap_or_default());
+    let discarded = |found: bool| Done(Outcome::Discarded, found.into());
+    let done = match (
+        form.text("action").unwrap_or_default(),
+        Target::named_in(&form)?,
+    ) {
+        ("retry", Some(Target::Held(id))) => retry_held(admin, id).await?,
+        ("retry", Some(Target::Parked(id))) => retry_parked(admin, id).await?,
+        ("discard", Some(Target::Held(id))) => discarded(admin.discard_held(id, reason).await?),
+        ("discard", Some(Target::Parked(id))) => discarded(admin.discard_parked(id, reason).await?),
+        ("retry" | "discard", None) => {
+            return Err(Failure::bad_link("It names nothing `held` or `parked`."));
         }
-        (Action::Discard, Target::Parked(id)) => {
-            (admin.discard_parked(id, reason).await?, Done::Discarded)
+        ("retry_dead", None) => retry_dead(admin, &form).await?,
+        (other, _) => {
+            return Err(Failure::bad_value(
+                "action",
+                other,
+                "retry or discard, or retry_dead with a filter",
+            ));
         }
     };
-    Ok(if found { done } else { Done::Gone }.redirect())
+    Ok(Redirect::to(&done.add_to(from).to_string()))
+}
+
+async fn retry_held(admin: &Admin, id: Uuid) -> Result<Done, Error> {
+    let outcome = match admin.relays().await?.iter().any(|relay| relay.ready) {
+        true => Outcome::Retried,
+        false => Outcome::NoRelay,
+    };
+    Ok(Done(outcome, admin.retry_held(id).await?.into()))
+}
+
+async fn retry_parked(admin: &Admin, id: ParkedId) -> Result<Done, Error> {
+    let Some(message) = parked(admin, id).await? else {
+        return Ok(Done(Outcome::Gone, 0));
+    };
+    let outcome = outlook(admin, [message.group]).await?;
+    Ok(Done(outcome, admin.retry_parked(id).await?.into()))
+}
+
+async fn retry_dead(admin: &Admin, form: &Link) -> Result<Done, Failure> {
+    // A misspelt filter must not widen the retry.
+    let is_known = |name: &str| name == "action" || lists::PARKED_FILTERS.contains(&name);
+    if let Some((name, _)) = form.pairs().find(|(name, _)| !is_known(name)) {
+        return Err(Failure::bad_link(format!(
+            "`{name}` is no filter of dead messages."
+        )));
+    }
+    let groups = match form.text("group") {
+        Some(group) => vec![group.trim().to_owned()],
+        None => {
+            let groups = admin.status().await?.groups.into_iter();
+            Vec::from_iter(groups.filter(|it| it.dead > 0).map(|it| it.group))
+        }
+    };
+    let (filter, outcome) = (lists::parked_filter(form)?, outlook(admin, groups).await?);
+    Ok(Done(outcome, admin.retry_dead(&filter).await?))
+}
+
+/// What becomes of a retry in these groups.
+async fn outlook(
+    admin: &Admin,
+    groups: impl IntoIterator<Item = String>,
+) -> Result<Outcome, Error> {
+    for group in groups {
+        let row = GroupRecord(admin.outbox.database(), &group).row().await?;
+        if row.is_none_or(|row| row.instances == 0) {
+            return Ok(Outcome::NoConsumer);
+        }
+    }
+    Ok(Outcome::Retried)
+}
+
+async fn parked(admin: &Admin, id: ParkedId) -> Result<Option<ParkedMessage>, Error> {
+    Ok(admin
+        .parked(&ParkedFilter::new().id(id))
+        .await?
+        .messages
+        .pop())
 }
 
 #[derive(Template)]
 #[template(path = "discard.html")]
 struct Confirmation {
     target: Target,
+    /// The page that it was asked from.
+    from: Link,
     event_id: Uuid,
     what: String,
     last_error: String,
     /// For a parked message, the handlers that have applied it.
     applied_by: Vec<String>,
-    payload: Vec<u8>,
+    payload: String,
 }
 
-pub(super) async fn confirm(admin: &Admin, target: Target) -> Result<Response, Failure> {
-    let found = describe(admin, target).await?;
-    Ok(found.map_or_else(|| Done::Gone.redirect(), |page| page::render(&page)))
+pub(super) async fn confirm(admin: &Admin, target: Target, link: &Link) -> Result<Page, Failure> {
+    let from = link
+        .text("from")
+        .unwrap_or_default()
+        .trim_start_matches('?');
+    let Some(question) = describe(admin, target, Link::parse(from.as_bytes())?).await? else {
+        let reason = "It is no longer held or parked, so nothing was changed.";
+        return Err(Failure::new(
+            StatusCode::NOT_FOUND,
+            "There is nothing to discard.",
+            reason,
+        ));
+    };
+    let mut page = Page::new("Discard", &question);
+    page.is_live = false;
+    Ok(page)
 }
 
-async fn describe(admin: &Admin, target: Target) -> Result<Option<Confirmation>, Error> {
+async fn describe(
+    admin: &Admin,
+    target: Target,
+    from: Link,
+) -> Result<Option<Confirmation>, Error> {
     match target {
         Target::Held(event_id) => {
             let Some(held) = admin
@@ -115,43 +251,48 @@ async fn describe(admin: &Admin, target: Target) -> Result<Option<Confirmation>,
             else {
                 return Ok(None);
             };
-            let pending = EventFilter::new().pending().event_id(event_id);
-            Ok(admin
-                .events(&pending)
+            let of_key = EventFilter::new()
+                .aggregate_type(&held.aggregate_type)
+                .aggregate_id(&held.aggregate_id);
+            let event = admin
+                .events(&of_key.pending().event_id(event_id))
                 .await?
                 .events
-                .pop()
-                .map(|event| Confirmation {
-                    target,
-                    event_id,
-                    what: format!(
-                        "{} of {} {}",
-                        held.event_type, held.aggregate_type, held.aggregate_id
-                    ),
-                    last_error: held.last_error,
-                    applied_by: Vec::new(),
-                    payload: event.payload,
-                }))
+                .pop();
+            Ok(event.map(|event| Confirmation {
+                target,
+                from,
+                event_id,
+                what: format!(
+                    "{} of {} {}",
+                    held.event_type, held.aggregate_type, held.aggregate_id
+                ),
+                last_error: held.last_error,
+                applied_by: Vec::new(),
+                payload: show::payload(&event.payload, event.payload_omitted),
+            }))
         }
         Target::Parked(id) => {
-            let message = admin
-                .parked(&ParkedFilter::new().id(id))
-                .await?
-                .messages
-                .pop();
-            let Some((message, content)) = message.zip(admin.parked_content(id).await?) else {
+            let Some(message) = parked(admin, id).await? else {
                 return Ok(None);
             };
+            let copy = tables::stored_copy(
+                admin.outbox.database(),
+                message.event_id,
+                Some(&message.group),
+            )
+            .await?;
             Ok(Some(Confirmation {
                 applied_by: admin.applied_by(&message).await?,
                 target,
+                from,
                 event_id: message.event_id,
                 what: format!(
                     "{} of {} {}, in group {}",
                     message.event_type, message.aggregate_type, message.aggregate_id, message.group
                 ),
                 last_error: message.last_error.unwrap_or_default(),
-                payload: content.payload,
+                payload: copy.map(|copy| copy.payload).unwrap_or_default(),
             }))
         }
     }

@@ -5,21 +5,32 @@
 mod access;
 mod actions;
 mod chart;
-mod history;
+mod event;
+mod findings;
+mod groups;
+mod link;
+mod lists;
 mod overview;
 mod page;
+mod rows;
+mod search;
+mod show;
+mod states;
+mod tables;
+mod tree;
 
 pub use access::Access;
 use actions::{Done, Target};
-use axum::extract::{Query, State};
+use axum::extract::{RawQuery, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use serde::Deserialize;
-use uuid::Uuid;
+use link::{EVENT_ID, Link};
+use page::{Failure, Page, Tab};
 
-use crate::{Monitor, ParkedId, Position};
+use crate::Monitor;
+use crate::db::Schema;
 
 impl Monitor {
     /// The dashboard, at the router's root. Nest it anywhere.
@@ -35,7 +46,7 @@ impl Monitor {
     /// ```
     pub fn dashboard<S: Clone + Send + Sync + 'static>(&self, access: Access) -> Router<S> {
         Router::new()
-            .route("/", get(show).post(actions::act))
+            .route("/", get(answer).post(actions::act))
             .route_layer(middleware::from_fn_with_state(access, access::guard))
             .with_state(self.clone())
     }
@@ -59,47 +70,55 @@ async fn health(State(monitor): State<Monitor>) -> Response {
     (status, Json(health)).into_response()
 }
 
-#[derive(Deserialize)]
-struct Wanted {
-    asset: Option<Asset>,
-    /// The history of this key.
-    aggregate_id: Option<String>,
-    #[serde(default)]
-    aggregate_type: String,
-    after: Option<Position>,
-    /// One held event or parked message.
-    held: Option<Uuid>,
-    parked: Option<ParkedId>,
-    /// The overview's later pages.
-    held_after: Option<Position>,
-    parked_after: Option<ParkedId>,
-    done: Option<Done>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Asset {
-    Style,
-    Script,
-    Icon,
-}
-
-async fn show(State(monitor): State<Monitor>, Query(wanted): Query<Wanted>) -> Response {
-    let admin = &monitor.admin;
-    if let Some(asset) = wanted.asset {
-        let (kind, body) = match asset {
-            Asset::Style => ("text/css", include_str!("assets/style.css")),
-            Asset::Script => ("text/javascript", include_str!("assets/live.js")),
-            Asset::Icon => ("image/svg+xml", include_str!("assets/icon.svg")),
-        };
-        ([(header::CONTENT_TYPE, kind)], body).into_response()
-    } else if let Some(id) = wanted.aggregate_id {
-        history::show(admin, wanted.aggregate_type, id, wanted.after)
-            .await
-            .into_response()
-    } else if let Some(target) = Target::of(wanted.held, wanted.parked) {
-        actions::confirm(admin, target).await.into_response()
-    } else {
-        overview::show(&monitor, &wanted).await
+async fn answer(
+    State(monitor): State<Monitor>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, Failure> {
+    let mut link = Link::parse(query.unwrap_or_default().as_bytes())?;
+    if let Some(name) = link.text("asset") {
+        return asset(name);
     }
+    let done = Done::take_from(&mut link)?;
+    let (service, page) = match Schema::of(monitor.admin.outbox.database()).service().await {
+        Ok(service) => (service, choose(&monitor, &link).await),
+        Err(error) if link.is_empty() => overview::unreadable(&monitor, &error.into()),
+        Err(error) => return Err(error.into()),
+    };
+    Ok(page
+        .unwrap_or_else(Page::from)
+        .respond(&service, &link, done))
+}
+
+async fn choose(monitor: &Monitor, link: &Link) -> Result<Page, Failure> {
+    let admin = &monitor.admin;
+    if let Some(name) = link.text("page") {
+        return match Tab::named(name)? {
+            Tab::Overview => overview::page(monitor, link).await,
+            Tab::Parked => lists::parked_page(admin, link).await,
+            Tab::Held => lists::held_page(admin, link).await,
+            Tab::Scheduled => lists::scheduled_page(admin, link).await,
+            Tab::Discards => lists::discards_page(admin, link).await,
+            Tab::Groups => groups::page(monitor).await,
+        };
+    }
+    if let Some(id) = link.parsed("event", EVENT_ID)? {
+        let page = event::page(admin, id, link).await?;
+        page.ok_or_else(|| event::unknown(id))
+    } else if let Some(target) = Target::named_in(link)? {
+        actions::confirm(admin, target, link).await
+    } else if link.is_empty() {
+        overview::page(monitor, link).await
+    } else {
+        search::page(admin, link).await
+    }
+}
+
+fn asset(name: &str) -> Result<Response, Failure> {
+    let (kind, body) = match name {
+        "style" => ("text/css", include_str!("assets/style.css")),
+        "script" => ("text/javascript", include_str!("assets/live.js")),
+        "icon" => ("image/svg+xml", include_str!("assets/icon.svg")),
+        _ => return Err(Failure::bad_value("asset", name, "style, script or icon")),
+    };
+    Ok(([(header::CONTENT_TYPE, kind)], body).into_response())
 }

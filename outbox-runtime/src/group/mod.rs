@@ -13,6 +13,8 @@ mod shards;
 pub(crate) use inbox::InboxRows;
 pub(crate) use kept::KeptMessages;
 pub(crate) use parked::{Disposition, NewParked, ParkedMessages, State};
+#[cfg(feature = "dashboard")]
+pub(crate) use record::INSTANCE_LEASE;
 pub(crate) use record::{CaughtUp, GroupRecord, Groups, Heartbeat, Registration, Renewal};
 pub(crate) use roster::{GroupRow, HandlerRoute, HandlerRow, Roster};
 pub(crate) use shards::{Resharding, Shard, Shards, Share};

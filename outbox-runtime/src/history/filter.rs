@@ -54,6 +54,13 @@ impl EventFilter {
         self
     }
 
+    /// Only the events that handlers of this one recorded.
+    #[cfg(feature = "dashboard")]
+    pub(crate) fn caused_by(mut self, id: Uuid) -> Self {
+        self.query.causation_id = Some(id.to_string());
+        self
+    }
+
     /// Only events stored at this time or later.
     pub fn since(mut self, time: DateTime<Utc>) -> Self {
         self.query.since = Some(time);

@@ -21,6 +21,9 @@ pub(crate) struct HistoryQuery {
     pub event_id: Option<Uuid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<String>,
+    /// Only for listings, so no export has it.
+    #[serde(skip)]
+    pub causation_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<DateTime<Utc>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,10 +39,15 @@ pub(crate) struct HistoryQuery {
 impl HistoryQuery {
     /// Whether it picks a few events, and so counts as leaving out some of every kind.
     pub fn is_narrow(&self) -> bool {
+        self.is_indexed() || self.pending
+    }
+
+    /// Whether an index leads to its matches.
+    pub fn is_indexed(&self) -> bool {
         self.aggregate_id.is_some()
             || self.event_id.is_some()
             || self.correlation_id.is_some()
-            || self.pending
+            || self.causation_id.is_some()
     }
 
     /// Whether only a search can tell what it leaves out.

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use crate::capture::any_slot;
 use crate::db::{Db, Row, Sql, check_version, join, sql};
+use crate::group::parked::IS_DEAD;
 
 const COUNTED: u64 = 50_000;
 const STRETCHES: i128 = 50;
@@ -140,10 +141,12 @@ impl Counts {
 
 impl ParkedCount {
     pub async fn read(db: &Db) -> Result<Vec<Self>, Error> {
+        // The condition on the id always holds. With it, the index of keys answers without the rows.
         let select = sql!(
             "SELECT consumer_group, @int(SUM(parked)), @int(SUM(dead)), @int(SUM(held)) FROM (
-                 SELECT consumer_group, COUNT(*) AS parked, COUNT(CASE state WHEN 'dead' THEN 1 END) AS dead, 1 - MIN(set_aside) AS held
-                 FROM outbox_parked_messages GROUP BY aggregate_id, aggregate_type, consumer_group
+                 SELECT consumer_group, COUNT(*) AS parked, 0 AS dead, 1 - MIN(set_aside) AS held
+                 FROM outbox_parked_messages WHERE aggregate_id >= '' GROUP BY aggregate_id, aggregate_type, consumer_group
+                 UNION ALL SELECT consumer_group, 0, COUNT(*), 0 FROM outbox_parked_messages WHERE {IS_DEAD} GROUP BY consumer_group
              ) k GROUP BY consumer_group"
         );
         let read = |row: &mut Row| {

@@ -129,34 +129,66 @@ impl Browser {
         shown
     }
 
-    pub async fn click(&self, selector: &str) {
-        self.act(selector, "click", json!({})).await;
-    }
-
     pub async fn type_into(&self, selector: &str, text: &str) {
         self.act(selector, "value", json!({"text": text})).await;
+    }
+
+    /// Moves the mouse to the middle of the element.
+    pub async fn point_at(&self, selector: &str) {
+        let middle = format!(
+            "(r => ({{type: 'mouseMoved', x: r.x + r.width / 2, y: r.y + r.height / 2}}))\
+             (document.querySelector({selector:?}).getBoundingClientRect())"
+        );
+        self.devtools("Input.dispatchMouseEvent", self.evaluate(&middle).await)
+            .await;
+    }
+
+    pub async fn count(&self, selector: &str) -> u64 {
+        let all = format!("document.querySelectorAll({selector:?}).length");
+        self.evaluate(&all).await.as_u64().unwrap()
+    }
+
+    /// Follows the link, or presses the button, that says this. It returns once the next page is there.
+    pub async fn press(&self, within: &str, words: &str) {
+        let mark = format!(
+            "(window.isOld = true, [...document.querySelectorAll({:?})].find(it => it.innerText.trim() == {words:?})?.setAttribute('data-pressed', ''))",
+            format!("{within} :is(a, button)")
+        );
+        eventually(&format!("{within} has {words:?}"), async || {
+            self.evaluate(&mark).await;
+            let query = json!({"using": "css selector", "value": "[data-pressed]"});
+            self.try_act(query, "click", json!({})).await
+        })
+        .await;
+        let script = json!({"script": "return !window.isOld && document.readyState == 'complete'", "args": []});
+        eventually("the next page is there", async || {
+            self.try_post("/execute/sync", script.clone()).await == Ok(json!(true))
+        })
+        .await;
+    }
+
+    pub async fn search(&self, text: &str) {
+        self.act("#search input", "clear", json!({})).await;
+        self.type_into("#search input", text).await;
+        self.press("#search", "Search").await;
     }
 
     /// The page may replace an element between finding it and acting on it.
     async fn act(&self, selector: &str, action: &str, body: Value) {
         eventually(&format!("{selector} takes a {action}"), async || {
             let query = json!({"using": "css selector", "value": selector});
-            let Ok(found) = self.try_post("/element", query).await else {
-                return false;
-            };
-            let id = found
-                .as_object()
-                .unwrap()
-                .values()
-                .next()
-                .unwrap()
-                .as_str()
-                .unwrap();
-            self.try_post(&format!("/element/{id}/{action}"), body.clone())
-                .await
-                .is_ok()
+            self.try_act(query, action, body.clone()).await
         })
         .await;
+    }
+
+    async fn try_act(&self, query: Value, action: &str, body: Value) -> bool {
+        let Ok(found) = self.try_post("/element", query).await else {
+            return false;
+        };
+        let id = found.as_object().unwrap().values().next().unwrap();
+        let path = format!("/element/{}/{action}", id.as_str().unwrap());
+        self.try_post(&path, body).await.is_ok()
     }
 
     /// Script errors, failed loads and refusals by the content security policy since the last call.
@@ -164,13 +196,22 @@ impl Browser {
         self.post("/se/log", json!({"type": "browser"})).await
     }
 
-    /// Checks that the page fits a phone and a desktop, and saves a picture of each if
+    /// Checks that the page fits a desktop and a phone, where its controls must be 44 px, and saves a picture of each if
     /// `OUTBOX_TEST_SCREENSHOTS` names a folder.
     pub async fn check_layout(&self, name: &str) {
         for (shape, width) in [("narrow", 375), ("wide", 1200)] {
             self.resize(width, 400).await;
             let needed = self.evaluate("document.documentElement.scrollWidth").await;
             assert_eq!(needed, width, "the {shape} page scrolls sideways");
+            if shape == "narrow" {
+                let small = "[...document.querySelectorAll('a, button, select, input:not([type=hidden])')]\
+                    .filter(it => (r => Math.min(r.width, r.height) < 43.9)(it.getBoundingClientRect())).map(it => it.outerHTML)";
+                assert_eq!(
+                    self.evaluate(small).await,
+                    json!([]),
+                    "too small to tap on {name}"
+                );
+            }
             let height = self.evaluate("document.documentElement.scrollHeight").await;
             self.resize(width, height.as_u64().unwrap()).await;
             if let Ok(folder) = std::env::var("OUTBOX_TEST_SCREENSHOTS") {

@@ -71,6 +71,12 @@ async fn a_discarded_event_stays_with_the_groups_that_it_reached(engine: Engine)
     assert_says(&on(&ledger.db, "events").await.ok(), "may have applied it");
     let history = page(&ledger, "aggregate_type=Account&aggregate_id=a").await;
     assert_says(&history, "may have applied it");
+    let listed = on(&ledger.db, "discards --json").await.json();
+    let first = &listed["discards"][0];
+    assert_eq!(
+        (&first["reason"], &first["group"]),
+        (&json!("full"), &json!(null))
+    );
     let listed = on(&ledger.db, "events --json").await.json();
     assert_eq!(listed["events"][1]["discarded"]["reason"], "full");
     assert_eq!(listed["events"][1]["payload"], json!({"name": "+2"}));
@@ -160,7 +166,32 @@ async fn a_discarded_message_names_the_handlers_that_applied_it(engine: Engine) 
     );
 
     empty_the_inbox(&ledger).await;
-    assert_says(&on(&ledger.db, "events").await.ok(), named);
+    let events = on(&ledger.db, "events").await.ok();
+    assert_says(&events, named);
+    assert_says(events.lines().nth(1).unwrap(), " discarded ");
+    let listed = on(&ledger.db, "discards --group books").await.ok();
+    for words in [
+        &*message.event_id.to_string(),
+        "group books",
+        "Account a",
+        "wrong",
+        "no such item",
+    ] {
+        assert_says(&listed, words);
+    }
+    let listed = on(&ledger.db, "discards --json --aggregate-id a")
+        .await
+        .json();
+    assert_eq!(listed["discards"][0]["applied_by"], json!(["bonus"]));
+    for filter in ["--group other", "--aggregate-id A", "--after 1"] {
+        assert_says(
+            &on(&ledger.db, &format!("discards {filter}")).await.ok(),
+            "Nothing that matches",
+        );
+    }
+    on(&ledger.db, "discards --limit 0")
+        .await
+        .fails_with("between 1 and 1000");
     assert_says(
         &page(&ledger, "aggregate_type=Account&aggregate_id=a").await,
         named,

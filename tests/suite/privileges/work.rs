@@ -150,6 +150,8 @@ async fn view(admin: &Admin) {
     admin.scheduled(&Default::default()).await.unwrap();
     admin.held(&Default::default()).await.unwrap();
     admin.parked(&Default::default()).await.unwrap();
+    admin.dead_groups().await.unwrap();
+    admin.discards(&Default::default()).await.unwrap();
     admin.events(&EventFilter::new()).await.unwrap();
 }
 

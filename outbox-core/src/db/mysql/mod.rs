@@ -1,6 +1,7 @@
 //! MySQL 8 and MariaDB.
 
 mod adoption;
+mod indexes;
 mod locking;
 mod moving;
 mod syntax;
@@ -171,6 +172,14 @@ impl Migrating for Mysql {
                 inbox: "",
             },
         ]
+    }
+
+    fn for_printing(&self, script: String, _schema: Option<super::SchemaName<'_>>) -> String {
+        script + &indexes::script()
+    }
+
+    fn find_lacking_indexes(&self) -> Option<String> {
+        Some(indexes::find_lacking())
     }
 
     fn default_service(&self) -> &'static str {

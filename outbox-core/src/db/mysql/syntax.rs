@@ -28,6 +28,10 @@ impl Syntax for Mysql {
             Function::Payload => "COALESCE($1.exact_payload, $1.payload)",
             // An adopted table's collation may ignore case and trailing spaces. Its index needs the first half.
             Function::Same => "$1 = $2 AND CAST($1 AS BINARY) = CAST($2 AS BINARY)",
+            Function::Resembles => "$1 = $2",
+            Function::Correlation => {
+                r#"SUBSTRING_INDEX(SUBSTRING_INDEX($1, '"correlationid":"', -1), '"', 1)"#
+            }
             Function::Partition => "(CRC32($1) & 31)",
             Function::OnConflict => "ON DUPLICATE KEY UPDATE",
             Function::Inserted => "VALUES($1)",

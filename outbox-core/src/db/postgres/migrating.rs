@@ -17,6 +17,15 @@ DO $$ BEGIN
 END $$;
 ";
 
+/// The script is one transaction, in which no index can be built beside a table's writers.
+const NAME_LACKING_INDEXES: &str = "\
+DO $$ BEGIN
+    IF EXISTS (SELECT FROM outbox_lacking_indexes()) THEN
+        RAISE WARNING 'large tables still lack the indexes for searches. Run `outbox migrate`, or in psql: SELECT statement FROM outbox_lacking_indexes() %gexec', chr(92);
+    END IF;
+END $$;
+";
+
 impl Migrating for Postgres {
     fn migrations(&self) -> &'static [Script] {
         &[
@@ -60,7 +69,13 @@ impl Migrating for Postgres {
         });
         // psql goes on after an error, and would build our indexes on a hand-made table. Among
         // writers, the script gives up before it can deadlock one of them.
-        format!("BEGIN;\nSET LOCAL lock_timeout = 250;\n{enter}\n{script}\nCOMMIT;\n")
+        format!(
+            "BEGIN;\nSET LOCAL lock_timeout = 250;\n{enter}\n{script}\n{NAME_LACKING_INDEXES}COMMIT;\n"
+        )
+    }
+
+    fn find_lacking_indexes(&self) -> Option<String> {
+        Some("SELECT statement FROM outbox_lacking_indexes()".into())
     }
 
     fn find_other_outbox(&self, schema: Option<SchemaName<'_>>) -> Option<String> {

@@ -34,6 +34,10 @@ impl Syntax for Postgres {
             Function::Size => "octet_length($1::text)::int8",
             Function::Payload => "COALESCE($1.exact_payload::text, $1.payload::text)",
             Function::Same => "$1 = $2",
+            Function::Resembles => "$1 IS NOT NULL AND substr($1, 1, 100) = substr($2, 1, 100)",
+            Function::Correlation => {
+                r#"substr(split_part(split_part($1, '"correlationid":"', 2), '"', 1), 1, 100)"#
+            }
             Function::Partition => "(hashtext($1) & 31)",
             Function::OnConflict => "ON CONFLICT ($0) DO UPDATE SET",
             Function::Inserted => "excluded.$1",

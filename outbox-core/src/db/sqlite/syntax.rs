@@ -32,7 +32,10 @@ impl Syntax for Sqlite {
                 "CASE WHEN octet_length($1) > 4 * $2 THEN printf('%.*c', $2, '?') ELSE substr($1, 1, $2) END"
             }
             Function::Payload => "CAST(COALESCE($1.exact_payload, $1.payload) AS TEXT)",
-            Function::Same => "$1 = $2",
+            Function::Same | Function::Resembles => "$1 = $2",
+            Function::Correlation => {
+                r#"substr(substr($1, instr($1, '"correlationid":"') + 17), 1, instr(substr($1, instr($1, '"correlationid":"') + 17), '"'))"#
+            }
             // SQLite has no hash function. The end of an id is where it varies most.
             Function::Partition => {
                 "((COALESCE(unicode(substr($1, -1)), 0) + 11 * COALESCE(unicode(substr($1, -2)), 0)) & 31)"

@@ -125,7 +125,7 @@ impl List {
 
 fn row(event: &EventRecord) -> [String; 7] {
     let state = match event.published_at {
-        None if event.discarded.is_some() => "discarded",
+        _ if event.discarded.is_some() || !event.discarded_in.is_empty() => "discarded",
         None => "pending",
         Some(_) if event.archived => "archived",
         Some(_) => "published",

@@ -6,6 +6,7 @@ mod connect;
 mod dashboard;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod debezium;
+mod discards;
 mod events;
 mod group;
 mod held;
@@ -52,6 +53,7 @@ enum Command {
     Dashboard(dashboard::Flags),
     Events(events::List),
     Held(held::Flags),
+    Discards(discards::Flags),
     Scheduled(scheduled::Flags),
     Retry(repair::Retry),
     Discard(repair::Discard),
@@ -98,6 +100,7 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
         Command::Dashboard(flags) => flags.run().await,
         Command::Events(flags) => flags.run().await,
         Command::Held(flags) => flags.run().await,
+        Command::Discards(flags) => flags.run().await,
         Command::Scheduled(flags) => flags.run().await,
         Command::Retry(flags) => flags.run().await,
         Command::Discard(flags) => flags.run().await,

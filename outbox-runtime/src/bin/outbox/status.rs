@@ -42,12 +42,17 @@ impl Flags {
                     seconds(status.scheduled_overdue)
                 );
             }
+            let mut held_keys = status.held_keys.to_string();
+            if status.held_keys > 0 {
+                let (relay, all) = (status.relay_held_keys, status.held_keys);
+                held_keys += &format!(": {relay} by the relay, {} by parked messages", all - relay);
+            }
             let mut rows = vec![
                 ("service", status.service),
                 ("pending", format!("{about}{}", status.pending)),
                 ("max lag", seconds(status.max_lag)),
                 ("avg lag", format!("{about}{}", seconds(status.avg_lag))),
-                ("held keys", status.held_keys.to_string()),
+                ("held keys", held_keys),
                 ("parked", status.parked.to_string()),
                 ("dead", status.dead.to_string()),
                 ("scheduled", scheduled),

@@ -11,9 +11,13 @@ use uuid::Uuid;
 
 use super::{State, read_envelope};
 use crate::Error;
-use crate::db::{Db, Row, Sql, all, list, sql};
+use crate::db::{Db, Raw, Row, Sql, all, list, one_of, sql};
 use crate::history::{cut_page, page_size};
 use crate::message::{Envelope, Key};
+
+/// The conditions of two partial indexes. The second half of each always holds, and hides its index from consumers' statements.
+const IS_TRIED: Raw = Raw("state <> 'waiting' AND attempts >= 0");
+pub(crate) const IS_DEAD: Raw = Raw("state = 'dead' AND attempts >= 0");
 
 /// The number of a parked message in its database. Later messages have higher ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -137,7 +141,10 @@ pub struct ParkedFilter {
     group: Option<String>,
     aggregate_type: Option<String>,
     aggregate_id: Option<String>,
-    event_id: Option<Uuid>,
+    /// Never empty.
+    event_ids: Option<Vec<Uuid>>,
+    handler: Option<String>,
+    error: Option<String>,
     state: Option<ParkedState>,
     tried: bool,
     limit: Option<u32>,
@@ -174,8 +181,25 @@ impl ParkedFilter {
     }
 
     /// Only this event.
-    pub fn event_id(mut self, id: Uuid) -> Self {
-        self.event_id = Some(id);
+    pub fn event_id(self, id: Uuid) -> Self {
+        self.event_ids(vec![id])
+    }
+
+    /// Only these events, of which there must be some.
+    pub(crate) fn event_ids(mut self, ids: Vec<Uuid>) -> Self {
+        self.event_ids = Some(ids);
+        self
+    }
+
+    /// Only those for which this handler failed last. An empty name matches those that name none.
+    pub fn handler(mut self, name: impl Into<String>) -> Self {
+        self.handler = Some(name.into());
+        self
+    }
+
+    /// Only those whose last error is exactly this text.
+    pub fn error(mut self, text: impl Into<String>) -> Self {
+        self.error = Some(text.into());
         self
     }
 
@@ -232,24 +256,29 @@ impl ParkedPage {
             (filter.group.as_ref()).map(|name| sql!("@same(consumer_group, {name})")),
             (filter.aggregate_type.as_ref()).map(|name| sql!("@same(aggregate_type, {name})")),
             (filter.aggregate_id.as_ref()).map(|id| sql!("@same(aggregate_id, {id})")),
-            filter.event_id.map(|id| sql!("event_id = {id}")),
-            filter
-                .state
-                .map(|it| sql!("state IN ({list(it.stored().iter().map(|state| state.name()))})")),
-            filter.tried.then(|| sql!("state <> 'waiting'")),
+            (filter.event_ids.clone()).map(|ids| sql!("event_id {one_of(ids)}")),
+            (filter.handler.as_ref()).map(|name| sql!("COALESCE(handler, '') = {name}")),
+            (filter.error.as_ref()).map(|text| sql!("@same(COALESCE(last_error, ''), {text})")),
+            filter.state.map(|state| match state {
+                ParkedState::Dead => sql!("{IS_DEAD}"),
+                _ => sql!("state IN ({list(state.stored().iter().map(|it| it.name()))})"),
+            }),
+            (filter.tried
+                || matches!(
+                    filter.state,
+                    Some(ParkedState::Retrying | ParkedState::TooNew)
+                ))
+            .then(|| sql!("{IS_TRIED}")),
         ]);
-        // With stale statistics, each page would sort all that follow it.
-        let walks =
-            filter.after.is_some() && filter.event_id.is_none() && filter.aggregate_id.is_none();
-        let plan = if walks {
-            sql!("@prefer_indexes")
-        } else {
-            Sql::default()
+        // With stale statistics, each page would sort all that follow it, or walk all to find a few.
+        let (plan, order) = match filter.event_ids.is_none() && filter.aggregate_id.is_none() {
+            true => (sql!("@prefer_indexes"), sql!("id")),
+            false => (Sql::default(), sql!("id + 0")),
         };
         let select = sql!(
             "{plan} SELECT id, consumer_group, @text(event_id), aggregate_type, aggregate_id, event_type, state, set_aside,
                  attempts, handler, last_error, @micros(parked_at), @micros(retry_at)
-             FROM outbox_parked_messages WHERE {matches} ORDER BY id LIMIT {(limit + 1)}"
+             FROM outbox_parked_messages WHERE {matches} ORDER BY {order} LIMIT {(limit + 1)}"
         );
         let read = |row: &mut Row| {
             Ok(ParkedMessage {

@@ -6,6 +6,7 @@
 
 mod attempts;
 mod backlog;
+mod dead;
 mod heads;
 mod listing;
 mod repair;
@@ -14,7 +15,9 @@ use std::time::Duration;
 
 pub use attempts::{Claimed, Due, Pace};
 pub use backlog::{Finished, Run, Wanted};
+pub use dead::{DeadGroup, DeadGroups};
 use heads::parked_head;
+pub(crate) use listing::IS_DEAD;
 pub use listing::{ParkedContent, ParkedFilter, ParkedId, ParkedMessage, ParkedPage, ParkedState};
 use outbox_core::Error;
 use sea_orm::DbErr;

@@ -16,7 +16,7 @@ use super::shards::{Resharding, Shards};
 use crate::db::{Db, Micros, Row, Schema, Sql, sql};
 
 /// An instance whose heartbeat is older counts as stopped.
-const INSTANCE_LEASE: Duration = Duration::from_secs(15);
+pub const INSTANCE_LEASE: Duration = Duration::from_secs(15);
 
 /// An instance that has not said for this long that it can read shards loses them.
 const SHARD_LEASE: Duration = Duration::from_secs(5);

@@ -29,7 +29,7 @@ const ARCHIVE: Raw = Raw("outbox_events_archive");
 const DISCARDED: Raw = Raw("outbox_events_discarded");
 const STREAMS: Raw = Raw("outbox_stream_events");
 
-/// The most ids that one statement searches.
+/// The most ids that one statement searches without an index.
 const WINDOW: i64 = 200_000;
 
 /// The bytes of payloads and headers after which a read takes no further row.
@@ -131,17 +131,25 @@ impl History {
             return Ok(());
         };
         let (low, high) = (*ids.start(), *ids.end());
+        let window = if self.query.is_indexed() {
+            i64::MAX
+        } else {
+            WINDOW
+        };
         let (low, high, direction) = match self.query.newest_first {
-            true => (high.saturating_sub(WINDOW).max(low), high, Raw("DESC")),
-            false => (low, low.saturating_add(WINDOW).min(high), Raw("ASC")),
+            true => (high.saturating_sub(window).max(low), high, Raw("DESC")),
+            false => (low, low.saturating_add(window).min(high), Raw("ASC")),
         };
         let select = self.in_each_table(|table| {
-            sql!(
-                "SELECT * FROM (SELECT @int(e.id) AS row_id,
-                     COALESCE(@payload_size(e), 0) + COALESCE(@size(e.headers), 0) + COALESCE(@size(e.tracestate), 0) AS bytes
-                 FROM {table} e WHERE e.id BETWEEN {low} AND {high} AND {self.matches()}
-                 ORDER BY e.id {direction} LIMIT {limit}) t"
-            )
+            let parts = self.parts(table).into_iter().map(|(part, id)| {
+                sql!(
+                    "SELECT * FROM (SELECT @int(e.id) AS row_id,
+                         COALESCE(@payload_size(e), 0) + COALESCE(@size(e.headers), 0) + COALESCE(@size(e.tracestate), 0) AS bytes
+                     FROM {table} e WHERE {id} BETWEEN {low} AND {high} AND {part} AND {self.matches()}
+                     ORDER BY {id} {direction} LIMIT {limit}) t"
+                )
+            });
+            join(" UNION ALL ", parts)
         });
         let read = |row: &mut Row| Ok((row.int()?, row.count()?));
         let mut found = self.db.query_within(DEADLINE, select, read).await?;
@@ -161,6 +169,26 @@ impl History {
         found.dedup_by_key(|(id, _)| *id);
         self.found.extend(found);
         Ok(())
+    }
+
+    /// The parts of a table that have indexes of their own, each with the spelling of `id` to sort it by.
+    /// No index has `id + 0` first, so the database cannot walk all rows in search of a few.
+    fn parts(&self, table: Raw) -> Vec<(Sql, Sql)> {
+        let (query, whole) = (&self.query, sql!("1 = 1"));
+        let is_key = query.aggregate_id.is_some() && query.aggregate_type.is_some();
+        let id = match table {
+            _ if !query.is_indexed() => return vec![(whole, sql!("e.id"))],
+            LIVE if is_key => sql!("@key_order(e)"),
+            ARCHIVE | DISCARDED if is_key => sql!("e.id"),
+            _ => sql!("(e.id + 0)"),
+        };
+        match table == LIVE && (query.aggregate_id.is_some() || query.event_id.is_some()) {
+            true => vec![
+                (sql!("e.published_at IS NULL"), id.clone()),
+                (sql!("e.published_at IS NOT NULL"), id),
+            ],
+            false => vec![(whole, id)],
+        }
     }
 
     async fn load(&self, ids: &[i64]) -> Result<Vec<HistoryRow>, Error> {
@@ -261,9 +289,8 @@ impl History {
             (!query.event_types.is_empty())
                 .then(|| sql!("e.event_type IN ({list(&query.event_types)})")),
             query.event_id.map(|id| sql!("e.event_id = {id}")),
-            // As bytes, because MySQL would ignore case, or refuse to mix collations.
-            (query.correlation_id.as_ref())
-                .map(|id| sql!("@bytes(e.correlation_id) = {id.as_bytes()}")),
+            (query.correlation_id.as_ref()).map(|id| has_id(Raw("e.correlation_id"), id)),
+            (query.causation_id.as_ref()).map(|id| has_id(Raw("e.causation_id"), id)),
             query
                 .since
                 .map(|time| sql!("@micros(e.created_at) >= {Micros::at(time)}")),
@@ -273,6 +300,11 @@ impl History {
             query.pending.then(|| sql!("e.published_at IS NULL")),
         ])
     }
+}
+
+/// The index finds it, and the bytes decide, because MySQL would ignore case.
+fn has_id(column: Raw, id: &str) -> Sql {
+    sql!("@resembles({column}, {id}) AND @bytes({column}) = {id.as_bytes()}")
 }
 
 /// The condition that the row `e` of this table is not a copy of one in another.

@@ -6,6 +6,7 @@ mod commands;
 mod consuming;
 mod draining;
 mod latency;
+mod lookups;
 mod schedules;
 mod slow_calls;
 mod sourcing;
@@ -64,6 +65,8 @@ pub enum Work {
     Schedules,
     /// Load an event-sourced aggregate with 100 events and with 100,000
     Sourcing,
+    /// Every list, search and page, with 1,000,000 events, parked messages, discards and inbox rows
+    Lookups,
 }
 
 impl Work {
@@ -97,6 +100,7 @@ impl Work {
             Self::Held => trouble::held_keys(figures).await,
             Self::Schedules => schedules::round(figures).await,
             Self::Sourcing => sourcing::round(figures).await,
+            Self::Lookups => lookups::round(figures).await,
             Self::Setups => draining::setups(figures).await,
         }
     }

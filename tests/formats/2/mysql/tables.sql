@@ -260,7 +260,10 @@ CREATE TABLE IF NOT EXISTS outbox_stream_events (
     headers           MEDIUMTEXT,
     exact_payload     LONGTEXT COLLATE utf8mb4_bin,
     PRIMARY KEY (id, event_id),
-    UNIQUE INDEX outbox_stream_events_version (aggregate_id, aggregate_type, aggregate_version)
+    UNIQUE INDEX outbox_stream_events_version (aggregate_id, aggregate_type, aggregate_version),
+    INDEX outbox_stream_events_find_id (event_id),
+    INDEX outbox_stream_events_find_correlation (correlation_id(64)),
+    INDEX outbox_stream_events_find_causation (causation_id(64))
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- Held events that were discarded, in their place in the history. Cleanup leaves them.
@@ -284,7 +287,11 @@ CREATE TABLE IF NOT EXISTS outbox_events_discarded (
     exact_payload     LONGTEXT COLLATE utf8mb4_bin,
     discarded_at      DATETIME(6) NOT NULL,
     reason            TEXT NOT NULL,
-    PRIMARY KEY (id, event_id)
+    PRIMARY KEY (id, event_id),
+    INDEX outbox_events_discarded_find_id (event_id),
+    INDEX outbox_events_discarded_find_key (aggregate_id, aggregate_type, id),
+    INDEX outbox_events_discarded_find_correlation (correlation_id(64)),
+    INDEX outbox_events_discarded_find_causation (causation_id(64))
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- The inbox rows that an event had when its group discarded it, with the '*'. Cleanup leaves them.
@@ -452,4 +459,36 @@ SELECT 1, 1, UUID(),
 
 INSERT INTO outbox_schema (id, version, service) SELECT 1, 1, DATABASE() FROM (SELECT 1) AS one WHERE NOT EXISTS (SELECT exact_payload FROM outbox_events WHERE 1 = 0) AND NOT EXISTS (SELECT exact_payload FROM outbox_events_archive WHERE 1 = 0) ON DUPLICATE KEY UPDATE version = CASE WHEN outbox_schema.version > 1 THEN outbox_schema.version ELSE 1 END;
 UPDATE outbox_revision SET revision = 2 WHERE revision < 2;
+
+-- The indexes for operators' searches, built beside the writers. Those queue behind a build that waits
+-- for an open transaction, so it gives up after a second. Then run this again.
+SET @outbox_wait = @@lock_wait_timeout, SESSION lock_wait_timeout = 1;
+SET @outbox_step = COALESCE((SELECT CAST(CONCAT('ALTER TABLE outbox_events ', GROUP_CONCAT('ADD INDEX ', name, ' (', head,
+        IF(head LIKE 'c%' AND character_maximum_length > 64, '(64)', ''), tail, ')' ORDER BY name), ', LOCK = NONE') AS CHAR)
+    FROM (SELECT 'outbox_events_find_id' AS name, 'event_id' AS head, '' AS tail
+        UNION ALL SELECT 'outbox_events_find_key' AS name, 'aggregate_id' AS head, ', aggregate_type' AS tail
+        UNION ALL SELECT 'outbox_events_find_correlation' AS name, 'correlation_id' AS head, '' AS tail
+        UNION ALL SELECT 'outbox_events_find_causation' AS name, 'causation_id' AS head, '' AS tail) AS wanted
+    JOIN information_schema.columns ON table_schema = DATABASE() AND table_name = 'outbox_events' AND CAST(column_name AS BINARY) = CAST(head AS BINARY)
+    WHERE CAST(name AS BINARY) NOT IN (SELECT CAST(index_name AS BINARY) FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name = 'outbox_events')), 'DO 0');
+PREPARE outbox_step FROM @outbox_step;
+EXECUTE outbox_step;
+SET @outbox_step = COALESCE((SELECT CAST(CONCAT('ALTER TABLE outbox_events_archive ', GROUP_CONCAT('ADD INDEX ', name, ' (', head,
+        IF(head LIKE 'c%' AND character_maximum_length > 64, '(64)', ''), tail, ')' ORDER BY name), ', LOCK = NONE') AS CHAR)
+    FROM (SELECT 'outbox_events_archive_find_id' AS name, 'event_id' AS head, '' AS tail
+        UNION ALL SELECT 'outbox_events_archive_find_correlation' AS name, 'correlation_id' AS head, '' AS tail
+        UNION ALL SELECT 'outbox_events_archive_find_causation' AS name, 'causation_id' AS head, '' AS tail) AS wanted
+    JOIN information_schema.columns ON table_schema = DATABASE() AND table_name = 'outbox_events_archive' AND CAST(column_name AS BINARY) = CAST(head AS BINARY)
+    WHERE CAST(name AS BINARY) NOT IN (SELECT CAST(index_name AS BINARY) FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name = 'outbox_events_archive')), 'DO 0');
+PREPARE outbox_step FROM @outbox_step;
+EXECUTE outbox_step;
+SET @outbox_step = COALESCE((SELECT CAST(CONCAT('ALTER TABLE outbox_discards ', GROUP_CONCAT('ADD INDEX ', name, ' (', head,
+        IF(head LIKE 'c%' AND character_maximum_length > 64, '(64)', ''), tail, ')' ORDER BY name), ', LOCK = NONE') AS CHAR)
+    FROM (SELECT 'outbox_discards_find_key' AS name, 'aggregate_id' AS head, ', aggregate_type' AS tail) AS wanted
+    JOIN information_schema.columns ON table_schema = DATABASE() AND table_name = 'outbox_discards' AND CAST(column_name AS BINARY) = CAST(head AS BINARY)
+    WHERE CAST(name AS BINARY) NOT IN (SELECT CAST(index_name AS BINARY) FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name = 'outbox_discards')), 'DO 0');
+PREPARE outbox_step FROM @outbox_step;
+EXECUTE outbox_step;
+DEALLOCATE PREPARE outbox_step;
+SET SESSION lock_wait_timeout = @outbox_wait;
 

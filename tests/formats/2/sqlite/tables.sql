@@ -433,6 +433,40 @@ CREATE TABLE IF NOT EXISTS outbox_missing_events (
 CREATE INDEX IF NOT EXISTS outbox_missing_events_key
     ON outbox_missing_events (aggregate_id, aggregate_type, consumer_group, producer, event_row);
 
+-- For operators' searches. Nothing else needs these. A condition that always holds hides an index from other statements.
+CREATE INDEX IF NOT EXISTS outbox_events_find_id ON outbox_events (event_id) WHERE published_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_events_find_key
+    ON outbox_events (aggregate_id, aggregate_type, id) WHERE published_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_events_discarded_find_key ON outbox_events_discarded (aggregate_id, aggregate_type, id);
+CREATE INDEX IF NOT EXISTS outbox_discards_find_key ON outbox_discards (aggregate_id, aggregate_type, id);
+CREATE INDEX IF NOT EXISTS outbox_parked_messages_find_tried
+    ON outbox_parked_messages (id) WHERE state <> 'waiting' AND attempts >= 0;
+CREATE INDEX IF NOT EXISTS outbox_parked_messages_find_dead
+    ON outbox_parked_messages (id) WHERE state = 'dead' AND attempts >= 0;
+CREATE INDEX IF NOT EXISTS outbox_events_archive_find_id ON outbox_events_archive (event_id);
+CREATE INDEX IF NOT EXISTS outbox_events_discarded_find_id ON outbox_events_discarded (event_id);
+CREATE INDEX IF NOT EXISTS outbox_stream_events_find_id ON outbox_stream_events (event_id);
+CREATE INDEX IF NOT EXISTS outbox_events_find_correlation
+    ON outbox_events (correlation_id) WHERE correlation_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_events_find_causation
+    ON outbox_events (causation_id) WHERE causation_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_events_archive_find_correlation
+    ON outbox_events_archive (correlation_id) WHERE correlation_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_events_archive_find_causation
+    ON outbox_events_archive (causation_id) WHERE causation_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_events_discarded_find_correlation
+    ON outbox_events_discarded (correlation_id) WHERE correlation_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_events_discarded_find_causation
+    ON outbox_events_discarded (causation_id) WHERE causation_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_stream_events_find_correlation
+    ON outbox_stream_events (correlation_id) WHERE correlation_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_stream_events_find_causation
+    ON outbox_stream_events (causation_id) WHERE causation_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS outbox_parked_messages_find_correlation ON outbox_parked_messages
+    (substr(substr(envelope, instr(envelope, '"correlationid":"') + 17), 1, instr(substr(envelope, instr(envelope, '"correlationid":"') + 17), '"')));
+CREATE INDEX IF NOT EXISTS outbox_discards_find_correlation ON outbox_discards
+    (substr(substr(envelope, instr(envelope, '"correlationid":"') + 17), 1, instr(substr(envelope, instr(envelope, '"correlationid":"') + 17), '"')));
+
 -- A new database starts with the default: archive after 7 days, and delete after 90.
 INSERT OR IGNORE INTO outbox_retention (id, keep_published, keep_archived, archive, named)
 SELECT 1, 604800000000, 7776000000000, 1, 0 FROM (SELECT 1) AS one

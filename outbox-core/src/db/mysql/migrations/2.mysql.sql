@@ -86,7 +86,10 @@ CREATE TABLE IF NOT EXISTS outbox_stream_events (
     headers           MEDIUMTEXT,
     exact_payload     LONGTEXT COLLATE utf8mb4_bin,
     PRIMARY KEY (id, event_id),
-    UNIQUE INDEX outbox_stream_events_version (aggregate_id, aggregate_type, aggregate_version)
+    UNIQUE INDEX outbox_stream_events_version (aggregate_id, aggregate_type, aggregate_version),
+    INDEX outbox_stream_events_find_id (event_id),
+    INDEX outbox_stream_events_find_correlation (correlation_id(64)),
+    INDEX outbox_stream_events_find_causation (causation_id(64))
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- Held events that were discarded, in their place in the history. Cleanup leaves them.
@@ -110,7 +113,11 @@ CREATE TABLE IF NOT EXISTS outbox_events_discarded (
     exact_payload     LONGTEXT COLLATE utf8mb4_bin,
     discarded_at      DATETIME(6) NOT NULL,
     reason            TEXT NOT NULL,
-    PRIMARY KEY (id, event_id)
+    PRIMARY KEY (id, event_id),
+    INDEX outbox_events_discarded_find_id (event_id),
+    INDEX outbox_events_discarded_find_key (aggregate_id, aggregate_type, id),
+    INDEX outbox_events_discarded_find_correlation (correlation_id(64)),
+    INDEX outbox_events_discarded_find_causation (causation_id(64))
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
 -- The inbox rows that an event had when its group discarded it, with the '*'. Cleanup leaves them.

@@ -442,6 +442,47 @@ END
 $$;
 GRANT EXECUTE ON FUNCTION outbox_flaw TO PUBLIC;
 
+-- The statements that would build the indexes which operators' searches lack. Nothing else needs those.
+-- A writer pays only for a correlation id or a cause, since an event enters the others when it is published.
+-- A condition that always holds hides an index from other statements. Long ids are indexed by their start.
+CREATE OR REPLACE FUNCTION outbox_lacking_indexes() RETURNS TABLE (on_table regclass, statement text)
+LANGUAGE sql STABLE AS $$
+    WITH histories (name) AS (VALUES ('outbox_events_archive'), ('outbox_events_discarded'), ('outbox_stream_events')),
+    wanted (name, purpose, definition) AS (
+        VALUES
+            ('outbox_events', 'id', '(event_id) WHERE published_at IS NOT NULL AND event_id IS NOT NULL'),
+            ('outbox_events', 'key', '(aggregate_id, aggregate_type, (id + 0)) WHERE published_at IS NOT NULL AND aggregate_id IS NOT NULL'),
+            ('outbox_events_discarded', 'key', '(aggregate_id, aggregate_type, id)'),
+            ('outbox_discards', 'key', '(aggregate_id, aggregate_type, id)'),
+            ('outbox_parked_messages', 'tried', '(id) WHERE state <> ''waiting'' AND attempts >= 0'),
+            ('outbox_parked_messages', 'dead', '(id) WHERE state = ''dead'' AND attempts >= 0')
+        UNION ALL SELECT name, 'id', '(event_id)' FROM histories
+        UNION ALL SELECT name, link, format('(substr(%s_id, 1, 100)) WHERE %1$s_id IS NOT NULL', link)
+        FROM (TABLE histories UNION ALL VALUES ('outbox_events')) AS events, (VALUES ('correlation'), ('causation')) AS links (link)
+        UNION ALL SELECT name, 'correlation', format('(%s) WHERE %1$s <> %L',
+            'substr(split_part(split_part(envelope, ''"correlationid":"'', 2), ''"'', 1), 1, 100)', '')
+        FROM (VALUES ('outbox_parked_messages'), ('outbox_discards')) AS messages (name))
+    SELECT to_regclass(name), step FROM wanted
+    LEFT JOIN pg_index ON indexrelid = to_regclass(name || '_find_' || purpose),
+    LATERAL (VALUES
+        -- A build that was cut short leaves an index that is not valid.
+        (1, 'DROP INDEX CONCURRENTLY ' || indexrelid::regclass),
+        (2, format('CREATE INDEX CONCURRENTLY %s_find_%s ON %1$s %3$s', name, purpose, definition))) AS steps (place, step)
+    WHERE indisvalid IS NOT TRUE AND step IS NOT NULL ORDER BY name, purpose, place
+$$;
+GRANT EXECUTE ON FUNCTION outbox_lacking_indexes TO PUBLIC;
+
+-- Inside a transaction a build stops the table's writers, so only small tables get their indexes here.
+DO $$
+DECLARE
+    step text;
+BEGIN
+    FOR step IN SELECT statement FROM outbox_lacking_indexes() WHERE pg_relation_size(on_table) < 1000000 LOOP
+        EXECUTE replace(step, ' CONCURRENTLY', '');
+    END LOOP;
+END
+$$;
+
 -- A new database starts with the default: archive after 7 days, and delete after 90.
 INSERT INTO outbox_retention (id, keep_published, keep_archived, archive, named)
 SELECT 1, 604800000000, 7776000000000, 1, 0 FROM (SELECT 1) AS one

@@ -5,7 +5,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::HeldKeys;
-use crate::db::{Row, RowId, all, sql};
+use crate::db::{Row, RowId, all, list, sql};
 use crate::history::{cut_page, page_size};
 use crate::{Error, HoldCause, Position};
 
@@ -43,7 +43,8 @@ pub struct HeldKey {
 pub struct HeldFilter {
     after: Option<RowId>,
     aggregate_type: Option<String>,
-    aggregate_id: Option<String>,
+    /// Never empty.
+    aggregate_ids: Option<Vec<String>>,
     event_id: Option<Uuid>,
     limit: Option<u32>,
 }
@@ -61,8 +62,13 @@ impl HeldFilter {
     }
 
     /// Only keys with this aggregate id.
-    pub fn aggregate_id(mut self, id: impl Into<String>) -> Self {
-        self.aggregate_id = Some(id.into());
+    pub fn aggregate_id(self, id: impl Into<String>) -> Self {
+        self.aggregate_ids(vec![id.into()])
+    }
+
+    /// Only keys with these aggregate ids, of which there must be some.
+    pub(crate) fn aggregate_ids(mut self, ids: Vec<String>) -> Self {
+        self.aggregate_ids = Some(ids);
         self
     }
 
@@ -101,7 +107,7 @@ impl HeldKeys<'_> {
         let matches = all([
             filter.after.map(|row| sql!("h.event_row > {row}")),
             (filter.aggregate_type.as_ref()).map(|name| sql!("@same(h.aggregate_type, {name})")),
-            (filter.aggregate_id.as_ref()).map(|id| sql!("@same(h.aggregate_id, {id})")),
+            (filter.aggregate_ids.as_ref()).map(|ids| sql!("h.aggregate_id IN ({list(ids)})")),
             filter.event_id.map(|id| sql!("h.event_id = {id}")),
         ]);
         let select = sql!(

@@ -9,109 +9,16 @@ use axum::http::StatusCode;
 use axum::response::Redirect;
 use uuid::Uuid;
 
-use super::link::{EVENT_ID, Link, NUMBER};
-use super::page::{Failure, Page};
+use super::done::{Done, Outcome};
+use super::failure::Failure;
+use super::link::Link;
+use super::page::Page;
+use super::target::Target;
 use super::{lists, show, tables};
 use crate::group::GroupRecord;
 use crate::{
     Admin, Error, EventFilter, HeldFilter, Monitor, ParkedFilter, ParkedId, ParkedMessage,
 };
-
-#[derive(Clone, Copy)]
-pub(super) enum Target {
-    Held(Uuid),
-    Parked(ParkedId),
-}
-
-impl Target {
-    pub fn named_in(link: &Link) -> Result<Option<Self>, Failure> {
-        match (
-            link.parsed("held", EVENT_ID)?,
-            link.parsed("parked", NUMBER)?,
-        ) {
-            (Some(_), Some(_)) => Err(Failure::bad_link("It gives both `held` and `parked`.")),
-            (held, parked) => Ok(held.map(Self::Held).or(parked.map(Self::Parked))),
-        }
-    }
-
-    pub fn link(self) -> Link {
-        match self {
-            Self::Held(id) => Link::default().with("held", id),
-            Self::Parked(id) => Link::default().with("parked", id),
-        }
-    }
-}
-
-/// What an action did.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
-    Retried,
-    NoConsumer,
-    NoRelay,
-    Discarded,
-    Gone,
-}
-
-const OUTCOMES: [(Outcome, &str); 5] = [
-    (Outcome::Retried, "retried"),
-    (Outcome::NoConsumer, "no_consumer"),
-    (Outcome::NoRelay, "no_relay"),
-    (Outcome::Discarded, "discarded"),
-    (Outcome::Gone, "gone"),
-];
-
-/// An outcome, and how many it came to.
-#[derive(Clone, Copy)]
-pub(super) struct Done(Outcome, u64);
-
-impl Done {
-    pub fn take_from(link: &mut Link) -> Result<Option<Self>, Failure> {
-        let Some(given) = link.text("done") else {
-            return Ok(None);
-        };
-        let known = OUTCOMES.iter().find(|(_, name)| *name == given);
-        let (outcome, _) =
-            known.ok_or_else(|| Failure::bad_value("done", given, "the outcome of an action"))?;
-        let count = link.parsed("count", NUMBER)?.unwrap_or(1);
-        *link = link.clone().with("done", "").with("count", "");
-        Ok(Some(Self(*outcome, count)))
-    }
-
-    fn add_to(self, link: Link) -> Link {
-        let outcome = if self.1 == 0 { Outcome::Gone } else { self.0 };
-        let name = OUTCOMES.iter().find(|(it, _)| *it == outcome);
-        let link = link.with("done", name.map_or("", |(_, name)| name));
-        match self.1 {
-            0 | 1 => link,
-            count => link.with("count", count),
-        }
-    }
-
-    pub fn is_good(&self) -> bool {
-        matches!(self.0, Outcome::Retried | Outcome::Discarded)
-    }
-
-    pub fn sentence(&self) -> String {
-        let due = match self.1 {
-            1 => "It is due for another attempt".into(),
-            count => format!(
-                "{} are due for another attempt",
-                show::count(count, "message")
-            ),
-        };
-        match self.0 {
-            Outcome::Retried => format!("{due} now."),
-            Outcome::NoConsumer => format!(
-                "{due}, but no consumer of the group is running. Nothing runs until one starts."
-            ),
-            Outcome::NoRelay => format!(
-                "{due}, but no relay that reaches the broker is running. Nothing is sent until one does."
-            ),
-            Outcome::Discarded => "It is discarded, and its key goes on.".into(),
-            Outcome::Gone => "It is no longer held or parked, so nothing was changed.".into(),
-        }
-    }
-}
 
 pub(super) async fn act(
     State(monitor): State<Monitor>,

@@ -6,9 +6,10 @@ use askama::Template;
 use axum::http::StatusCode;
 use uuid::Uuid;
 
+use super::failure::Failure;
 use super::link::Link;
 use super::lists::{self, PAGE};
-use super::page::{Failure, Page};
+use super::page::Page;
 use super::rows::{Label, Note, Row, Section, Tone};
 use super::show;
 use super::states::{self, Stuck};

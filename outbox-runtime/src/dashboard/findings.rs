@@ -45,7 +45,7 @@ impl Findings {
     pub fn of_process(&mut self, health: &Health, known: Option<Part>) {
         for problem in health.problems().iter().filter(|it| Some(it.part) != known) {
             let headline = match problem.part {
-                Part::Topics => "Kafka has lost events, or can lose or reorder them.".into(),
+                Part::Topics => "The broker has lost events, or can lose or reorder them.".into(),
                 Part::Task => "A background task has ended.".into(),
                 part => format!("Waiting for the {part} for {}.", show::since(problem.since)),
             };
@@ -58,10 +58,10 @@ impl Findings {
         let connector =
             (status.slots.as_ref()).and_then(|slots| Some((slots.problem()?, slots.wal_bytes)));
         if let Some((state, wal_bytes)) = connector {
-            let headline = format!(
-                "Debezium sends nothing, and {} MB of WAL are kept.",
-                wal_bytes / 1_000_000
-            );
+            let headline = match wal_bytes / 1_000_000 {
+                0 => "Debezium sends nothing.".into(),
+                size => format!("Debezium sends nothing, and {size} MB of WAL are kept."),
+            };
             findings.add(Tone::Bad, headline, state.to_string(), None);
         }
         findings.of_process(health, connector.map(|_| Part::Connector));
@@ -129,7 +129,7 @@ impl Findings {
         }
         if status.relay_held_keys > 0 {
             let headline = count(status.relay_held_keys, "held event");
-            let detail = "The broker did not take them, so later events of their keys wait.";
+            let detail = "Each keeps its key waiting until the broker takes it.";
             self.add(Tone::Warn, headline + ".", detail, Some(Tab::Held.link()));
         }
         if status.parked > status.dead {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use askama::Template;
 use uuid::Uuid;
 
-use super::page::{Failure, Page, Tab};
+use super::failure::Failure;
+use super::page::{Page, Tab};
 use super::rows::{Label, Table, Tone};
 use super::show;
 use super::tables::{self, LastAudit};
@@ -27,7 +28,7 @@ struct Group {
 }
 
 pub(super) async fn page(monitor: &Monitor) -> Result<Page, Failure> {
-    let (status, mut groups) = (monitor.gauges.read().await?, Vec::new());
+    let (status, mut groups) = (monitor.gauges.recent().await?, Vec::new());
     for group in &status.groups {
         groups.push(describe(&monitor.admin, group).await?);
     }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use url::form_urlencoded;
 use uuid::Uuid;
 
-use super::page::Failure;
+use super::failure::Failure;
 
 /// What a value must be, for [`Link::parsed`].
 pub(super) const EVENT_ID: &str = "an event id, which is a UUID";

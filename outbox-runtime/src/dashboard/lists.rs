@@ -3,8 +3,9 @@
 use askama::Template;
 use chrono::Utc;
 
+use super::failure::Failure;
 use super::link::Link;
-use super::page::{Failure, Page, Tab};
+use super::page::{Page, Tab};
 use super::rows::{Button, Label, Note, Row, Section, Tone};
 use super::{show, states};
 use crate::{

@@ -5,7 +5,9 @@
 mod access;
 mod actions;
 mod chart;
+mod done;
 mod event;
+mod failure;
 mod findings;
 mod groups;
 mod link;
@@ -17,17 +19,20 @@ mod search;
 mod show;
 mod states;
 mod tables;
+mod target;
 mod tree;
 
 pub use access::Access;
-use actions::{Done, Target};
 use axum::extract::{RawQuery, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
+use done::Done;
+use failure::Failure;
 use link::{EVENT_ID, Link};
-use page::{Failure, Page, Tab};
+use page::{Page, Tab};
+use target::Target;
 
 use crate::Monitor;
 use crate::db::Schema;

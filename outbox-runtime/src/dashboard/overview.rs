@@ -4,9 +4,10 @@ use askama::Template;
 use axum::http::StatusCode;
 
 use super::chart::Chart;
+use super::failure::Failure;
 use super::findings::Findings;
 use super::link::Link;
-use super::page::{Failure, Page, Tab};
+use super::page::{Page, Tab};
 use super::rows::{Button, Label, Note, Row, Section, Table, Tone};
 use super::{lists, show};
 use crate::db::fnv;
@@ -55,7 +56,7 @@ impl Overview {
 
 pub(super) async fn page(monitor: &Monitor, here: &Link) -> Result<Page, Failure> {
     let (status, sections, relays) = tokio::try_join!(
-        monitor.gauges.read(),
+        monitor.gauges.recent(),
         stuck(monitor, here),
         monitor.admin.relays()
     )?;

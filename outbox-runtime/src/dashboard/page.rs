@@ -1,13 +1,13 @@
-//! What the pages share: the frame around them, and failing.
+//! The frame that the pages share.
 
 use askama::Template;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 
-use super::actions::Done;
+use super::done::Done;
+use super::failure::Failure;
 use super::link::Link;
 use super::show;
-use crate::{Error, text};
 
 /// The pages that the header links to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,55 +120,6 @@ impl Page {
             Ok(html) => (self.status, Html(html)).into_response(),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error).into_response(),
         }
-    }
-}
-
-#[derive(Template)]
-#[template(path = "failure.html")]
-pub(super) struct Failure {
-    status: StatusCode,
-    headline: &'static str,
-    reason: String,
-}
-
-impl Failure {
-    pub fn new(status: StatusCode, headline: &'static str, reason: impl AsRef<str>) -> Self {
-        let reason = text::reason(reason.as_ref());
-        Self {
-            status,
-            headline,
-            reason,
-        }
-    }
-
-    pub fn bad_link(reason: impl AsRef<str>) -> Self {
-        let headline = "This request cannot be understood.";
-        Self::new(StatusCode::BAD_REQUEST, headline, reason)
-    }
-
-    pub fn bad_value(name: &str, given: &str, expected: &str) -> Self {
-        let given = &given[..given.floor_char_boundary(100)];
-        Self::bad_link(format!("`{name}` must be {expected}, and is “{given}”."))
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let (status, headline) = match error {
-            Error::Setting { .. } => (StatusCode::BAD_REQUEST, "Nothing was changed."),
-            Error::KeyBusy => (StatusCode::CONFLICT, "Nothing was changed."),
-            _ => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "A request to the database failed.",
-            ),
-        };
-        Self::new(status, headline, text::with_causes(&error))
-    }
-}
-
-impl From<outbox_core::Error> for Failure {
-    fn from(error: outbox_core::Error) -> Self {
-        Error::from(error).into()
     }
 }
 

@@ -5,9 +5,9 @@ use std::fmt;
 use askama::Template;
 use uuid::Uuid;
 
-use super::actions::Target;
 use super::link::Link;
 use super::show;
+use super::target::Target;
 
 /// A colour with a meaning. Its text is a class of the style sheet.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

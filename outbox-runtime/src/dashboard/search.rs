@@ -4,9 +4,10 @@ use askama::Template;
 use axum::http::StatusCode;
 use uuid::Uuid;
 
+use super::failure::Failure;
 use super::link::Link;
 use super::lists::{self, PAGE};
-use super::page::{Failure, Page, Tab};
+use super::page::{Page, Tab};
 use super::rows::{Row, Section};
 use super::states::Stuck;
 use super::tables::unless_denied;
@@ -117,6 +118,9 @@ async fn sections(
     let title = name.map_or(format!("Keys with the id {id}"), |name| {
         format!("{name} {id}")
     });
+    // Later pages name the key, so that a search is not read anew in another way.
+    let exact = (here.clone().with("q", "")).with("aggregate_type", name.unwrap_or_default());
+    let exact = exact.with("aggregate_id", id);
     let mut sections = vec![Section {
         rows: page
             .events
@@ -126,9 +130,9 @@ async fn sections(
                 ..stuck.row(event)
             })
             .collect(),
-        links: here.pager(page.next),
+        links: exact.pager(page.next),
         empty: "Nothing is left on this page.",
-        ..Section::new("history", &title, "Its events, the latest first", here)
+        ..Section::new("history", &title, "The latest event first", here)
     }];
     if after.is_some() {
         return Ok(sections);

@@ -2,10 +2,10 @@
 
 use uuid::Uuid;
 
-use super::actions::Target;
 use super::rows::{Button, Label, Note, Row, Tone};
 use super::show;
 use super::tables::unless_denied;
+use super::target::Target;
 use crate::{
     Admin, DiscardFilter, DiscardedEvent, Error, EventRecord, HeldFilter, HeldKey, ParkedFilter,
     ParkedMessage, ParkedState,
@@ -130,7 +130,7 @@ impl Stuck {
             notes.push(Note::new(
                 "discarded",
                 Tone::Bad,
-                format!("In {group}.{}", applied_by(handlers)),
+                format!("In group {group}.{}", applied_by(handlers)),
             ));
         }
         if notes.is_empty() || event.published_at.is_none() {
@@ -152,7 +152,7 @@ pub(super) fn held(key: &HeldKey) -> Note {
         Target::Held(key.event_id),
         show::count(key.attempts, "attempt"),
     );
-    let text = format!("Topic {} is {}, after {attempts}.", key.topic, key.cause);
+    let text = format!("Topic {}: {}, after {attempts}.", key.topic, key.cause);
     Note {
         error: Some(key.last_error.clone()),
         retry: retry(target),
@@ -167,8 +167,8 @@ pub(super) fn parked(message: &ParkedMessage) -> Note {
         show::count(message.attempts, "attempt"),
     );
     let place = match &message.handler {
-        Some(handler) => format!("In {} / {handler}", message.group),
-        None => format!("In {}", message.group),
+        Some(handler) => format!("In group {}, handler {handler}", message.group),
+        None => format!("In group {}", message.group),
     };
     let (tone, text) = match message.state {
         ParkedState::Dead => (Tone::Bad, format!("{place}, after {attempts}.")),
@@ -177,7 +177,10 @@ pub(super) fn parked(message: &ParkedMessage) -> Note {
             Tone::Warn,
             format!("{place}, until a deploy can handle it."),
         ),
-        ParkedState::Waiting => (Tone::Warn, format!("{place}, for its turn in its key.")),
+        ParkedState::Waiting => (
+            Tone::Warn,
+            format!("{place}, until its key's earlier messages are done."),
+        ),
     };
     Note {
         error: message.last_error.clone(),
@@ -191,7 +194,7 @@ pub(super) fn discarded(discard: &DiscardedEvent) -> Note {
     let (time, reason) = (show::time(discard.discarded_at), &discard.reason);
     let text = match &discard.group {
         Some(group) => format!(
-            "In {group} at {time}: “{reason}”.{}",
+            "In group {group} at {time}: “{reason}”.{}",
             applied_by(&discard.applied_by)
         ),
         None => format!("At {time}: “{reason}”. {MAY_HAVE_ARRIVED}"),

@@ -6,8 +6,8 @@ use askama::Template;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
+use super::failure::Failure;
 use super::link::Link;
-use super::page::Failure;
 use super::rows::{Label, Note};
 use super::show;
 use super::states::Stuck;

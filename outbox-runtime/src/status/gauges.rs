@@ -35,6 +35,17 @@ impl Gauges {
         }
     }
 
+    /// The status for a page. Counting very many parked messages takes most of a second, so the last
+    /// regular reading then serves.
+    #[cfg(feature = "dashboard")]
+    pub async fn recent(&self) -> Result<Status, Error> {
+        let last = self.readings.lock().back().cloned();
+        match last.filter(|(at, status)| status.parked > 100_000 && at.elapsed() < 2 * INTERVAL) {
+            Some((_, status)) => Ok(status),
+            None => self.read().await,
+        }
+    }
+
     /// The status, at most a second old.
     pub async fn read(&self) -> Result<Status, Error> {
         let fresh = |(at, _): &&(Instant, Status)| at.elapsed() < Duration::from_secs(1);

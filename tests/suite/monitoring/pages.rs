@@ -3,7 +3,8 @@
 use outbox_core::Outbox;
 use outbox_runtime::{Access, Admin, Broker, Keep, Monitor, ParkedFilter, Relay, Retention};
 use outbox_tests::{
-    Engine, Proxy, TestRabbit, connect, engine_tests, eventually, eventually_equals, tier_tests,
+    Backlog, Engine, Proxy, TestRabbit, connect, engine_tests, eventually, eventually_equals,
+    tier_tests,
 };
 
 use super::http::{curl, get, serve};
@@ -118,6 +119,16 @@ async fn a_search_finds_an_event_a_key_or_a_correlation(engine: Engine) {
     ] {
         scene.page(query).await;
     }
+    // Exactly two pages.
+    Backlog::new(1, 50).insert(&scene.db).await;
+    let first = scene.page("q=Order+k0").await;
+    let next = first.split(r#"data-key="Next" href="?"#).nth(1).unwrap();
+    let second = scene
+        .page(&next.split('"').next().unwrap().replace("&#38;", "&"))
+        .await;
+    assert_eq!(second.matches(">Order k0</a>").count(), 25, "{second}");
+    assert!(second.contains(">First<") && !second.contains(">Next<"));
+
     let retried = scene.post(&format!("action=retry&held={}", id(3))).await;
     assert_shows(
         &scene.page(&retried.headers["location"][1..]).await,
@@ -169,7 +180,7 @@ async fn an_event_that_only_a_consumer_knows_has_a_page(engine: Engine) {
             ],
         ),
         (3, &content),
-        (3, &[">discarded<", "In stock at"]),
+        (3, &[">discarded<", "In group stock at"]),
     ] {
         assert_shows(&scene.page(&format!("q={}", id(number))).await, wanted);
     }

@@ -64,7 +64,11 @@ const PAGES: [(&str, &str, &str); 26] = [
         "Discard for good",
     ),
     ("search for an event id", "q=#500001", "request-125000"),
-    ("search for a key", "q=Order+125000", "Its events"),
+    (
+        "search for a key",
+        "q=Order+125000",
+        "The latest event first",
+    ),
     ("search for an aggregate id", "q=375000", "Item 375000"),
     (
         "search for a correlation id",
@@ -134,14 +138,11 @@ pub async fn round(figures: &mut Figures) {
         );
     }
 
+    // The overview and the groups use the last reading of the status. `outbox status` has its full cost.
     let mut server = Process::spawn(&mut program(&db, "dashboard --listen 127.0.0.1:0"));
     let line = server.wait_for_line("listening on http://").await;
     let port = line.trim().rsplit(':').next().expect("a port");
     for (name, query, wanted) in PAGES {
-        // Or the page would get the status that was read for the one before.
-        if ["overview", "groups"].contains(&name) {
-            tokio::time::sleep(Duration::from_secs(2)).await;
-        }
         let began = Instant::now();
         let page = get(port, &with_ids(query));
         figures.add(name, millis(began), "ms", None);

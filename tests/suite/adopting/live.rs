@@ -167,7 +167,7 @@ async fn a_run_that_dies_while_it_builds_an_index_is_simply_run_again() {
     assert_eq!(
         db.count("pg_indexes WHERE tablename = 'outbox_events'")
             .await,
-        5
+        9
     );
     assert_eq!(db.scalar::<String>(ids).await, given);
     assert_each_row_has_its_own_event_id(&db).await;

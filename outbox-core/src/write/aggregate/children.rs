@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use sea_orm::sea_query::DynIden;
 use sea_orm::{
     ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, FromQueryResult,
-    IdenStatic, IntoActiveModel, Iterable, ModelTrait, PrimaryKeyToColumn, PrimaryKeyTrait,
-    QueryFilter, QueryOrder, QuerySelect, Related, Value,
+    IdenStatic, IntoActiveModel, Iterable, ModelTrait, PrimaryKeyToColumn, QueryFilter, QueryOrder,
+    QuerySelect, Related, Value,
 };
 
 use super::refresh::refresh_columns;
-use super::row::id_of;
+use super::row::{awaits_id, changes};
 use super::{Aggregate, ModelOf, Table};
 
 /// All of an aggregate's fields of child rows: `()`, or one and the rest.
@@ -162,9 +162,7 @@ where
 
 async fn insert<E: Table>(db: &impl ConnectionTrait, row: &mut E::Model) -> Result<(), DbErr> {
     let mut active = row.clone().into_active_model().reset_all();
-    if E::PrimaryKey::auto_increment()
-        && id_of(row.get_primary_key_value()).is_ok_and(|id| id.as_str() == "0")
-    {
+    if awaits_id::<E>(row) {
         E::PrimaryKey::iter().for_each(|part| active.not_set(part.into_column()));
     }
     take_in(row, &active.insert(db).await?)
@@ -175,10 +173,7 @@ async fn update<E: Table>(
     old: &E::Model,
     row: &mut E::Model,
 ) -> Result<(), DbErr> {
-    let mut active = old.clone().into_active_model();
-    for column in E::Column::iter().filter(|column| row.get(*column) != old.get(*column)) {
-        active.try_set(column, row.get(column))?;
-    }
+    let active = changes::<E>(old, row)?;
     match active.is_changed() {
         true => take_in(row, &active.update(db).await?),
         false => Ok(()),

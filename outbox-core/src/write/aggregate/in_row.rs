@@ -83,7 +83,7 @@ impl<A: Aggregate> Storage<A> for InRow<A> {
 
     fn id_of_new(aggregate: &A, _: &[Encoded]) -> Result<AggregateId, Error> {
         let model = aggregate.to_model();
-        if row::awaits_id::<A>(&model) {
+        if row::awaits_id::<A::Entity>(&model) {
             let reason = "use `create_with` for an id that the database generates, so that the event carries the real one";
             return Err(Error::invalid(format!("{} with id 0", A::NAME), reason));
         }

@@ -7,11 +7,10 @@ use sea_orm::{
     QuerySelect, Value,
 };
 
-use super::{Aggregate, IdOf, ModelOf};
+use super::{Aggregate, IdOf, ModelOf, Table};
 use crate::{AggregateId, Error};
 
 type Active<A> = <<A as Aggregate>::Entity as EntityTrait>::ActiveModel;
-type Column<A> = <<A as Aggregate>::Entity as EntityTrait>::Column;
 type PrimaryKey<A> = <<A as Aggregate>::Entity as EntityTrait>::PrimaryKey;
 
 /// Who chooses a new row's primary key.
@@ -88,8 +87,8 @@ fn bad_version<A: Aggregate>(reason: &str) -> Error {
 }
 
 /// Whether the id is the placeholder of one that the database is meant to generate.
-pub(crate) fn awaits_id<A: Aggregate>(model: &ModelOf<A>) -> bool {
-    PrimaryKey::<A>::auto_increment()
+pub(crate) fn awaits_id<E: Table>(model: &E::Model) -> bool {
+    E::PrimaryKey::auto_increment()
         && id_of(model.get_primary_key_value()).is_ok_and(|id| id.as_str() == "0")
 }
 
@@ -108,6 +107,21 @@ pub(crate) async fn insert<A: Aggregate>(
     active.insert(db).await
 }
 
+/// The stored row, with only the columns that differ marked as set.
+pub(super) fn changes<E: Table>(
+    stored: &E::Model,
+    changed: &E::Model,
+) -> Result<E::ActiveModel, DbErr> {
+    let mut active = stored.clone().into_active_model();
+    for column in E::Column::iter() {
+        let value = changed.get(column);
+        if value != stored.get(column) {
+            active.try_set(column, value)?;
+        }
+    }
+    Ok(active)
+}
+
 /// Writes the changed columns, or gives `None` if the row is no longer at the stored version.
 pub(crate) async fn update<A: Aggregate>(
     db: &impl ConnectionTrait,
@@ -116,13 +130,7 @@ pub(crate) async fn update<A: Aggregate>(
     next_version: Value,
 ) -> Result<Option<ModelOf<A>>, DbErr> {
     let version = A::version_column();
-    let mut active: Active<A> = stored.clone().into_active_model();
-    for column in Column::<A>::iter() {
-        let value = changed.get(column);
-        if value != stored.get(column) {
-            active.try_set(column, value)?;
-        }
-    }
+    let mut active = changes::<A::Entity>(stored, changed)?;
     active.try_set(version, next_version.clone())?;
     let mut active = active.before_save(db, false).await?;
     // The hook sees the new version, but has no say in it.

@@ -21,7 +21,7 @@ mod tests;
 
 // The only place that names core's hidden items.
 pub use admin::{
-    Admin, LiveRelay, RecordedHandler, ScheduledEvent, ScheduledFilter, ScheduledPage,
+    Admin, Erasure, LiveRelay, RecordedHandler, ScheduledEvent, ScheduledFilter, ScheduledPage,
     ScheduledPosition,
 };
 pub use admin::{DiscardFilter, DiscardId, DiscardPage, DiscardedEvent};

@@ -6,6 +6,7 @@ mod batches;
 mod conformance;
 mod context;
 pub(crate) mod deploys;
+mod erasing;
 mod failing;
 mod foreign;
 pub(crate) mod handlers;

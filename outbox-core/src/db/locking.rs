@@ -28,7 +28,7 @@ impl LockKey {
 }
 
 /// FNV-1a, with its high half folded into the low bits that choose a slot. It is never negative.
-fn fnv(bytes: impl Iterator<Item = u8>) -> i64 {
+pub fn fnv(bytes: impl Iterator<Item = u8>) -> i64 {
     let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
     });

@@ -41,7 +41,7 @@ pub use entering::first_parked;
 pub use guarded::Transaction;
 pub use handle::Db;
 pub(crate) use handle::dialect_of;
-pub use locking::LockKey;
+pub use locking::{LockKey, fnv};
 pub use migrating::SchemaName;
 pub use outbox_macros::sql;
 pub use pool::{DEADLINE, db_err, within};

@@ -59,11 +59,11 @@ const ROLES: [(&str, &[&str]); 10] = [
         "UPDATE ON outbox_debezium",
         &["SELECT, INSERT, DELETE ON outbox_overtaken_events"],
     ),
-    // A consumer. It reads the archive for its audits of its own database.
+    // A consumer. It reads the archive and the discards for its audits of its own database.
     (
         "INSERT ON outbox_parked_messages",
         &[
-            "SELECT ON outbox_events_archive",
+            "SELECT ON outbox_events_archive, outbox_discards",
             "INSERT ON outbox_handler_sets",
             "SELECT, INSERT ON outbox_group_discards",
             "INSERT, UPDATE ON outbox_groups, outbox_audits",

@@ -4,12 +4,14 @@ mod cleanup;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod debezium;
 mod discards;
+mod erase;
 mod groups;
 mod repair;
 mod scheduled;
 
 use chrono::{DateTime, Utc};
 pub use discards::{DiscardFilter, DiscardId, DiscardPage, DiscardedEvent};
+pub use erase::Erasure;
 pub use groups::RecordedHandler;
 use outbox_core::Outbox;
 pub use scheduled::{ScheduledEvent, ScheduledFilter, ScheduledPage, ScheduledPosition};

@@ -29,8 +29,8 @@ pub(super) struct Check<'a> {
     pub producer: ProducerEvents<'a>,
     pub audited: Audited,
     pub service: String,
-    /// Whether the producer's tables record what cleanup deletes.
-    has_deletions: bool,
+    /// Whether the producer's tables record what cleanup deletes, and what is erased.
+    has_format_2: bool,
     offset: Offset,
     /// By the group's clock.
     began: Micros,
@@ -111,7 +111,7 @@ impl<'a> Check<'a> {
             producer: ProducerEvents(producer),
             audited,
             service,
-            has_deletions: id.is_some(),
+            has_format_2: id.is_some(),
             offset,
             began,
             last_run: last.map(|last| last.audited_at),
@@ -265,12 +265,17 @@ impl<'a> Check<'a> {
     async fn recheck(&self, rules: &mut Rules) -> Result<(), Error> {
         let mut after = RowId(i64::MIN);
         loop {
-            let page = self.missing_after(after).await?;
+            let mut page = self.missing_after(after).await?;
             let Some(last) = page.last() else {
                 return Ok(());
             };
             after = last.at.row;
             let mut resolved = BTreeSet::from_iter(page.iter().map(|event| event.at.row));
+            if self.has_format_2 {
+                let erased =
+                    BTreeSet::from_iter(self.producer.erased(&page).await.map_err(unreadable)?);
+                page.retain(|event| !erased.contains(&event.at.event_id));
+            }
             for (event, state) in self.classify(rules, page).await? {
                 // The offset between the clocks is measured anew, which must not undo a finding.
                 if matches!(state, EventState::Missing | EventState::OnItsWay) {
@@ -336,7 +341,7 @@ impl<'a> Check<'a> {
     }
 
     async fn deleted_through(&self, rules: &Rules) -> Result<Option<Micros>, Error> {
-        let deletions = match self.has_deletions {
+        let deletions = match self.has_format_2 {
             true => PublishedEvents(self.producer.0)
                 .deletions()
                 .await

@@ -1,12 +1,13 @@
-//! What an audit reads in a producer's database. It writes nothing, and needs only format 1.
+//! What an audit reads in a producer's database. It writes nothing, and mostly needs only format 1.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use outbox_core::Error;
+use uuid::Uuid;
 
 use crate::db::{
-    Db, EventRef, Micros, Raw, Row, RowId, Sql, StoredEvent, among, event_columns, names,
+    Db, EventRef, Micros, Raw, Row, RowId, Sql, StoredEvent, among, event_columns, names, one_of,
     read_event, sql,
 };
 use crate::message::Key;
@@ -119,6 +120,15 @@ impl ProducerEvents<'_> {
             .query_within(LONG_DEADLINE, select, |_| Ok(()))
             .await?
             .is_empty())
+    }
+
+    /// Those of these events that an operator has erased. The producer must have format 2.
+    pub async fn erased(self, events: &[EventHead]) -> Result<Vec<Uuid>, Error> {
+        let ids = one_of(events.iter().map(|event| event.at.event_id));
+        let select = sql!(
+            "SELECT @text(event_id) FROM outbox_discards WHERE event_id {ids} AND consumer_group IS NULL"
+        );
+        self.0.query(select, Row::uuid).await
     }
 
     /// Those of these events that still exist, each with its payload, up to the one that uses up `bytes`.

@@ -122,6 +122,20 @@ pub async fn open_and_post(uow: &mut outbox_core::UnitOfWork) {
     uow.save(&mut ledger).await.unwrap();
 }
 
+/// Commits a ledger with four events, and schedules a fifth.
+pub async fn open_and_schedule(outbox: &outbox_core::Outbox, id: i64, delay: Duration) {
+    let mut uow = outbox.begin().await.unwrap();
+    let mut ledger = uow.create(Ledger::open(id)).await.unwrap();
+    for cents in 1..=3 {
+        ledger.post(cents).unwrap();
+    }
+    uow.save(&mut ledger).await.unwrap();
+    uow.schedule("again", LedgerOpened(id), delay)
+        .await
+        .unwrap();
+    uow.commit().await.unwrap();
+}
+
 async fn load(bank: &Bank) -> Result<Ledger, Error> {
     Ok(bank.begin().await.load::<Ledger>(1).await?.clone())
 }
@@ -451,7 +465,7 @@ async fn a_snapshot_is_passed_over_when_code_outside_the_aggregate_changes() {
         1
     );
 
-    let mut uow = bank.begin().await;
+    let uow = bank.begin().await;
     let mut ledger = uow.load::<after::Ledger>(1).await.unwrap();
     assert_eq!(ledger.fees, 80);
     ledger.post();

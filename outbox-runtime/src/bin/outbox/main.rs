@@ -7,6 +7,7 @@ mod dashboard;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod debezium;
 mod discards;
+mod erase;
 mod events;
 mod group;
 mod held;
@@ -57,6 +58,7 @@ enum Command {
     Scheduled(scheduled::Flags),
     Retry(repair::Retry),
     Discard(repair::Discard),
+    Erase(erase::Flags),
     Audit(audit::Flags),
     Export(events::Export),
     Cleanup(cleanup::Flags),
@@ -104,6 +106,7 @@ async fn run(program: Program) -> anyhow::Result<ExitCode> {
         Command::Scheduled(flags) => flags.run().await,
         Command::Retry(flags) => flags.run().await,
         Command::Discard(flags) => flags.run().await,
+        Command::Erase(flags) => flags.run().await,
         Command::Audit(flags) => return flags.run().await,
         Command::Export(flags) => flags.run().await,
         Command::Cleanup(flags) => flags.run().await,

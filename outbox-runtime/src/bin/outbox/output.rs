@@ -68,6 +68,14 @@ pub struct Consent {
 }
 
 impl Consent {
+    /// As `ask`, but an answer from a pipe does not count.
+    pub fn ask_at_terminal(&self, question: &str) -> anyhow::Result<()> {
+        if !self.yes && !stdin().is_terminal() {
+            bail!("nothing was changed: a script confirms with --yes");
+        }
+        self.ask(question)
+    }
+
     pub fn ask(&self, question: &str) -> anyhow::Result<()> {
         if self.yes {
             return Ok(());

@@ -141,7 +141,7 @@ tests:
         exp_alerts:
           - exp_labels: { group: stock, severity: warning }
             exp_annotations:
-              summary: 1 Kafka topics of group stock can lose or reorder events
+              summary: 1 topics or streams of group stock can lose or reorder events
               runbook: docs/runbook.md#outboxtopicunsafe
       - { alertname: OutboxTopicUnsafe, eval_time: 4m, exp_alerts: [] }
 

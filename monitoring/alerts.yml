@@ -100,7 +100,7 @@ groups:
         expr: max by (group) (outbox_unsafe_topics) > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} Kafka topics of group {{ $labels.group }} can lose or reorder events"
+          summary: "{{ $value }} topics or streams of group {{ $labels.group }} can lose or reorder events"
           runbook: docs/runbook.md#outboxtopicunsafe
 
       - alert: OutboxDatabaseDown

@@ -94,17 +94,16 @@ impl Bench {
     }
 
     pub async fn at(db: TestDb, url: &str) -> Self {
-        let bench = Self::undeclared(db, url).await;
-        bench.broker.declare_group(GROUP, ["Order"]).await.unwrap();
-        bench
+        let broker = Broker::connect(url).await.unwrap();
+        broker.declare_group(GROUP, ["Order"]).await.unwrap();
+        Self::undeclared(db, broker).await
     }
 
-    pub async fn undeclared(db: TestDb, url: &str) -> Self {
+    pub async fn undeclared(db: TestDb, broker: Broker) -> Self {
         let outbox = Outbox::new(db.connect().await);
         outbox.migrate().await.unwrap();
         handlers::create_effects(&db).await;
 
-        let broker = Broker::connect(url).await.unwrap();
         let producer = TestDb::new(Engine::Sqlite).await;
         let source = Outbox::new(producer.connect().await);
         Migrations::new()

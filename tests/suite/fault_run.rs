@@ -6,6 +6,7 @@ mod checker;
 use checker::{Counts, Entry, check};
 use outbox_tests::{DEADLINE, tier_tests};
 use tokio::process::Command;
+use tokio::sync::Semaphore;
 
 tier_tests!(faults:
     every_promise_holds_through_eleven_faults,
@@ -45,7 +46,11 @@ async fn every_promise_holds_through_eleven_faults_on_three_nodes_of_nats_with_s
     assert!(report.contains("PauseBroker") && report.contains("RestartBroker(Kill)"));
 }
 
+/// Each run has seven processes or more, and all at once would starve the other tests.
+static TURNS: Semaphore = Semaphore::const_new(3);
+
 async fn every_promise_holds(arguments: &[&str]) -> String {
+    let _turn = TURNS.acquire().await.unwrap();
     // SIGTERM lets a run that is overdue remove its processes.
     let mut run = Command::new("timeout");
     run.args(["--foreground", &(DEADLINE.as_secs() * 2).to_string()]);

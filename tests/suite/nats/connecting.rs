@@ -224,7 +224,8 @@ async fn the_documented_permissions_suffice_and_a_denied_topic_holds_only_its_ke
     };
 
     let group = Broker::connect(&as_user("consumer")).await.unwrap();
-    let bench = Bench::undeclared(TestDb::new(Engine::Sqlite).await, &as_user("relay")).await;
+    let relay = Broker::connect(&as_user("relay")).await.unwrap();
+    let bench = Bench::undeclared(TestDb::new(Engine::Sqlite).await, relay).await;
     let consumer = bench.builder_on(&group).start().await.unwrap();
     let denied = "INSERT INTO outbox_events (aggregate_type, aggregate_id, event_type, payload) VALUES ('Order', 'b', 'Closed', '{}')";
     bench.producer.execute(denied).await;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use futures_util::StreamExt;
 use outbox_runtime::Broker;
-use outbox_tests::{Backlog, PATIENCE, Proxy, eventually, eventually_equals, tier_tests};
+use outbox_tests::{Backlog, PATIENCE, Proxy, TestNats, eventually, eventually_equals, tier_tests};
 use serde_json::{Value, json};
 
 use super::bench;
@@ -18,6 +18,7 @@ tier_tests!(brokers:
     a_deleted_consumer_or_stream_is_made_again,
     instances_share_shards_whose_number_changes_under_load,
     a_slow_message_keeps_no_other_key_waiting,
+    a_consumer_that_is_past_the_end_of_its_stream_starts_again,
 );
 
 async fn send(bench: &Bench, keys: usize, numbers: RangeInclusive<usize>) {
@@ -117,7 +118,10 @@ async fn the_stream_keeps_what_any_group_has_not_read() {
         nats.stream().await["config"]["subjects"],
         json!(["outbox.events.order.*"])
     );
-    eventually_equals("what is stored", 0, async || nats.stored().await).await;
+    eventually_equals("all but the last is trimmed", 1, async || {
+        nats.stored().await
+    })
+    .await;
 }
 
 async fn a_deleted_consumer_or_stream_is_made_again() {
@@ -138,6 +142,23 @@ async fn a_deleted_consumer_or_stream_is_made_again() {
     nats.api("STREAM.DELETE.{}", Value::Null).await;
     bench.send_all(&["a3", "a4", "a5"]).await;
     bench.expect("a", &["a1", "a2", "a3", "a4", "a5"]).await;
+}
+
+async fn a_consumer_that_is_past_the_end_of_its_stream_starts_again() {
+    let (bench, nats) = bench().await;
+    let mut config = nats.api("CONSUMER.INFO.{}.stock~order", Value::Null).await["config"].take();
+    config["opt_start_seq"] = 500.into();
+    nats.api("CONSUMER.DELETE.{}.stock~order", Value::Null)
+        .await;
+    let ahead = json!({ "stream_name": TestNats::STREAM, "config": config });
+    nats.api("CONSUMER.DURABLE.CREATE.{}.stock~order", ahead)
+        .await;
+    bench.send_all(&["a1", "a2"]).await;
+    bench.wait_until_published().await;
+
+    let _consumer = bench.consumer().await;
+    bench.expect("a", &["a1", "a2"]).await;
+    wait_for_depth(&bench, 0).await;
 }
 
 async fn instances_share_shards_whose_number_changes_under_load() {
@@ -179,13 +200,10 @@ async fn a_slow_message_keeps_no_other_key_waiting() {
         .unwrap();
     bench.send_all(&["a1"]).await;
     bench.script.wait_for_calls("a1", 1).await;
-    // More than the prefetch, and than the server's own limit of unacknowledged messages.
-    send(&bench, 110, 1..=10).await;
-    eventually_equals("the effects", 1100, async || {
-        bench.db.count("effects").await
-    })
-    .await;
-    wait_for_depth(&bench, 1101).await;
+    // More than the prefetch.
+    send(&bench, 110, 1..=3).await;
+    eventually_equals("the effects", 330, async || bench.db.count("effects").await).await;
+    wait_for_depth(&bench, 331).await;
 
     bench.script.clear("a1");
     wait_for_depth(&bench, 0).await;

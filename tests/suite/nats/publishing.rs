@@ -185,7 +185,13 @@ async fn each_limit_that_drops_unread_messages_is_refused() {
         TestNats::on(&server).await,
         Broker::connect(server.url()).await.unwrap(),
     );
+    nats.api("INFO", Value::Null).await;
+    let miscounts = !nats.client.is_server_compatible(2, 10, 29);
     for (mut config, cause) in [
+        (
+            json!({ "max_bytes": 100_000, "discard": "new" }),
+            miscounts.then_some("use max_msgs in its place"),
+        ),
         (json!({ "storage": "memory" }), Some("kept in memory")),
         (json!({ "retention": "interest" }), Some("retention is not")),
         (
@@ -202,7 +208,7 @@ async fn each_limit_that_drops_unread_messages_is_refused() {
             Some("max_msgs_per_subject"),
         ),
         (
-            json!({ "max_bytes": 100_000, "discard": "new", "subjects": ["outbox.events.>"] }),
+            json!({ "max_msgs": 1000, "discard": "new", "subjects": ["outbox.events.>"] }),
             None,
         ),
     ] {
@@ -228,15 +234,26 @@ async fn a_limit_that_is_set_later_stops_the_relay_and_shows_in_health() {
             .any(|it| it.part == Part::Topics && it.reason.contains("max_age"))
     })
     .await;
-    bench.send_all(&["a1"]).await;
+    // The relay looks at the stream before it sends, once a second.
+    let mut names = Vec::new();
     eventually("the relay's health names it", async || {
+        names.push(format!("a{}", names.len() + 1));
+        bench.send_all(&[names.last().unwrap()]).await;
         format!("{:?}", bench.relay.health()).contains("max_age")
     })
     .await;
-    assert_eq!(nats.stored().await, 0);
+    assert!(
+        bench
+            .producer
+            .count("outbox_events WHERE published_at IS NULL")
+            .await
+            > 0
+    );
 
     nats.configure(json!({ "max_age": 0 })).await;
-    bench.expect("a", &["a1"]).await;
+    bench
+        .expect("a", &Vec::from_iter(names.iter().map(String::as_str)))
+        .await;
     eventually("the group is well", async || consumer.health().is_ok()).await;
 }
 
@@ -248,7 +265,7 @@ async fn a_full_stream_refuses_events_until_the_group_has_read_it() {
 
     let _consumer = bench.consumer().await;
     bench.expect("a", &["a1", "a2", "a3"]).await;
-    eventually_equals("the stream is trimmed", 0, async || nats.stored().await).await;
+    eventually_equals("the stream is trimmed", 1, async || nats.stored().await).await;
 }
 
 async fn a_relay_that_reaches_another_server_is_refused() {

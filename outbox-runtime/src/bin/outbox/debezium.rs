@@ -82,7 +82,7 @@ impl Flags {
                 };
                 output::json(&serde_json::from_str::<serde_json::Value>(&connector)?)?;
                 tracing::info!(
-                    "Debezium owns the table. Until the connector runs, events wait and PostgreSQL keeps its WAL"
+                    "Debezium owns the table. Until the connector runs, events wait. On PostgreSQL, the WAL is kept meanwhile"
                 );
             }
             Action::Stop { database } => {

@@ -122,6 +122,27 @@ pub(super) async fn declare(
     Ok(stream)
 }
 
+/// Starts those of the group's from the beginning that are past the stream's end, and would skip what comes.
+///
+/// A power cut can leave them so. A replicated stream has its end on other nodes, though a new leader may be slow to show it.
+pub(super) async fn rewind(link: &Link, group: &str) -> Result<(), BrokerError> {
+    let durables = find(link, group).await?;
+    let infos = try_join_all(durables.iter().map(|it| Info::of(link, &it.name))).await?;
+    let Some(stream) = Stream::find(link).await?.filter(|it| !it.is_replicated()) else {
+        return Ok(());
+    };
+    for (durable, info) in durables.iter().zip(infos) {
+        if info.floor().max(info.delivered.stream) > stream.state.last_seq {
+            tracing::error!(
+                "the NATS stream has lost its last messages, so group {group} reads it from its start: `outbox audit` finds what is missing"
+            );
+            delete(link, durable).await?;
+            create(link, (group, durable), 0).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn create(
     link: &Link,
     (group, durable): (&str, &Durable),
@@ -166,15 +187,19 @@ pub(super) async fn remove(
         }
     }
     Stream::narrow(link, &subjects).await?;
-    for Durable { name, .. } in &doomed {
-        match (link.call::<IgnoredAny>(("CONSUMER.DELETE", Some(name)), Value::Null)).await? {
-            Err(error) if error.code != Code::NO_CONSUMER => {
-                return Err(error.during(&format!("delete the consumer {name}")));
-            }
-            _ => {}
-        }
+    for durable in &doomed {
+        delete(link, durable).await?;
     }
     Ok(())
+}
+
+async fn delete(link: &Link, Durable { name, .. }: &Durable) -> Result<(), BrokerError> {
+    match (link.call::<IgnoredAny>(("CONSUMER.DELETE", Some(name)), Value::Null)).await? {
+        Err(error) if error.code != Code::NO_CONSUMER => {
+            Err(error.during(&format!("delete the consumer {name}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Every shard passes over all of an aggregate's events, so the one that is furthest behind gives the depth.

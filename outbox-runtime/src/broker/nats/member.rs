@@ -25,6 +25,9 @@ pub(super) const UPKEEP: Duration = Duration::from_secs(5);
 /// How often the readers' progress is passed on.
 const REPORT: Duration = Duration::from_millis(500);
 
+/// One can fail while a group is declared, or a leader elected.
+const TRIMS_BEFORE_WARNING: u64 = 3;
+
 const CLOSING: Duration = Duration::from_secs(2);
 
 pub(super) struct Member {
@@ -113,15 +116,15 @@ async fn keep_declared(
 }
 
 async fn keep_trimmed(link: &Link) -> Result<Infallible, BrokerError> {
-    let mut has_failed = false;
+    let mut failures = 0_u64;
     loop {
         sleep(UPKEEP).await;
         // Another group's trouble must not stop this one.
         let failure = trimming::trim(link).await.err();
-        if let Some(failure) = failure.as_ref().filter(|_| !has_failed) {
+        failures = if failure.is_some() { failures + 1 } else { 0 };
+        if let Some(failure) = failure.filter(|_| failures == TRIMS_BEFORE_WARNING) {
             tracing::warn!("the NATS stream keeps its acknowledged messages for now: {failure}");
         }
-        has_failed = failure.is_some();
     }
 }
 

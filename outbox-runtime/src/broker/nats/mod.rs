@@ -86,7 +86,7 @@ impl Publish for Nats {
     }
 
     fn routing_remedy(&self, _aggregate_type: &str) -> String {
-        "start its group, or declare it (`outbox group declare`)".into()
+        "declare its group (`outbox group declare`)".into()
     }
 
     async fn publisher(&self, _source: &Db) -> Result<Arc<dyn Publisher>, BrokerError> {
@@ -105,6 +105,7 @@ impl Subscribe for Nats {
         let link = self.link(&format!("outbox group {}", group.group)).await?;
         self.declare_on(&link, group).await?;
         remove_retired(&link, group).await?;
+        durables::rewind(&link, &group.group).await?;
         Ok(Box::new(Member::join(link, group, self.address.replicas)?))
     }
 

@@ -14,10 +14,10 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::durables::Info;
-use super::link::{DEADLINE, Link, lost};
+use super::link::{Link, lost};
 use super::names::Durable;
 use super::stream::next_stored;
 use super::window::{Position, Window};
@@ -32,6 +32,16 @@ const LOOK: Duration = Duration::from_secs(1);
 
 /// The shortest time between two acknowledgements. In a cluster, each is replicated.
 const ACK_PACE: Duration = Duration::from_millis(20);
+
+/// How a request for messages ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pulled {
+    Usually,
+    /// The next message is too large for a usual request.
+    BeforeOversized,
+    /// NATS 2.9 can let one expire in silence, and a new leader does not know of it.
+    Unanswered,
+}
 
 /// What a member's readers share.
 pub(super) struct Outlet {
@@ -88,28 +98,34 @@ impl Reader {
     async fn read(&self, delivered: Position) -> Result<Infallible, BrokerError> {
         self.fill(delivered).await?;
         let client = &self.link().client;
-        let inbox = client.new_inbox();
-        let mut messages = (client.subscribe(format!("{inbox}.*")).await).map_err(lost)?;
-        let (mut next_look, mut pulls) = (Instant::now(), 0_u64);
-        let mut is_oversized = false;
+        let (mut next_look, mut ended) = (Instant::now(), Pulled::Usually);
         loop {
-            if Instant::now() >= next_look {
-                next_look = Instant::now() + LOOK / 2;
-                self.look().await?;
+            // What comes late for an unanswered request goes to the old inbox, and the next look fills that in.
+            let inbox = client.new_inbox();
+            let mut messages = (client.subscribe(format!("{inbox}.*")).await).map_err(lost)?;
+            for pull in 0_u64.. {
+                if Instant::now() >= next_look {
+                    next_look = Instant::now() + LOOK / 2;
+                    self.look().await?;
+                }
+                let is_oversized = ended == Pulled::BeforeOversized;
+                ended = self
+                    .pull(&mut messages, format!("{inbox}.{pull}"), is_oversized)
+                    .await?;
+                if ended == Pulled::Unanswered {
+                    break;
+                }
             }
-            pulls += 1;
-            let reply = format!("{inbox}.{pulls}");
-            is_oversized = self.pull(&mut messages, reply, is_oversized).await?;
         }
     }
 
-    /// Takes the messages of one request. Returns true if the next is too large for a usual one.
+    /// Takes the messages of one request.
     async fn pull(
         &self,
         messages: &mut Subscriber,
         reply: String,
         is_oversized: bool,
-    ) -> Result<bool, BrokerError> {
+    ) -> Result<Pulled, BrokerError> {
         let Link { client, names, .. } = self.link();
         let (batch, bytes) = match is_oversized {
             true => (1, 0),
@@ -122,26 +138,27 @@ impl Reader {
         );
         let asking = client.publish_with_reply(subject, reply.clone(), request.to_string().into());
         asking.await.map_err(lost)?;
-        let mut taken = 0;
+        let (mut taken, deadline) = (0, Instant::now() + LOOK + LOOK / 4);
         while taken < batch {
-            let next = timeout(DEADLINE, messages.next()).await;
-            let Ok(Some(message)) = next else {
-                return Err(self.broken("has stopped answering"));
+            let Ok(next) = timeout_at(deadline, messages.next()).await else {
+                return Ok(Pulled::Unanswered);
             };
+            let message = next.ok_or_else(|| lost(()))?;
             if let Some(position) = message.reply.as_deref().and_then(wire::position) {
                 self.take(position, message).await?;
                 taken += 1;
             } else if *message.subject == *reply {
                 let said = message.description.unwrap_or("no responders".into());
+                let is_full = said == "Message Size Exceeds MaxBytes";
                 return match message.status {
-                    Some(StatusCode::TIMEOUT) => Ok(false),
-                    _ if said == "Message Size Exceeds MaxBytes" => Ok(taken == 0),
-                    _ if said == "Batch Completed" => Ok(false),
+                    _ if is_full && taken == 0 => Ok(Pulled::BeforeOversized),
+                    _ if is_full || said == "Batch Completed" => Ok(Pulled::Usually),
+                    Some(StatusCode::TIMEOUT) => Ok(Pulled::Usually),
                     _ => Err(self.broken(&format!("says: {}", text::reason(&said)))),
                 };
             }
         }
-        Ok(false)
+        Ok(Pulled::Usually)
     }
 
     async fn take(&self, position: Position, message: Message) -> Result<(), BrokerError> {

@@ -25,6 +25,9 @@ pub(super) struct Stream {
     /// Whole, since an update must repeat the settings that we do not know.
     config: Map<String, Value>,
     pub state: Extent,
+    /// Its server can take a message that does not fit into `max_bytes`, and then drops the oldest.
+    #[serde(skip)]
+    miscounts_bytes: bool,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -37,7 +40,10 @@ pub(super) struct Extent {
 impl Stream {
     pub async fn find(link: &Link) -> Result<Option<Self>, BrokerError> {
         match link.call(("STREAM.INFO", None), Value::Null).await? {
-            Ok(stream) => Ok(Some(stream)),
+            Ok(stream) => Ok(Some(Self {
+                miscounts_bytes: !link.client.is_server_compatible(2, 10, 29),
+                ..stream
+            })),
             Err(error) if error.code == Code::NO_STREAM => Ok(None),
             Err(error) => Err(error.during("look at the stream")),
         }
@@ -55,6 +61,18 @@ impl Stream {
 
     pub fn takes(&self, subject: &str) -> bool {
         self.subjects().any(|pattern| covers(pattern, subject))
+    }
+
+    /// Whether one more message could keep it from taking the next.
+    pub fn may_be_full(&self) -> bool {
+        let limit = |name| self.setting(name).as_u64().filter(|limit| *limit > 0);
+        limit("max_bytes").is_some()
+            || limit("max_msgs_per_subject").is_some()
+            || limit("max_msgs").is_some_and(|most| self.state.messages >= most)
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.setting("num_replicas").as_u64() > Some(1)
     }
 
     /// It has a random part if we made the stream.
@@ -81,6 +99,18 @@ impl Stream {
             (
                 "it discards old messages when it is full",
                 "set its discard policy to `new`",
+            )
+        } else if is_set("max_bytes") && self.miscounts_bytes {
+            (
+                "a server before 2.10.29 counts max_bytes wrongly",
+                "use max_msgs in its place, or upgrade the server",
+            )
+        } else if !self.setting("subject_transform").is_null() {
+            ("it changes their subjects", "remove its subject_transform")
+        } else if self.setting("consumer_limits")["inactive_threshold"].as_i64() > Some(0) {
+            (
+                "it deletes the consumers of a stopped group",
+                "remove inactive_threshold from its consumer_limits",
             )
         } else if is_set("max_msgs_per_subject")
             && (drops_old || self.setting("discard_new_per_subject") != true)

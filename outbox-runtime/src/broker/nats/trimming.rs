@@ -26,10 +26,20 @@ pub(super) async fn trim(link: &Link) -> Result<(), BrokerError> {
         *lowest = floor.min(*lowest);
     }
     // Such a subject's messages wait for the consumer that is yet to be made.
-    if stream.subjects().any(|it| !floors.contains_key(it)) {
-        return Ok(());
+    if let Some(subject) = stream.subjects().find(|it| !floors.contains_key(*it)) {
+        return Err(BrokerError::refusal(format!(
+            "no consumer has exactly its subject {subject:?}. Declare a group for it, or take it from the stream"
+        )));
     }
-    let mut last = stream.state.last_seq;
+    // NATS 2.9 empties a stream in two steps, and would drop a message that arrived between them.
+    let mut last = (stream.state.last_seq).saturating_sub(u64::from(!stream.may_be_full()));
+    if floors.values().any(|floor| *floor > stream.state.last_seq) {
+        // Either more has arrived since, or the stream has lost its end and those floors mean nothing.
+        let now = Stream::find(link).await?.map_or(0, |it| it.state.last_seq);
+        if floors.values().any(|floor| *floor > now) {
+            return Ok(());
+        }
+    }
     for (filter, floor) in floors {
         if let Some(needed) = next_stored(link, &filter, (floor, last)).await? {
             last = needed.seq.saturating_sub(1);

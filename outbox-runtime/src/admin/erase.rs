@@ -39,7 +39,7 @@ pub struct Erasure {
 }
 
 impl Erasure {
-    /// How many of them have not been delivered, and after an erasure never are.
+    /// How many of them have not been delivered yet.
     pub fn undelivered(&self) -> u64 {
         self.pending + self.scheduled + self.parked + self.kept
     }
@@ -87,10 +87,10 @@ impl Admin {
     }
 
     /// Removes one key's payloads and headers from every table of the outbox in this database, for good,
-    /// and counts them. What had not been delivered never is, and an event-sourced aggregate is gone.
+    /// and counts them. What had not been delivered goes too, and so does an event-sourced aggregate.
     ///
     /// The key, and each event's id and type, stay among the [discards](Self::discards). It cannot reach
-    /// your own tables, the broker, exports, backups or other databases. If it fails, call it again.
+    /// your own tables, events that a relay has read already, the broker, exports, backups or other databases. If it fails, call it again.
     ///
     /// ```no_run
     /// # async fn forget(admin: outbox_runtime::Admin) -> Result<(), outbox_runtime::Error> {
@@ -102,8 +102,11 @@ impl Admin {
     pub async fn erase(&self, aggregate_type: &str, aggregate_id: &str) -> Result<Erasure, Error> {
         let found = self.preview_erase(aggregate_type, aggregate_id).await?;
         let (db, key) = (self.db(), key(aggregate_type, aggregate_id)?);
+        // The events go first, since a relay turns them into messages.
+        db.query_within(DEADLINE, delete_events(&key), |_| Ok(()))
+            .await?;
         self.discard_for_groups(&key).await?;
-        db.query_within(DEADLINE, deletions(&key), |_| Ok(()))
+        db.query_within(DEADLINE, delete_messages(&key), |_| Ok(()))
             .await?;
         self.outbox.waker().wake(db);
         Ok(found)
@@ -137,7 +140,7 @@ impl Admin {
 }
 
 /// Rows move only from one of these tables to a later one, so none slips past.
-fn deletions(key: &Key) -> Sql {
+fn delete_events(key: &Key) -> Sql {
     let key = is_key(key);
     let delete = |table| sql!("DELETE FROM {Raw(table)} WHERE {key}");
     let record_and_delete = |table, condition: Sql| {
@@ -152,7 +155,6 @@ fn deletions(key: &Key) -> Sql {
              DELETE FROM {table} WHERE {key} {condition} AND EXISTS ({record})"
         )
     };
-    let nothing = &b""[..];
     let script = [
         // This waits for a writer of an event-sourced aggregate, and keeps the next one out.
         delete("outbox_streams"),
@@ -164,14 +166,18 @@ fn deletions(key: &Key) -> Sql {
         record_and_delete("outbox_stream_events", Sql::default()),
         delete("outbox_held_keys"),
         delete("outbox_events_discarded"),
-        delete("outbox_kept_messages"),
-        delete("outbox_missing_events"),
-        // An error can quote a payload.
-        sql!(
-            "UPDATE outbox_discards SET envelope = {blank()}, payload = {nothing}, last_error = NULL WHERE {key}"
-        ),
     ];
     join("; ", script)
+}
+
+/// It also clears the errors, which can quote a payload.
+fn delete_messages(key: &Key) -> Sql {
+    let (key, nothing) = (is_key(key), &b""[..]);
+    sql!(
+        "DELETE FROM outbox_kept_messages WHERE {key};
+         DELETE FROM outbox_missing_events WHERE {key};
+         UPDATE outbox_discards SET envelope = {blank()}, payload = {nothing}, last_error = NULL WHERE {key}"
+    )
 }
 
 fn key(aggregate_type: &str, aggregate_id: &str) -> Result<Key, Error> {

@@ -6,7 +6,7 @@ use outbox_runtime::Erasure;
 use crate::connect::DatabaseFlags;
 use crate::output::{self, Consent};
 
-const UNREACHED: &str = "It cannot reach your own tables, brokers, exports, backups or other databases. \
+const UNREACHED: &str = "It cannot reach your own tables, what a relay has read already, brokers, exports, backups or other databases. \
     Run it on each consumer's database too.";
 
 /// Removes one key's payloads and headers from every table of the outbox, for good
@@ -44,13 +44,15 @@ impl Flags {
         }
         output::say(UNREACHED)?;
         self.consent.ask_at_terminal("Erase it for good?")?;
-        admin.erase(name, id).await?;
-        output::say("erased")
+        match admin.erase(name, id).await? == Erasure::default() {
+            true => output::say("No payload was erased."),
+            false => output::say("It is erased."),
+        }
     }
 }
 
 fn describe(found: &Erasure) -> anyhow::Result<()> {
-    let never = "not delivered yet, and then never";
+    let waiting = "not delivered yet";
     let kinds = [
         (found.published, "published events", ""),
         (
@@ -59,10 +61,10 @@ fn describe(found: &Erasure) -> anyhow::Result<()> {
             "the aggregate can no longer be loaded",
         ),
         (found.discarded, "discarded events", ""),
-        (found.pending, "pending events", never),
-        (found.scheduled, "scheduled events", never),
-        (found.parked, "parked messages", never),
-        (found.kept, "copies for absent handlers", never),
+        (found.pending, "pending events", waiting),
+        (found.scheduled, "scheduled events", waiting),
+        (found.parked, "parked messages", waiting),
+        (found.kept, "copies for absent handlers", waiting),
     ];
     let present = kinds.into_iter().filter(|(count, ..)| *count > 0);
     output::table(present.map(|(count, kind, note)| [kind.into(), count.to_string(), note.into()]))

@@ -173,7 +173,7 @@ impl Moving for Postgres {
             json_check(&format!("{name}_json")),
             format!(
                 "CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER \
-                 SET search_path FROM CURRENT SET row_security = off SET enable_seqscan = off SET jit = off AS {}",
+                 SET search_path FROM CURRENT SET timezone = 'UTC' SET row_security = off SET enable_seqscan = off SET jit = off AS {}",
                 self.text(&body)
             ),
             // Otherwise anyone could put it on a table of their own, and so write events.

@@ -90,6 +90,7 @@ impl Session<'_> {
     pub(super) async fn check(&mut self, rows: &Rows<'_>) -> Result<Unsent, Error> {
         self.check_parts(rows).await?;
         self.check_marks(rows).await?;
+        self.check_ids(rows).await?;
         let (json_check, create) = self.dialect.json_check().unzip();
         self.run_any(create).await?;
         self.count_unsent(rows, json_check.unwrap_or_default())
@@ -142,6 +143,24 @@ impl Session<'_> {
                 format!("order_by has the same value in two unsent rows with the aggregate id {key:?}: add a column that tells which was first"),
             ))
         })
+    }
+
+    /// Consumers would take all but one of the events with an id for duplicates.
+    async fn check_ids(&mut self, rows: &Rows<'_>) -> Result<(), Error> {
+        let Some(select) = rows.repeated_id() else {
+            return Ok(());
+        };
+        match self
+            .try_part(rows.mapping, "event_id", &select)
+            .await?
+            .is_empty()
+        {
+            true => Ok(()),
+            false => Err(refuse(
+                rows.mapping,
+                "event_id, which is the column id unless you name another, is the same in several rows: name a column that differs, or write NULL for new ids",
+            )),
+        }
     }
 
     async fn check_parts(&mut self, rows: &Rows<'_>) -> Result<(), Error> {

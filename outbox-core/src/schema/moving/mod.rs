@@ -109,6 +109,7 @@ impl Plan<'_> {
         };
         drop(session);
         self.migrate(db).await?;
+        super::indexes::build_lacking(db, self.schema).await?;
         Ok(moved)
     }
 

@@ -152,12 +152,27 @@ impl Rows<'_> {
         self.dialect.to_text(&enclosed(sql))
     }
 
+    /// What gives a row's own id, which is used if it is a UUID.
+    fn event_id(&self) -> Option<String> {
+        let id = (self.table.columns.iter()).find(|it| it.name.eq_ignore_ascii_case("id"));
+        (self.mapping.part("event_id").map(enclosed))
+            .or(id.map(|column| self.dialect.name(&column.name)))
+    }
+
+    /// A query for a UUID that several rows have, sent or not.
+    pub fn repeated_id(&self) -> Option<String> {
+        Some(format!(
+            "SELECT event_id FROM (SELECT {} AS event_id FROM {}) AS ids WHERE {} GROUP BY event_id HAVING COUNT(*) > 1 LIMIT 1",
+            self.dialect.uuid_digits(&self.event_id()?),
+            self.quoted_table(),
+            self.dialect.is_uuid("event_id"),
+        ))
+    }
+
     /// These parts of the mapping as texts, NULL for the others, and the whole row.
     fn values(&self, parts: &[&str], more: &str, source: &str) -> String {
         let dialect = self.dialect;
-        let id = (self.table.columns.iter()).find(|it| it.name.eq_ignore_ascii_case("id"));
-        let event_id = (self.mapping.part("event_id").map(enclosed))
-            .or(id.map(|column| dialect.name(&column.name)));
+        let event_id = self.event_id();
         let values = FILLED.map(|part| {
             let value = match (part, &event_id) {
                 _ if !parts.contains(&part) => dialect.to_text("NULL"),

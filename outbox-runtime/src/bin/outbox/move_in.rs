@@ -39,7 +39,9 @@ impl Flags {
             return show(&migrations.preview_move(&outbox, &mapping).await?);
         }
         if self.finish {
-            let question = format!("Any program that still writes to {table:?} will fail. Finish?");
+            let question = format!(
+                "Any program that still writes to the hand-made {table:?} will fail. Finish?"
+            );
             self.consent.ask(&question)?;
             let name = migrations.finish_move(&outbox, &mapping).await?;
             return say(&format!(

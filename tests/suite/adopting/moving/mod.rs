@@ -1,6 +1,7 @@
 //! Moving in from a table of any shape, by a mapping.
 
 mod guards;
+mod ids;
 mod live;
 mod shapes;
 

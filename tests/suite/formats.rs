@@ -247,7 +247,7 @@ async fn large_tables_get_their_search_indexes_beside_a_writer(engine: Engine) {
     };
     tokio::join!(outbox.migrate(), write).0.unwrap();
 
-    assert_eq!(indexes().await, 4);
+    outbox_tests::eventually_equals("the indexes", 4, &indexes).await;
     let admin = Admin::new(&outbox);
     for (id, count) in [(&id[..], 2), (&id[..200], 0)] {
         let found = admin.events(&EventFilter::new().correlation_id(id)).await;
@@ -257,6 +257,21 @@ async fn large_tables_get_their_search_indexes_beside_a_writer(engine: Engine) {
         let cut_short = "UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'outbox_events_find_key'::regclass";
         db.execute(cut_short).await;
         outbox.migrate().await.unwrap();
-        assert_eq!(indexes().await, 4);
+        outbox_tests::eventually_equals("the indexes", 4, &indexes).await;
     }
+}
+
+outbox_tests::tier_tests!(faults: an_upgrade_through_a_pooler_leaves_nothing_in_its_sessions);
+
+async fn an_upgrade_through_a_pooler_leaves_nothing_in_its_sessions() {
+    let db = stored(1, Engine::Postgres, &["tables"]).await;
+    crate::operating::add_published(&db, 4, 1).await;
+    let pooler = outbox_tests::Server::pgbouncer(&db).await;
+    crate::operating::run(crate::operating::outbox(pooler.url(), "migrate"))
+        .await
+        .ok();
+
+    assert_eq!(db.count("outbox_lacking_indexes()").await, 0);
+    let locks = "pg_locks JOIN pg_database d ON d.oid = database WHERE locktype = 'advisory' AND datname = current_database()";
+    outbox_tests::eventually_equals("the locks", 0, async || db.count(locks).await).await;
 }

@@ -207,6 +207,11 @@ pub(crate) trait Adopting: Syntax {
     /// A query that gives a row once no other instance is adopting, and from then on keeps them out.
     fn try_turn(&self) -> &'static str;
 
+    /// The same for building indexes beside writers, and the settings of the connection that builds them.
+    fn index_building(&self) -> (&'static str, Option<String>) {
+        (self.try_turn(), self.set_up(None))
+    }
+
     /// A query for each column's name and type, and for 1 or 0: whether it takes NULL, and whether
     /// the database fills it.
     fn columns(&self) -> &'static str;

@@ -1,56 +1,61 @@
 //! Building the indexes for operators' searches while a table's writers go on.
 //!
 //! Everything works without them, only more slowly. So they come after the format is raised, one
-//! instance builds them while the others start, and a build that was cut short is taken up by the next run.
+//! instance builds them while the others start, and a build that fails is taken up by the next run.
 
-use crate::Error;
-use crate::db::{Db, ErrorClass, Row, SchemaName, Sql};
+use std::time::Duration;
 
 use super::adoption::pauses;
+use crate::db::{Db, Row, SchemaName, Sql};
+use crate::{Error, text};
 
+/// After this, a service starts, and the build goes on beside it.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The build goes on if this is cancelled.
 pub(super) async fn build_lacking(db: &Db, schema: Option<SchemaName<'_>>) -> Result<(), Error> {
     let dialect = db.dialect()?;
     let Some(find) = dialect.find_lacking_indexes() else {
         return Ok(());
     };
-    let find = Sql::raw(dialect.enter_schema(schema) + &find);
-    let lacking = db.query(find, Row::opt_text).await?;
-    if lacking.iter().all(Option::is_none) {
-        return Ok(());
-    }
-    match db.retry_contention(pauses(), || build(db, schema)).await {
-        Err(error) if db.classify(&error) == ErrorClass::Denied => {
+    let (db, find) = (db.clone(), dialect.enter_schema(schema) + &find);
+    let building = async move {
+        if let Err(error) = db.retry_contention(pauses(), || build(&db, &find)).await {
             tracing::warn!(
-                "searches lack indexes that this role may not build: run `outbox migrate` as the tables' owner"
+                "searches are slow until `outbox migrate`, as the tables' owner, has built their indexes: {}",
+                text::reason_of(&error)
             );
-            Ok(())
         }
-        built => built,
-    }
+    };
+    let _ = tokio::spawn(building).await;
+    Ok(())
 }
 
-/// On a connection of its own, which has no deadline and does not return to the pool.
-async fn build(db: &Db, schema: Option<SchemaName<'_>>) -> Result<(), Error> {
-    let dialect = db.dialect()?;
-    let mut connection = dialect.pool(db.pool()).connection().await?;
-    if let Some(set_up) = dialect.set_up(schema) {
-        connection.run(set_up).await?;
+/// On connections of its own, which have no deadline and do not return to the pool.
+async fn build(db: &Db, find: &str) -> Result<(), Error> {
+    if lacking(db, find).await?.is_empty() {
+        return Ok(());
     }
-    if connection
-        .run(dialect.try_turn().into())
-        .await?
-        .rows
-        .is_empty()
-    {
+    let dialect = db.dialect()?;
+    let (try_turn, set_up) = dialect.index_building();
+    let mut turn = dialect.pool(db.pool()).connection().await?;
+    if turn.run(try_turn.into()).await?.rows.is_empty() {
         return Ok(());
     }
     // Another instance may have finished meanwhile.
-    let find = dialect.find_lacking_indexes().unwrap_or_default();
-    for row in connection.run(find).await?.rows {
-        if let Some(statement) = Row::new(row, dialect.backend()).opt_text()? {
-            tracing::info!("building indexes for searches: {statement}");
-            connection.run(statement).await?;
-        }
+    let statements = lacking(db, find).await?;
+    let mut connection = dialect.pool(db.pool()).connection().await?;
+    if let Some(set_up) = set_up {
+        connection.run(set_up).await?;
+    }
+    for statement in statements {
+        tracing::info!("building indexes for searches: {statement}");
+        connection.run(statement).await?;
     }
     Ok(())
+}
+
+async fn lacking(db: &Db, find: &str) -> Result<Vec<String>, Error> {
+    let found = db.query(Sql::raw(find.to_owned()), Row::opt_text).await?;
+    Ok(found.into_iter().flatten().collect())
 }

@@ -1,9 +1,12 @@
 //! Bringing a database to this program's format, or printing the script that does.
 
+use std::time::Duration;
+
 use sea_orm::DbBackend;
 
 use super::adoption::{LONGEST_WAIT, adopt, pauses};
 use super::format::{Origin, REVISION, Schema, Shared, VERSION};
+use super::indexes;
 use super::other_tables::notices;
 use crate::Error;
 use crate::db::{
@@ -26,14 +29,23 @@ impl Plan<'_> {
 
     /// Migrates, and logs the other outbox tables that it finds.
     pub async fn run(&self, db: &Db) -> Result<(), Error> {
-        for notice in self.run_with_notices(db).await? {
+        for notice in self.run_with_notices(db, indexes::PATIENCE).await? {
             tracing::warn!("{notice}");
         }
         Ok(())
     }
 
-    pub async fn run_with_notices(&self, db: &Db) -> Result<Vec<String>, Error> {
+    /// It waits this long for the indexes of searches.
+    pub async fn run_with_notices(
+        &self,
+        db: &Db,
+        patience: Duration,
+    ) -> Result<Vec<String>, Error> {
         self.migrate(db).await?;
+        let building = indexes::build_lacking(db, self.schema);
+        tokio::time::timeout(patience, building)
+            .await
+            .unwrap_or(Ok(()))?;
         // The tables are ready, so a catalog that cannot be read must not stop a service.
         Ok(notices(db).await.unwrap_or_else(|error| {
             let reason = crate::text::reason_of(&error);
@@ -44,8 +56,7 @@ impl Plan<'_> {
     }
 
     pub(super) async fn migrate(&self, db: &Db) -> Result<(), Error> {
-        db.retry_contention(pauses(), || self.run_once(db)).await?;
-        super::indexes::build_lacking(db, self.schema).await
+        db.retry_contention(pauses(), || self.run_once(db)).await
     }
 
     async fn run_once(&self, db: &Db) -> Result<(), Error> {

@@ -39,6 +39,12 @@ impl Adopting for Postgres {
         "SELECT 1 WHERE pg_try_advisory_lock(122550255775610)"
     }
 
+    /// A service may migrate through a pooler, where nothing must stay in the session.
+    fn index_building(&self) -> (&'static str, Option<String>) {
+        let turn = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT 1 WHERE pg_try_advisory_xact_lock(122550255775610)";
+        (turn, None)
+    }
+
     fn columns(&self) -> &'static str {
         "SELECT attname::text, format_type(atttypid, NULL) \
          || COALESCE((SELECT ' with the collation ' || collname FROM pg_collation \

@@ -52,10 +52,12 @@ impl Migrations {
         self.plan()?.run(outbox.database()).await
     }
 
-    /// For the `outbox` program, which prints what [`run`](Self::run) logs.
+    /// For the `outbox` program, which prints what [`run`](Self::run) logs, and waits for every index.
     #[doc(hidden)]
     pub async fn run_with_notices(&self, outbox: &Outbox) -> Result<Vec<String>, Error> {
-        self.plan()?.run_with_notices(outbox.database()).await
+        self.plan()?
+            .run_with_notices(outbox.database(), std::time::Duration::MAX)
+            .await
     }
 
     /// The SQL that creates or upgrades the tables, for someone else to review and apply. It fails

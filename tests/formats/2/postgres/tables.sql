@@ -668,6 +668,7 @@ GRANT EXECUTE ON FUNCTION outbox_flaw TO PUBLIC;
 -- The statements that would build the indexes which operators' searches lack. Nothing else needs those.
 -- A writer pays only for a correlation id or a cause, since an event enters the others when it is published.
 -- A condition that always holds hides an index from other statements. Long ids are indexed by their start.
+-- The statements name their schema, so whoever runs them needs no setting for the session.
 CREATE OR REPLACE FUNCTION outbox_lacking_indexes() RETURNS TABLE (on_table regclass, statement text)
 LANGUAGE sql STABLE AS $$
     WITH histories (name) AS (VALUES ('outbox_events_archive'), ('outbox_events_discarded'), ('outbox_stream_events')),
@@ -689,8 +690,9 @@ LANGUAGE sql STABLE AS $$
     LEFT JOIN pg_index ON indexrelid = to_regclass(name || '_find_' || purpose),
     LATERAL (VALUES
         -- A build that was cut short leaves an index that is not valid.
-        (1, 'DROP INDEX CONCURRENTLY ' || indexrelid::regclass),
-        (2, format('CREATE INDEX CONCURRENTLY %s_find_%s ON %1$s %3$s', name, purpose, definition))) AS steps (place, step)
+        (1, 'DROP INDEX CONCURRENTLY ' || (pg_identify_object('pg_class'::regclass, indexrelid, 0)).identity),
+        (2, format('CREATE INDEX CONCURRENTLY %s_find_%s ON %s %s', name, purpose,
+            (pg_identify_object('pg_class'::regclass, to_regclass(name), 0)).identity, definition))) AS steps (place, step)
     WHERE indisvalid IS NOT TRUE AND step IS NOT NULL ORDER BY name, purpose, place
 $$;
 GRANT EXECUTE ON FUNCTION outbox_lacking_indexes TO PUBLIC;

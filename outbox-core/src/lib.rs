@@ -34,7 +34,6 @@ mod inbox;
 #[cfg(feature = "orm")]
 mod message;
 #[cfg(feature = "orm")]
-#[doc(hidden)]
 mod schema;
 #[cfg(feature = "orm")]
 pub mod testing;

@@ -1,6 +1,7 @@
 //! Our tables as a whole: checking their format, migrating them, and adopting or moving in a hand-made one.
 
 mod adoption;
+#[doc(hidden)]
 mod format;
 mod indexes;
 mod migrate;

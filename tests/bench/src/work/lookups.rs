@@ -111,7 +111,9 @@ pub async fn round(figures: &mut Figures) {
         db.execute(statement).await;
     }
     let began = Instant::now();
-    outbox.migrate().await.expect("the indexes");
+    // Unlike the library, the program waits for every index.
+    let migrated = program(&db, "migrate").output().expect("the program");
+    assert!(migrated.status.success(), "{migrated:?}");
     figures.add(
         "building the indexes",
         began.elapsed().as_secs_f64(),
@@ -139,7 +141,10 @@ pub async fn round(figures: &mut Figures) {
     }
 
     // The overview and the groups use the last reading of the status. `outbox status` has its full cost.
-    let mut server = Process::spawn(&mut program(&db, "dashboard --listen 127.0.0.1:0"));
+    let mut server = Process::spawn(&mut program(
+        &db,
+        "dashboard --listen 127.0.0.1:0 --log info",
+    ));
     let line = server.wait_for_line("listening on http://").await;
     let port = line.trim().rsplit(':').next().expect("a port");
     for (name, query, wanted) in PAGES {

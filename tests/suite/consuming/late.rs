@@ -38,29 +38,34 @@ tier_tests!(databases: a_late_batch_is_claimed_for_its_wait_behind_other_batches
 
 const CONCURRENCY: usize = 30;
 
-/// A service that answers only while it is open.
+/// A service that answers only so many calls until it is opened.
 #[derive(Clone)]
 struct Gateway {
     calls: Arc<Mutex<Vec<String>>>,
-    is_open: watch::Sender<bool>,
+    answers: watch::Sender<usize>,
 }
 
 impl Gateway {
     fn new(is_open: bool) -> Self {
+        Self::answering(if is_open { usize::MAX } else { 0 })
+    }
+
+    fn answering(count: usize) -> Self {
         Self {
             calls: Arc::default(),
-            is_open: watch::Sender::new(is_open),
+            answers: watch::Sender::new(count),
         }
     }
 
     async fn call(&self, event: &Changed, meta: &Metadata) -> String {
         let name = format!("{}{}", meta.aggregate_id(), event.n);
-        self.calls.lock().unwrap().push(name.clone());
-        self.is_open
-            .subscribe()
-            .wait_for(|is_open| *is_open)
-            .await
-            .unwrap();
+        let number = {
+            let mut calls = self.calls.lock().unwrap();
+            calls.push(name.clone());
+            calls.len()
+        };
+        let mut answers = self.answers.subscribe();
+        answers.wait_for(|count| number <= *count).await.unwrap();
         name
     }
 
@@ -73,7 +78,7 @@ impl Gateway {
     }
 
     fn open(&self) {
-        self.is_open.send_replace(true);
+        self.answers.send_replace(usize::MAX);
     }
 }
 
@@ -227,12 +232,11 @@ async fn a_duplicate_makes_no_call_and_a_failure_keeps_the_order(engine: Engine)
 }
 
 async fn a_retry_is_claimed_for_as_long_as_its_call_may_take(engine: Engine) {
-    let (bench, gateway) = (Bench::local(engine).await, Gateway::new(true));
+    let (bench, gateway) = (Bench::local(engine).await, Gateway::answering(1));
     let _consumer = start(&bench, &gateway).await;
     bench.script.set("a1", Act::Fail("declined".into()));
     bench.send_all(&["a1"]).await;
-    bench.script.wait_for_calls("a1", 1).await;
-    gateway.is_open.send_replace(false);
+    gateway.wait_for_calls(2).await;
     let is_claimed = async || {
         let far = chrono::Utc::now() + Duration::from_secs(480);
         bench
@@ -241,7 +245,7 @@ async fn a_retry_is_claimed_for_as_long_as_its_call_may_take(engine: Engine) {
             .first()
             .is_some_and(|it| it.retry_at > Some(far))
     };
-    eventually("the claim outlasts the time-out", is_claimed).await;
+    assert!(is_claimed().await);
 
     // An operator's retry does not start a second call either.
     let parked = bench.wait_for_parked(&[Retrying]).await;
@@ -250,6 +254,7 @@ async fn a_retry_is_claimed_for_as_long_as_its_call_may_take(engine: Engine) {
     bench.script.clear("a1");
     gateway.open();
     bench.expect("a", &["a1"]).await;
+    assert_eq!(gateway.calls().len(), 2);
 }
 
 async fn a_handler_keeps_to_its_own_concurrency(engine: Engine) {

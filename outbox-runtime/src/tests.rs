@@ -30,6 +30,17 @@ fn payload(key: i64, n: i64) -> String {
     format!(r#"{{"key":{key},"n":{n}}}"#)
 }
 
+async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), wait)
+        .await
+        .unwrap();
+}
+
 struct Service {
     outbox: Outbox,
     _running: (Relay, Consumer, tempfile::TempDir),
@@ -66,21 +77,11 @@ impl Service {
 
     async fn wait_for_pending(&self, count: u64) {
         let pending = sql!("SELECT COUNT(*) FROM outbox_events WHERE published_at IS NULL");
-        let wait = async {
-            while self
-                .outbox
-                .database()
-                .query_one(pending.clone(), Row::count)
-                .await
-                .unwrap()
-                != Some(count)
-            {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        };
-        tokio::time::timeout(Duration::from_secs(120), wait)
-            .await
-            .unwrap();
+        let db = self.outbox.database();
+        eventually(async || {
+            db.query_one(pending.clone(), Row::count).await.unwrap() == Some(count)
+        })
+        .await;
     }
 
     async fn effects(&self, key: i64) -> Vec<i64> {
@@ -148,4 +149,22 @@ async fn after_any_two_faults_of_an_event_its_key_takes_effect_once_and_in_order
         script.attempts(&payload(5, 2)) >= 3,
         "two of its confirms were lost"
     );
+}
+
+#[tokio::test]
+async fn a_relay_sends_nothing_that_it_had_read_of_a_key_that_is_erased() {
+    let script = Scripted::default();
+    script.plan(&payload(0, 1), [Fault::Stall]);
+    let service = Service::start(&script, 1).await;
+    eventually(async || script.attempts(&payload(0, 1)) == 1).await;
+
+    let erased = Admin::new(&service.outbox).erase("Order", "0").await;
+    assert_eq!(erased.unwrap().pending, 3);
+    let mut uow = service.outbox.begin().await.unwrap();
+    uow.emit(OrderChanged { key: 0, n: 4 }).unwrap();
+    uow.commit().await.unwrap();
+    script.end_stalls();
+
+    service.wait_for_pending(0).await;
+    assert_eq!(service.effects(0).await, [4]);
 }

@@ -11,6 +11,7 @@ use crate::db::{Raw, Row, Schema, Sql, join, sql};
 use crate::error::check_name;
 use crate::group::ParkedMessages;
 use crate::message::{Envelope, Key};
+use crate::relay::tables::LeaseTable;
 use crate::{Error, ParkedFilter};
 
 const REASON: &str = "erased";
@@ -90,7 +91,9 @@ impl Admin {
     /// and counts them. What had not been delivered goes too, and so does an event-sourced aggregate.
     ///
     /// The key, and each event's id and type, stay among the [discards](Self::discards). It cannot reach
-    /// your own tables, events that a relay has read already, the broker, exports, backups or other databases. If it fails, call it again.
+    /// your own tables, the broker, exports, backups or other databases. If it fails, call it again.
+    ///
+    /// If the key has pending events, it waits for one [lease](crate::RelayBuilder::lease), until no relay can send them.
     ///
     /// ```no_run
     /// # async fn forget(admin: outbox_runtime::Admin) -> Result<(), outbox_runtime::Error> {
@@ -105,6 +108,9 @@ impl Admin {
         // The events go first, since a relay turns them into messages.
         db.query_within(DEADLINE, delete_events(&key), |_| Ok(()))
             .await?;
+        if found.pending > 0 {
+            tokio::time::sleep(LeaseTable(db).revoke().await?).await;
+        }
         self.discard_for_groups(&key).await?;
         db.query_within(DEADLINE, delete_messages(&key), |_| Ok(()))
             .await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::local::Local;
 use super::seam::{
@@ -22,6 +23,8 @@ pub(crate) enum Fault {
     LoseConfirm,
     /// The link breaks before it arrives.
     LoseMessage,
+    /// The same, once [`Scripted::end_stalls`] is called.
+    Stall,
     DeliverTwice,
 }
 
@@ -30,6 +33,7 @@ pub(crate) struct Scripted {
     local: Local,
     /// By payload: the faults that are left, and how often it was sent.
     script: Arc<Mutex<HashMap<Vec<u8>, Attempts>>>,
+    stalls_end: CancellationToken,
 }
 
 type Attempts = (VecDeque<Fault>, usize);
@@ -42,6 +46,10 @@ impl Scripted {
     /// Sets what the next attempts at the event with this payload meet.
     pub fn plan(&self, payload: &str, faults: impl IntoIterator<Item = Fault>) {
         self.script.lock().entry(payload.into()).or_default().0 = faults.into_iter().collect();
+    }
+
+    pub fn end_stalls(&self) {
+        self.stalls_end.cancel();
     }
 
     pub fn attempts(&self, payload: &str) -> usize {
@@ -78,6 +86,10 @@ impl Publisher for Link {
             None => self.1.publish(batch).await,
             Some(Fault::Refuse) => Ok(vec![PublishResult::Refused("the script refuses it".into())]),
             Some(Fault::LoseMessage) => broken,
+            Some(Fault::Stall) => {
+                self.0.stalls_end.cancelled().await;
+                broken
+            }
             Some(Fault::LoseConfirm) => self.1.publish(batch).await.and(broken),
             Some(Fault::DeliverTwice) => {
                 self.1.publish(batch).await.and(self.1.publish(batch).await)

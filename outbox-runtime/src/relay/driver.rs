@@ -67,6 +67,8 @@ pub(super) struct Driver {
 
     tasks: JoinSet<Done>,
     reading: bool,
+    /// The partitions that have been owned since the last read began. Of others it may have erased rows.
+    read_for: Partitions,
     storing: bool,
     sending: [usize; 2],
     /// Marked events that the running read may still name as previous ones.
@@ -96,6 +98,7 @@ impl Driver {
             scan_rows: FIRST_SCAN,
             tasks: JoinSet::new(),
             reading: false,
+            read_for: Partitions::NONE,
             storing: false,
             sending: [0; 2],
             to_forget: Vec::new(),
@@ -155,6 +158,7 @@ impl Driver {
 
     fn own(&mut self, partitions: Partitions) {
         self.window.own(partitions);
+        self.read_for = self.read_for & partitions;
         self.sole_relay = (partitions == Partitions::ALL).then(|| self.signals.waker.sole_relay());
     }
 
@@ -233,7 +237,7 @@ impl Driver {
             payload_limit: self.database.payload_limit,
         };
         let database = self.database.clone();
-        self.reading = true;
+        (self.reading, self.read_for) = (true, partitions);
         self.tasks.spawn(async move {
             let (found, took) = database
                 .persist("reading", |deadline| read.run(&database.db, deadline))
@@ -271,7 +275,11 @@ impl Driver {
                 for item in batch {
                     match results.next() {
                         Some(result) => self.tracker.record(item, result, &mut self.window, now),
-                        None => self.window.unanswered(item),
+                        None => {
+                            if self.window.unanswered(item) == Admission::Gap {
+                                self.schedule.want_sweep();
+                            }
+                        }
                     }
                 }
                 let transport = self.signals.broker.transport();
@@ -332,7 +340,9 @@ impl Driver {
             }
         }
         for (item, previous) in found.events {
-            if self.window.admit(item, previous) == Admission::Gap {
+            if self.read_for.contains(item.partition)
+                && self.window.admit(item, previous) == Admission::Gap
+            {
                 self.schedule.want_sweep();
             }
         }

@@ -1,6 +1,7 @@
 //! Sharing the partitions with the database's other relays.
 //!
-//! Order never rests on a lease. Leases only keep two relays from sending the same rows.
+//! Order never rests on a lease. Leases keep two relays from sending the same rows, and end what a relay may
+//! send from memory, which erasing relies on.
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use outbox_runtime::Erasure;
 use crate::connect::DatabaseFlags;
 use crate::output::{self, Consent};
 
-const UNREACHED: &str = "It cannot reach your own tables, what a relay has read already, brokers, exports, backups or other databases. \
+const UNREACHED: &str = "It cannot reach your own tables, brokers, exports, backups or other databases. \
     Run it on each consumer's database too.";
 
 /// Removes one key's payloads and headers from every table of the outbox, for good

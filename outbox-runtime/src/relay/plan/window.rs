@@ -83,6 +83,8 @@ enum LaneState {
     Free,
     InLine,
     Sending,
+    /// Its partition was lost while its event was on its way.
+    Leaving,
     /// Its event failed, and the hold is being stored.
     Holding,
 }
@@ -129,7 +131,7 @@ impl<T> Window<T> {
         self.owned
     }
 
-    /// Sends only from these partitions from now on. What is on its way runs to its end.
+    /// Sends only from these partitions from now on. What is on its way runs to its end, but does not go again.
     pub fn own(&mut self, partitions: Partitions) {
         let lost = self.owned - partitions;
         self.owned = partitions;
@@ -142,6 +144,11 @@ impl<T> Window<T> {
             .filter(|(_, lane)| lost.contains(lane.partition));
         for key in lanes.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.empty_lane(&key);
+            if let Some(lane) = self.lanes.get_mut(&key)
+                && lane.state == LaneState::Sending
+            {
+                lane.state = LaneState::Leaving;
+            }
         }
     }
 
@@ -289,18 +296,20 @@ impl<T> Window<T> {
     }
 
     /// It may or may not have arrived, so it goes again before anything else of its key.
-    pub fn unanswered(&mut self, item: Item<T>) {
-        let (key, owned) = (item.key.clone(), self.owned.contains(item.partition));
+    /// If its partition was lost meanwhile, it is left for a sweep to find.
+    pub fn unanswered(&mut self, item: Item<T>) -> Admission {
+        let (key, mut was_lost) = (item.key.clone(), false);
         if let Some(lane) = self.lanes.get_mut(&key) {
-            lane.state = LaneState::Free;
+            was_lost = std::mem::take(&mut lane.state) == LaneState::Leaving;
             lane.bytes += item.size;
             lane.waiting.push_front(item);
         }
-        if owned {
-            self.line_up(&key);
-        } else {
+        if was_lost {
             self.empty_lane(&key);
+            return Admission::Gap;
         }
+        self.line_up(&key);
+        Admission::Taken
     }
 
     /// The mark of a confirmed event is stored.

@@ -163,6 +163,14 @@ impl LeaseTable<'_> {
         self.0.run(sql!("UPDATE outbox_leases SET relay_id = {to} WHERE partition_no IN ({partitions}) AND relay_id {is_from}")).await
     }
 
+    /// Frees every lease, so that each relay drops what it has read before it takes its share again.
+    /// Gives the time after which even one that has not noticed sends no more.
+    pub async fn revoke(self) -> Result<Duration, Error> {
+        (self.0.run(sql!("UPDATE outbox_leases SET relay_id = NULL"))).await?;
+        let relays = self.read().await?.relays;
+        Ok((relays.iter().map(|relay| relay.remaining).max()).unwrap_or_default())
+    }
+
     /// Removes relays and frees their leases. One that is still alive enters itself again.
     pub async fn remove(self, relays: &[RelayId]) -> Result<(), Error> {
         let ids = list(relays.iter().map(|relay| relay.0));

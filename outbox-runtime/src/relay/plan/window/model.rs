@@ -312,7 +312,7 @@ impl World {
                 relay.window.failed(&item);
                 relay.failed.push(item);
             }
-            Answer::Lost { .. } => relay.window.unanswered(item),
+            Answer::Lost { .. } => _ = relay.window.unanswered(item),
         }
     }
 

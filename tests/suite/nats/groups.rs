@@ -18,7 +18,7 @@ tier_tests!(brokers:
     a_deleted_consumer_or_stream_is_made_again,
     instances_share_shards_whose_number_changes_under_load,
     a_slow_message_keeps_no_other_key_waiting,
-    a_consumer_that_is_past_the_end_of_its_stream_starts_again,
+    a_stopped_group_passes_over_nothing_after_the_stream_has_lost_its_end,
 );
 
 async fn send(bench: &Bench, keys: usize, numbers: RangeInclusive<usize>) {
@@ -144,20 +144,30 @@ async fn a_deleted_consumer_or_stream_is_made_again() {
     bench.expect("a", &["a1", "a2", "a3", "a4", "a5"]).await;
 }
 
-async fn a_consumer_that_is_past_the_end_of_its_stream_starts_again() {
+/// As after a power cut, where the group's place reached the disk and the last two messages did not.
+async fn a_stopped_group_passes_over_nothing_after_the_stream_has_lost_its_end() {
     let (bench, nats) = bench().await;
     let mut config = nats.api("CONSUMER.INFO.{}.stock~order", Value::Null).await["config"].take();
-    config["opt_start_seq"] = 500.into();
+    config["opt_start_seq"] = 3.into();
     nats.api("CONSUMER.DELETE.{}.stock~order", Value::Null)
         .await;
     let ahead = json!({ "stream_name": TestNats::STREAM, "config": config });
     nats.api("CONSUMER.DURABLE.CREATE.{}.stock~order", ahead)
         .await;
-    bench.send_all(&["a1", "a2"]).await;
-    bench.wait_until_published().await;
+    bench.nats.as_ref().unwrap().restart().await;
+    bench.send_all(&["a1", "a2", "a3"]).await;
+    eventually("the relay names the cause", async || {
+        assert_eq!(nats.stored().await, 0);
+        (bench.relay.health().to_string()).contains("has lost its last messages")
+    })
+    .await;
 
+    // Any group mends it for all.
+    let declared = bench.broker.declare_group("other", ["Invoice"]).await;
+    declared.unwrap();
+    bench.wait_until_published().await;
     let _consumer = bench.consumer().await;
-    bench.expect("a", &["a1", "a2"]).await;
+    bench.expect("a", &["a1", "a2", "a3"]).await;
     wait_for_depth(&bench, 0).await;
 }
 

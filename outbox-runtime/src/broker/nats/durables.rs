@@ -36,6 +36,9 @@ pub(super) struct Info {
 pub(super) struct Config {
     pub filter_subject: Option<String>,
     opt_start_seq: Option<u64>,
+    /// It tells ours from those of other programs.
+    #[serde(default)]
+    ack_wait: u64,
 }
 
 impl Info {
@@ -46,7 +49,7 @@ impl Info {
 
     /// Every consumer of the stream. It fails if one is left out.
     pub async fn all(link: &Link) -> Result<Vec<Self>, BrokerError> {
-        let names: Vec<String> = list(link, "CONSUMER.NAMES").await?;
+        let names = names(link).await?;
         let all: Vec<Self> = list(link, "CONSUMER.LIST").await?;
         let answered = BTreeSet::from_iter(all.iter().map(|info| &info.name));
         match names.iter().find(|name| !answered.contains(name)) {
@@ -86,9 +89,13 @@ async fn list<T: DeserializeOwned>(link: &Link, operation: &str) -> Result<Vec<T
     }
 }
 
+async fn names(link: &Link) -> Result<BTreeSet<String>, BrokerError> {
+    list(link, "CONSUMER.NAMES").await.map(BTreeSet::from_iter)
+}
+
 /// Those that the group has.
 pub(super) async fn find(link: &Link, group: &str) -> Result<BTreeSet<Durable>, BrokerError> {
-    let names: Vec<String> = list(link, "CONSUMER.NAMES").await?;
+    let names = names(link).await?;
     let own = names.iter().filter_map(|name| Durable::parse(group, name));
     Ok(own.collect())
 }
@@ -117,40 +124,52 @@ pub(super) async fn declare(
             .filter(|it| it.aggregate == durable.aggregate && it.shards != durable.shards);
         let others = try_join_all(others.map(|it| Info::of(link, &it.name))).await?;
         let floor = others.iter().map(Info::floor).min().unwrap_or(0);
-        create(link, (&group.group, durable), floor).await?;
+        let filter = link.names.filter(&durable.aggregate);
+        create(link, &durable.name, &filter, floor).await?;
     }
     Ok(stream)
 }
 
-/// Starts those of the group's from the beginning that are past the stream's end, and would skip what comes.
+/// Those of any group that are past the stream's end, and would skip what comes.
 ///
 /// A power cut can leave them so. A replicated stream has its end on other nodes, though a new leader may be slow to show it.
-pub(super) async fn rewind(link: &Link, group: &str) -> Result<(), BrokerError> {
-    let durables = find(link, group).await?;
-    let infos = try_join_all(durables.iter().map(|it| Info::of(link, &it.name))).await?;
-    let Some(stream) = Stream::find(link).await?.filter(|it| !it.is_replicated()) else {
-        return Ok(());
-    };
-    for (durable, info) in durables.iter().zip(infos) {
-        if info.floor().max(info.delivered.stream) > stream.state.last_seq {
-            tracing::error!(
-                "the NATS stream has lost its last messages, so group {group} reads it from its start: `outbox audit` finds what is missing"
-            );
-            delete(link, durable).await?;
-            create(link, (group, durable), 0).await?;
-        }
+async fn past_the_end(link: &Link) -> Result<Vec<Info>, BrokerError> {
+    if (Stream::find(link).await?).is_none_or(|stream| stream.is_replicated()) {
+        return Ok(Vec::new());
+    }
+    let mut all: Vec<Info> = list(link, "CONSUMER.LIST").await?;
+    let end = (Stream::find(link).await?).map_or(u64::MAX, |stream| stream.state.last_seq);
+    all.retain(|info| {
+        info.config.ack_wait == ACK_WAIT && info.floor().max(info.delivered.stream) > end
+    });
+    Ok(all)
+}
+
+/// For a relay: once new messages have taken the numbers of the lost ones, nothing shows that a group has not read them.
+pub(super) async fn check_places(link: &Link) -> Result<(), BrokerError> {
+    past_the_end(link).await?.first().map_or(Ok(()), |Info { name, .. }| {
+        Err(BrokerError::outage(format!(
+            "the NATS stream has lost its last messages, so the consumer {name:?} would pass over new ones: start any group, or run `outbox group declare`"
+        )))
+    })
+}
+
+/// Starts those that are past the stream's end from its beginning.
+pub(super) async fn rewind(link: &Link) -> Result<(), BrokerError> {
+    for Info { name, config, .. } in past_the_end(link).await? {
+        tracing::error!(
+            "the NATS stream has lost its last messages, so the consumer {name:?} reads it from its start: `outbox audit` finds what is missing"
+        );
+        delete(link, &name).await?;
+        create(link, &name, &config.filter_subject.unwrap_or_default(), 0).await?;
     }
     Ok(())
 }
 
-async fn create(
-    link: &Link,
-    (group, durable): (&str, &Durable),
-    floor: u64,
-) -> Result<(), BrokerError> {
+async fn create(link: &Link, name: &str, filter: &str, floor: u64) -> Result<(), BrokerError> {
     let config = json!({
-        "durable_name": durable.name,
-        "filter_subject": link.names.filter(&durable.aggregate),
+        "durable_name": name,
+        "filter_subject": filter,
         "deliver_policy": "by_start_sequence",
         "opt_start_seq": floor + 1,
         "ack_policy": "all",
@@ -159,11 +178,11 @@ async fn create(
         "max_ack_pending": -1,
     });
     let request = json!({ "stream_name": link.names.stream, "config": config });
-    let operation = ("CONSUMER.DURABLE.CREATE", Some(&*durable.name));
+    let operation = ("CONSUMER.DURABLE.CREATE", Some(name));
     match link.call::<IgnoredAny>(operation, request).await? {
         // Another instance may have been first.
-        Err(error) if !find(link, group).await?.contains(durable) => {
-            Err(error.during(&format!("make the consumer {}", durable.name)))
+        Err(error) if !names(link).await?.contains(name) => {
+            Err(error.during(&format!("make the consumer {name}")))
         }
         _ => Ok(()),
     }
@@ -188,12 +207,12 @@ pub(super) async fn remove(
     }
     Stream::narrow(link, &subjects).await?;
     for durable in &doomed {
-        delete(link, durable).await?;
+        delete(link, &durable.name).await?;
     }
     Ok(())
 }
 
-async fn delete(link: &Link, Durable { name, .. }: &Durable) -> Result<(), BrokerError> {
+async fn delete(link: &Link, name: &str) -> Result<(), BrokerError> {
     match (link.call::<IgnoredAny>(("CONSUMER.DELETE", Some(name)), Value::Null)).await? {
         Err(error) if error.code != Code::NO_CONSUMER => {
             Err(error.during(&format!("delete the consumer {name}")))

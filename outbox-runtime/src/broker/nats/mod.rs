@@ -57,6 +57,7 @@ impl Nats {
     }
 
     async fn declare_on(&self, link: &Link, group: &Subscription) -> Result<(), BrokerError> {
+        durables::rewind(link).await?;
         (durables::declare(link, group, self.address.replicas).await?).check_limits()
     }
 
@@ -91,6 +92,7 @@ impl Publish for Nats {
 
     async fn publisher(&self, _source: &Db) -> Result<Arc<dyn Publisher>, BrokerError> {
         let link = self.link("outbox relay").await?;
+        durables::check_places(&link).await?;
         Ok(Arc::new(publisher::NatsPublisher::new(link).await?))
     }
 }
@@ -105,7 +107,6 @@ impl Subscribe for Nats {
         let link = self.link(&format!("outbox group {}", group.group)).await?;
         self.declare_on(&link, group).await?;
         remove_retired(&link, group).await?;
-        durables::rewind(&link, &group.group).await?;
         Ok(Box::new(Member::join(link, group, self.address.replicas)?))
     }
 

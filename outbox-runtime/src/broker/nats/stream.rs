@@ -274,3 +274,26 @@ async fn get(link: &Link, filter: &str, after: u64) -> Result<Option<Stored>, Br
         Err(error) => Err(error.during("read a message")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A server of 2.9 does not know these, so the suite cannot set them there.
+    #[test]
+    fn the_settings_of_later_servers_that_drop_events_are_named() {
+        let hazard = |name: &str, value: Value| {
+            let mut stream = json!({
+                "config": { "storage": "file", "retention": "limits", "discard": "new" },
+                "state": { "messages": 0, "first_seq": 0, "last_seq": 0 },
+            });
+            stream["config"][name] = value;
+            Stream::deserialize(stream).unwrap().hazard()
+        };
+        assert_eq!(hazard("consumer_limits", json!({})), None);
+        let expiring = hazard("consumer_limits", json!({ "inactive_threshold": 5 }));
+        assert!(expiring.unwrap().contains("remove inactive_threshold"));
+        let renaming = hazard("subject_transform", json!({ "src": ">", "dest": "a.>" }));
+        assert!(renaming.unwrap().contains("remove its subject_transform"));
+    }
+}

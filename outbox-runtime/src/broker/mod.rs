@@ -1,5 +1,7 @@
 //! The brokers: one handle for users, and one folder for each behind the [`seam`].
 
+#[cfg(any(feature = "rabbitmq", feature = "nats"))]
+mod goals;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg_attr(not(feature = "kafka"), allow(dead_code))]

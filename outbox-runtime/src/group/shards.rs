@@ -31,6 +31,13 @@ impl Shards {
     pub fn iter(self) -> impl Iterator<Item = Shard> {
         (0..self.0).map(Shard)
     }
+
+    /// The one that has this key. It is on the wire, and instances of every version must agree, so it never changes.
+    #[cfg(any(feature = "rabbitmq", feature = "nats"))]
+    pub fn of(self, aggregate_id: &str) -> Shard {
+        static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+        Shard((CRC.checksum(aggregate_id.as_bytes()) % u32::from(self.0)) as u8)
+    }
 }
 
 impl Default for Shards {

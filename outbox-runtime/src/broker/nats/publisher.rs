@@ -22,9 +22,6 @@ use crate::{BrokerError, text};
 /// How long the stream's subjects and limits are taken to stay as they are.
 const MEMORY: Duration = Duration::from_secs(1);
 
-/// The slowest link on which a large batch still meets its deadline.
-const BYTES_PER_SECOND: usize = 256 * 1024;
-
 pub(super) struct NatsPublisher {
     link: Link,
     known: Mutex<Option<(Instant, Arc<Stream>)>>,
@@ -158,8 +155,7 @@ impl Publisher for NatsPublisher {
             }
         });
         let sending = join_all(Vec::from_iter(sending));
-        let bytes: usize = batch.iter().map(|message| message.payload.len()).sum();
-        let deadline = DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64);
+        let deadline = DEADLINE + Message::time_to_send(batch);
         let results = self
             .link
             .guard(async { sending.await.into_iter().collect() });

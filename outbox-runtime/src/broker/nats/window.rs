@@ -1,12 +1,11 @@
 //! How far a reader has come in its durable consumer. Plain state with no I/O.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use tokio::time::Instant;
 
-/// The most moments that wait for their last delivery.
-const GOALS: usize = 64;
+use crate::broker::goals::Goals;
 
 /// A message's number in the stream, and the number of its delivery, which has no gaps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -23,9 +22,7 @@ pub(super) struct Window {
     pub head: Position,
     /// Those that are passed on and not acknowledged, each with the position before it.
     open: BTreeMap<u64, Position>,
-    /// Moments, each with the last delivery of what the stream had then.
-    goals: VecDeque<(Instant, u64)>,
-    caught_up: Option<Instant>,
+    goals: Goals,
 }
 
 impl Window {
@@ -49,14 +46,8 @@ impl Window {
 
     /// Notes a look at the consumer, and gives the latest moment that the reader has caught up with.
     pub fn observe(&mut self, at: Instant, last_delivery: u64) -> Option<Instant> {
-        self.goals.truncate(GOALS - 1);
-        self.goals.push_back((at, last_delivery));
-        let settled = self.settled().delivery;
-        // A purge takes what a goal waited for, so a later one may be reached first.
-        if let Some(reached) = self.goals.iter().rposition(|(_, last)| *last <= settled) {
-            self.caught_up = self.goals.drain(..=reached).next_back().map(|(at, _)| at);
-        }
-        self.caught_up
+        self.goals.add(at, last_delivery);
+        self.goals.reach(self.settled().delivery)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Metadata as the headers of CloudEvents' binding for NATS and back, and the subjects of acknowledgements.
 
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
-use crc::{CRC_32_ISO_HDLC, Crc};
 use outbox_core::Metadata;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
@@ -17,8 +16,6 @@ const SERVERS: &str = "Nats-";
 
 /// What the binding percent-encodes in an attribute, beside all that is not ASCII.
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
-
-static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
 
 /// Fails with the reason why NATS cannot carry one of them as it is.
 pub(super) fn headers(meta: &Metadata) -> Result<HeaderMap, String> {
@@ -83,13 +80,11 @@ fn is_prefixed(name: &str, prefix: &str) -> bool {
     (name.get(..prefix.len())).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
-/// Instances of every version must agree on it, so it never changes.
 pub(super) fn shard(envelope: &Envelope, shards: Shards) -> Shard {
-    let key = envelope
+    shards.of(envelope
         .attributes
         .get("subject")
-        .map_or("", String::as_str);
-    Shard((CRC.checksum(key.as_bytes()) % u32::from(shards.count())) as u8)
+        .map_or("", String::as_str))
 }
 
 /// From `$JS.ACK.STREAM.CONSUMER.COUNT.SEQ.DELIVERY.TIME.PENDING`. A longer one has two more words after `ACK`.

@@ -3,15 +3,11 @@
 //! A queue delivers in order, and numbers the deliveries of a channel from 1. So all that it held at
 //! some moment is among the first deliveries: those received soon after, and as many as were waiting.
 
-use std::collections::VecDeque;
-
 use tokio::time::Instant;
 
 use super::acks::Tag;
+use crate::broker::goals::Goals;
 use crate::broker::seam::Progress;
-
-/// The most moments that wait for their last delivery.
-const GOALS: usize = 64;
 
 /// One look at the queue.
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +27,7 @@ pub(super) struct Tracker {
     joined: Instant,
     /// Only the member that gets deliveries knows that no other holds some.
     active_since: Option<Instant>,
-    goals: VecDeque<(Instant, Tag)>,
-    caught_up: Option<Instant>,
+    goals: Goals,
 }
 
 impl Tracker {
@@ -40,25 +35,19 @@ impl Tracker {
         Self {
             joined,
             active_since: None,
-            goals: VecDeque::new(),
-            caught_up: None,
+            goals: Goals::default(),
         }
     }
 
     pub fn observe(&mut self, look: Look, first_open: Option<Tag>) -> Progress {
         if self.active_since.is_some_and(|since| since <= look.at) {
-            self.goals.truncate(GOALS - 1);
-            self.goals
-                .push_back((look.at, look.received + look.waiting));
+            self.goals.add(look.at, look.received + look.waiting);
         }
         if look.received > 0 {
             self.active_since.get_or_insert(look.received_at);
         }
         let settled = first_open.map_or(look.received, |open| look.received.min(open - 1));
-        // A purge takes what a goal waited for, so a later one may be reached first.
-        if let Some(reached) = self.goals.iter().rposition(|(_, last)| *last <= settled) {
-            self.caught_up = self.goals.drain(..=reached).next_back().map(|(at, _)| at);
-        }
+        let caught_up = self.goals.reach(settled);
         if self.active_since.is_none() {
             return Progress::Idle {
                 since: self.joined,
@@ -66,7 +55,7 @@ impl Tracker {
                 is_caught_up: look.is_subscribed && look.waiting == 0,
             };
         }
-        self.caught_up.map_or(Progress::Unknown, Progress::CaughtUp)
+        caught_up.map_or(Progress::Unknown, Progress::CaughtUp)
     }
 }
 

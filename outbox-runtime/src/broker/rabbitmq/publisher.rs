@@ -7,7 +7,6 @@
 use std::collections::HashSet;
 use std::slice;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
@@ -22,9 +21,6 @@ use super::link::{DEADLINE, closed_for};
 use super::{Link, marker, short, wire};
 use crate::broker::BrokerError;
 use crate::broker::seam::{Capacity, Message, PublishResult, Publisher};
-
-/// The slowest link on which a large batch still meets its deadline.
-const BYTES_PER_SECOND: usize = 256 * 1024;
 
 const NACKED: &str = "RabbitMQ did not take it (basic.nack): a queue is full, or has no leader. \
     Other queues that take its topic get a copy at each attempt, which their groups skip";
@@ -84,8 +80,7 @@ impl RabbitPublisher {
             }
             answers
         };
-        let bytes: usize = batch.iter().map(|message| message.payload.len()).sum();
-        let deadline = DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64);
+        let deadline = DEADLINE + Message::time_to_send(batch);
         let answers = self.link.within(deadline, "publish", sending).await?;
 
         let errors = answers.iter().filter_map(|answer| match answer {

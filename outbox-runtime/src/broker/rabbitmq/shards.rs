@@ -3,7 +3,6 @@
 //! The relay puts each key's partition into a header. The group's headers exchange sends a partition to its
 //! shard's queue, and what has none through an alternate exchange to the first.
 
-use crc::{CRC_32_ISO_HDLC, Crc};
 use lapin::options::{
     ExchangeDeclareOptions, ExchangeDeleteOptions, QueueDeclareOptions, QueueDeleteOptions,
 };
@@ -18,11 +17,8 @@ use crate::group::{Shard, Shards};
 
 pub(super) const PARTITION_HEADER: &str = "outbox-partition";
 
-static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
-
-/// It is on the wire, so it never changes.
 pub(super) fn partition(aggregate_id: &str) -> u8 {
-    (CRC.checksum(aggregate_id.as_bytes()) % u32::from(Shards::MOST.count())) as u8
+    Shards::MOST.of(aggregate_id).0
 }
 
 /// A group's queues for one number of shards.

@@ -65,6 +65,16 @@ pub(crate) struct Message {
     pub payload: Vec<u8>,
 }
 
+#[cfg(any(feature = "rabbitmq", feature = "nats"))]
+impl Message {
+    /// What a large batch adds to a deadline, on the slowest link that should still meet it.
+    pub fn time_to_send(batch: &[Arc<Self>]) -> std::time::Duration {
+        const BYTES_PER_SECOND: usize = 256 * 1024;
+        let bytes: usize = batch.iter().map(|message| message.payload.len()).sum();
+        std::time::Duration::from_secs((bytes / BYTES_PER_SECOND) as u64)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum PublishResult {
     /// Every queue that takes the topic has it durably, and there is at least one.

@@ -206,7 +206,7 @@ async fn large_tables_get_their_search_indexes_beside_a_writer(engine: Engine) {
 
     let db = stored(1, engine, &["tables"]).await;
     crate::operating::add_published(&db, 4, 1).await;
-    let outbox = Outbox::new(db.connect().await);
+    let outbox = Outbox::new(db.pool(1).await);
     let indexes = async || {
         db.count(match engine {
             Engine::Postgres => "pg_index WHERE indisvalid AND indexrelid::regclass::text LIKE 'outbox_events_find%'",

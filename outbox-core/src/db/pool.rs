@@ -73,23 +73,49 @@ where
     QueryResult: From<D::Row>,
 {
     async fn run(&mut self, sql: String) -> Result<Answer, DbErr> {
-        let (mut answer, mut rows) = (Answer::default(), Vec::new());
-        // Safe: the text is ours, and `Sql` has escaped every value in it.
-        let mut parts = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(&mut *self.0);
-        while let Some(part) = parts.try_next().await.map_err(db_err)? {
-            match part {
-                Either::Right(row) => rows.push(row.into()),
-                Either::Left(end) => {
-                    answer = Answer {
-                        rows: std::mem::take(&mut rows),
-                        affected: self.2(&end),
-                        affected_before: answer.affected,
-                    };
-                }
+        run_on::<D>(&mut self.0, self.2, sql).await
+    }
+}
+
+/// It has left its place in the pool to another.
+struct Detached<D: Database>(D::Connection, fn(&D::QueryResult) -> u64);
+
+#[async_trait]
+impl<D: Database> Connection for Detached<D>
+where
+    for<'c> &'c mut D::Connection: Executor<'c, Database = D>,
+    QueryResult: From<D::Row>,
+{
+    async fn run(&mut self, sql: String) -> Result<Answer, DbErr> {
+        run_on::<D>(&mut self.0, self.1, sql).await
+    }
+}
+
+async fn run_on<D: Database>(
+    connection: &mut D::Connection,
+    affected: fn(&D::QueryResult) -> u64,
+    sql: String,
+) -> Result<Answer, DbErr>
+where
+    for<'c> &'c mut D::Connection: Executor<'c, Database = D>,
+    QueryResult: From<D::Row>,
+{
+    let (mut answer, mut rows) = (Answer::default(), Vec::new());
+    // Safe: the text is ours, and `Sql` has escaped every value in it.
+    let mut parts = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(connection);
+    while let Some(part) = parts.try_next().await.map_err(db_err)? {
+        match part {
+            Either::Right(row) => rows.push(row.into()),
+            Either::Left(end) => {
+                answer = Answer {
+                    rows: std::mem::take(&mut rows),
+                    affected: affected(&end),
+                    affected_before: answer.affected,
+                };
             }
         }
-        Ok(answer)
     }
+    Ok(answer)
 }
 
 #[async_trait]
@@ -98,6 +124,9 @@ pub(crate) trait Pool: Send + Sync {
 
     /// With [`Abandoned::Close`], nothing that is set on its session reaches the pool.
     async fn connection(&self) -> Result<Box<dyn Connection>, DbErr>;
+
+    /// One that does not count against the pool's size, for long work beside the service.
+    async fn detached(&self) -> Result<Box<dyn Connection>, DbErr>;
 
     async fn run(&self, sql: String) -> Result<Answer, DbErr>;
 
@@ -145,6 +174,7 @@ impl<D: Database> SqlxPool<'_, D> {
 impl<D: Database> Pool for SqlxPool<'_, D>
 where
     InUse<D>: Connection,
+    Detached<D>: Connection,
 {
     fn size(&self) -> u32 {
         self.pool.options().get_max_connections()
@@ -152,6 +182,11 @@ where
 
     async fn connection(&self) -> Result<Box<dyn Connection>, DbErr> {
         Ok(Box::new(self.take().await?))
+    }
+
+    async fn detached(&self) -> Result<Box<dyn Connection>, DbErr> {
+        let connection = self.pool.acquire().await.map_err(db_err)?;
+        Ok(Box::new(Detached::<D>(connection.detach(), self.affected)))
     }
 
     async fn run(&self, sql: String) -> Result<Answer, DbErr> {

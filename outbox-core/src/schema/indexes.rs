@@ -31,20 +31,20 @@ pub(super) async fn build_lacking(db: &Db, schema: Option<SchemaName<'_>>) -> Re
     Ok(())
 }
 
-/// On connections of its own, which have no deadline and do not return to the pool.
+/// On connections of its own, which have no deadline and take no place in the pool.
 async fn build(db: &Db, find: &str) -> Result<(), Error> {
     if lacking(db, find).await?.is_empty() {
         return Ok(());
     }
     let dialect = db.dialect()?;
     let (try_turn, set_up) = dialect.index_building();
-    let mut turn = dialect.pool(db.pool()).connection().await?;
+    let mut turn = dialect.pool(db.pool()).detached().await?;
     if turn.run(try_turn.into()).await?.rows.is_empty() {
         return Ok(());
     }
     // Another instance may have finished meanwhile.
     let statements = lacking(db, find).await?;
-    let mut connection = dialect.pool(db.pool()).connection().await?;
+    let mut connection = dialect.pool(db.pool()).detached().await?;
     if let Some(set_up) = set_up {
         connection.run(set_up).await?;
     }

@@ -69,6 +69,19 @@ pub(crate) struct Forwarding<'a> {
     pub marks: Vec<(String, String)>,
 }
 
+/// The trigger on our own table, while old writers insert into that.
+pub(crate) const MARKING: &str = "outbox_move_marks";
+
+/// What it does with each new row. One that comes marked is stored as published, and any other gets the marks.
+pub(crate) struct Marking {
+    /// A table of one row, the new one.
+    pub new_row: String,
+    /// A condition on that row.
+    pub is_sent: String,
+    /// As in [`Forwarding`].
+    pub marks: Vec<(String, String)>,
+}
+
 /// `column = value, ...`
 pub(crate) fn assignments(marks: &[(String, String)]) -> String {
     let assign = |(column, value): &(String, String)| format!("{column} = {value}");
@@ -179,7 +192,17 @@ pub(crate) trait Moving: Syntax {
         None
     }
 
-    /// In that transaction, renames the old table, and at once gives its name to `heir`.
+    /// Makes the [`MARKING`] trigger on `heir` before any row is copied there, if a trigger outlasts a rename.
+    fn mark_before_rename(&self, _heir: &str, _marking: &Marking) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Otherwise makes it in the transaction of the rename, and marks the rows that were copied.
+    fn mark_after_rename(&self, _marking: &Marking) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// While the writers are paused, renames the old table, and at once gives its name to `heir`.
     fn retire(&self, table: &OldTable, name: &str, heir: Option<&str>) -> String;
 
     /// Ends a transaction that failed.

@@ -7,10 +7,19 @@
 use outbox_macros::sql;
 
 use super::Mysql;
-use crate::db::moving::{FAILURE, FILLED, Forwarding, Moving, OldColumn, OldTable};
+use crate::db::moving::{
+    FAILURE, FILLED, Forwarding, MARKING, Marking, Moving, OldColumn, OldTable,
+};
 use crate::db::sql::{Sql, Syntax};
 
 const TRIGGERS: &str = "information_schema.triggers WHERE trigger_schema = DATABASE()";
+
+fn set_marks(marks: &[(String, String)], new_row: &str) -> String {
+    let set = |(column, value): &(String, String)| {
+        format!("SET NEW.{column} = (SELECT {value} FROM {new_row});")
+    };
+    marks.iter().map(set).collect()
+}
 
 impl Moving for Mysql {
     fn tables(&self) -> &'static str {
@@ -36,7 +45,9 @@ impl Moving for Mysql {
     }
 
     fn to_time(&self, value: &str) -> String {
-        format!("CAST({value} AS DATETIME(6))")
+        // MySQL would take a count of seconds for the digits of a date.
+        let text = self.to_text(value);
+        format!("CASE WHEN {text} LIKE '____-%' THEN CAST({value} AS DATETIME(6)) END")
     }
 
     fn uuid_digits(&self, value: &str) -> String {
@@ -118,10 +129,7 @@ impl Moving for Mysql {
             ..
         } = forwarding;
         let table = forwarding.table.quoted(self);
-        let mark = |(column, value): &(String, String)| {
-            format!("SET NEW.{column} = (SELECT {value} FROM {new_row});")
-        };
-        let marks = String::from_iter(forwarding.marks.iter().map(mark));
+        let marks = set_marks(&forwarding.marks, new_row);
         // Only a trigger before the insert can mark the row, and only one after it knows that the
         // row was stored. The first tells the second: 0 to skip it, 1 to copy it, 2 if `sent` failed.
         let before = format!(
@@ -183,6 +191,28 @@ impl Moving for Mysql {
         Some(format!(
             "SELECT COUNT(*) FROM {table} WHERE {is_unsent} FOR UPDATE"
         ))
+    }
+
+    fn mark_before_rename(&self, heir: &str, marking: &Marking) -> Vec<String> {
+        let Marking {
+            new_row, is_sent, ..
+        } = marking;
+        let (marks, now) = (
+            set_marks(&marking.marks, new_row),
+            sql!("@now").literal(self),
+        );
+        vec![
+            format!("DROP TRIGGER IF EXISTS {MARKING}"),
+            format!(
+                "CREATE TRIGGER {MARKING} BEFORE INSERT ON {heir} FOR EACH ROW BEGIN
+                     DECLARE outbox_move_is_sent INT;
+                     DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END;
+                     SELECT {is_sent} INTO outbox_move_is_sent FROM {new_row};
+                     IF outbox_move_is_sent THEN SET NEW.published_at = COALESCE(NEW.published_at, {now});
+                     ELSE {marks} END IF;
+                 END"
+            ),
+        ]
     }
 
     fn retire(&self, table: &OldTable, name: &str, heir: Option<&str>) -> String {

@@ -6,7 +6,7 @@ use outbox_macros::sql;
 
 use super::Sqlite;
 use super::adoption::INDEXES;
-use crate::db::moving::{FILLED, Forwarding, Moving, OldTable, assignments};
+use crate::db::moving::{FILLED, Forwarding, MARKING, Marking, Moving, OldTable, assignments};
 use crate::db::sql::{Sql, Syntax};
 
 impl Moving for Sqlite {
@@ -37,7 +37,10 @@ impl Moving for Sqlite {
     }
 
     fn to_time(&self, value: &str) -> String {
-        format!("strftime('%Y-%m-%d %H:%M:%f', {value})")
+        // SQLite would take a count of seconds for one of days.
+        format!(
+            "CASE WHEN typeof({value}) <> 'integer' THEN strftime('%Y-%m-%d %H:%M:%f', {value}) END"
+        )
     }
 
     fn uuid_digits(&self, value: &str) -> String {
@@ -112,6 +115,23 @@ impl Moving for Sqlite {
             ),
             // A trigger's names are looked up only when a statement that fires it is compiled.
             format!("EXPLAIN INSERT INTO {table} DEFAULT VALUES"),
+        ]
+    }
+
+    fn mark_after_rename(&self, marking: &Marking) -> Vec<String> {
+        let Marking {
+            new_row, is_sent, ..
+        } = marking;
+        let (marks, now) = (assignments(&marking.marks), sql!("@now").literal(self));
+        let is_sent = format!("(SELECT {is_sent} FROM {new_row})");
+        vec![
+            format!("UPDATE outbox_events SET {marks}"),
+            format!(
+                "CREATE TRIGGER IF NOT EXISTS {MARKING} AFTER INSERT ON outbox_events BEGIN
+                     UPDATE outbox_events SET published_at = COALESCE(published_at, {now}) WHERE id = NEW.id AND {is_sent};
+                     UPDATE outbox_events SET {marks} WHERE id = NEW.id AND NOT {is_sent};
+                 END"
+            ),
         ]
     }
 

@@ -91,6 +91,7 @@ impl Session<'_> {
         self.check_parts(rows).await?;
         self.check_marks(rows).await?;
         self.check_ids(rows).await?;
+        self.check_times(rows).await?;
         let (json_check, create) = self.dialect.json_check().unzip();
         self.run_any(create).await?;
         self.count_unsent(rows, json_check.unwrap_or_default())
@@ -161,6 +162,36 @@ impl Session<'_> {
                 "event_id, which is the column id unless you name another, is the same in several rows: name a column that differs, or write NULL for new ids",
             )),
         }
+    }
+
+    async fn check_times(&mut self, rows: &Rows<'_>) -> Result<(), Error> {
+        let Some(time) = rows.mapping.part("created_at") else {
+            return Ok(());
+        };
+        let found = self.find_no_time(rows, time, &rows.is_unsent()).await?;
+        found.map_or(Ok(()), |value| {
+            let reason = format!(
+                "created_at is {value:?} in an unsent row, which is not a time. For a count of seconds, write \
+                 datetime(column, 'unixepoch') on SQLite, or FROM_UNIXTIME(column) on MySQL"
+            );
+            Err(refuse(rows.mapping, reason))
+        })
+    }
+
+    /// A value of `time` that is no time, in the rows that meet the condition. Only PostgreSQL fails on one.
+    pub(super) async fn find_no_time(
+        &mut self,
+        rows: &Rows<'_>,
+        time: &str,
+        condition: &str,
+    ) -> Result<Option<String>, Error> {
+        let (time, table) = (enclosed(time), rows.quoted_table());
+        let (text, read) = (self.dialect.to_text(&time), self.dialect.to_time(&time));
+        let select = format!(
+            "SELECT SUBSTR({text}, 1, 40) FROM {table} WHERE {condition} AND {time} IS NOT NULL AND {read} IS NULL LIMIT 1"
+        );
+        let mut found = self.try_part(rows.mapping, "created_at", &select).await?;
+        Ok(found.first_mut().map(Row::text).transpose()?)
     }
 
     async fn check_parts(&mut self, rows: &Rows<'_>) -> Result<(), Error> {

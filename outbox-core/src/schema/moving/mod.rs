@@ -21,7 +21,7 @@ use crate::db::moving::{FILLED, Forwarding, OldTable, assignments};
 use crate::db::{Db, Row};
 use checks::{MARK_FAILS, ON_A_ROW, Unsent, refuse};
 use rows::{Rows, family};
-use same_name::{EVENTS, heir_of, is_extra};
+use same_name::{EVENTS, heir_of};
 use session::Session;
 
 /// PostgreSQL cuts a longer name short.
@@ -128,8 +128,10 @@ impl Plan<'_> {
                                   insert each again to send it, and mark or delete the old one";
                     return Err(refuse(mapping, reason));
                 }
-                session.retire(&rows, None).await?;
-                Ok(rows.retired_name())
+                let name = rows.retired_name();
+                let rename = session.dialect.retire(&rows.table, &name, None);
+                session.retire(&rows, &rename).await?;
+                Ok(name)
             }
             Found::Retired(table) => {
                 session.tidy_retired(&table).await?;
@@ -141,14 +143,8 @@ impl Plan<'_> {
 
     async fn check(&self, session: &mut Session<'_>, rows: &Rows<'_>) -> Result<Unsent, Error> {
         let table = &rows.table;
-        if rows.must_swap()
-            && let Some(obstacle) = rows.obstacle_to_sharing()
-        {
-            let reason = format!(
-                "the table has the name of ours, which its writers would go on inserting into, but {obstacle}. \
-                 Give it another name first, as docs/adoption.md shows"
-            );
-            return Err(refuse(rows.mapping, reason));
+        if rows.must_swap() {
+            session.check_sharing(rows).await?;
         }
         let clash = session.dialect.find_name_clash(table, self.schema);
         if let Some(select) = clash.filter(|_| table.name == EVENTS) {
@@ -163,10 +159,6 @@ impl Plan<'_> {
 }
 
 impl Rows<'_> {
-    fn must_swap(&self) -> bool {
-        self.table.name == EVENTS && !self.dialect.has_schemas()
-    }
-
     fn retired_name(&self) -> String {
         let name = &self.table.name;
         format!("{name}{RETIRED}")
@@ -323,36 +315,10 @@ impl Session<'_> {
                 .is_empty())
     }
 
-    /// Moves the rows to a table of ours that then takes the old one's name.
-    async fn swap(&mut self, rows: &Rows<'_>) -> Result<Moved, Error> {
-        let heir = heir_of(&rows.family());
-        self.run_patiently(&rows.create_heir(&heir)).await?;
-        let moved = self.forward(rows, &heir).await;
-        if moved.is_ok() {
-            self.retire(rows, Some(&heir)).await?;
-        } else {
-            // The first error says more, and the next run can use a table that is left.
-            let dropped = self.drop_idle_heir(&rows.family()).await;
-            let _ = self.end(dropped).await;
-        }
-        moved
-    }
-
-    /// While a trigger fills it, it has the only unsent copy of its rows.
-    async fn drop_idle_heir(&mut self, family: &str) -> Result<(), Error> {
-        self.run("BEGIN").await?;
-        if self.trigger(family).await?.is_none() {
-            let heir = heir_of(family);
-            self.run(&format!("DROP TABLE IF EXISTS {heir}")).await?;
-        }
-        Ok(())
-    }
-
     /// Renames the old table before its triggers go, so that a forgotten writer fails and loses nothing.
-    async fn retire(&mut self, rows: &Rows<'_>, heir: Option<&str>) -> Result<(), Error> {
+    async fn retire(&mut self, rows: &Rows<'_>, rename: &str) -> Result<(), Error> {
         let (family, mut retries) = (rows.family(), self.retries());
         let pause = self.dialect.pause_writers(&rows.table, &family);
-        let rename = self.dialect.retire(&rows.table, &rows.retired_name(), heir);
         loop {
             let renamed = self.run(&format!("{pause}; {rename}")).await;
             match self.end(renamed).await {
@@ -380,26 +346,6 @@ impl Session<'_> {
     async fn drop_objects(&mut self, family: &str, kept: Option<&str>) -> Result<(), Error> {
         for statement in self.leftovers(family, kept).await? {
             self.run_patiently(&statement).await?;
-        }
-        Ok(())
-    }
-
-    /// Takes their columns off our table, if that has taken this one's name.
-    async fn drop_extra_columns(&mut self, retired: &OldTable) -> Result<(), Error> {
-        if self.dialect.has_schemas() || retired.name.strip_suffix(RETIRED) != Some(EVENTS) {
-            return Ok(());
-        }
-        let ours = OldTable {
-            schema: String::new(),
-            name: EVENTS.into(),
-            columns: Vec::new(),
-        };
-        for column in self.columns_of(&ours).await? {
-            if is_extra(&column) && retired.columns.iter().any(|it| it.name == column.name) {
-                let name = self.dialect.name(&column.name);
-                self.run_patiently(&format!("ALTER TABLE {EVENTS} DROP COLUMN {name}"))
-                    .await?;
-            }
         }
         Ok(())
     }

@@ -77,17 +77,19 @@ impl Rows<'_> {
         )
     }
 
+    /// Inside a trigger, a table of the new row alone.
+    pub fn new_row(&self) -> String {
+        let row = self.dialect.new_row(&self.table);
+        format!("({row}) AS {}", self.dialect.name(&self.table.name))
+    }
+
     pub fn forwarding<'a>(
         &'a self,
         family: &'a str,
         name: &'a str,
         target: &'a str,
     ) -> Forwarding<'a> {
-        let (row, alias) = (
-            self.dialect.new_row(&self.table),
-            self.dialect.name(&self.table.name),
-        );
-        let new_row = format!("({row}) AS {alias}");
+        let new_row = self.new_row();
         let events =
             |parts: &[&str], flaw: &str| self.events(&self.values(parts, "", &new_row), flaw, "");
         let failure = (self.dialect).json_string("'moving in: the mapping failed: '", FAILURE);

@@ -49,6 +49,11 @@ async fn a_bad_mapping_is_refused_with_its_cause_and_changes_nothing(engine: Eng
             r#""kind""#,
             r#"two unsent rows with the aggregate id "a""#,
         ),
+        (
+            "order_by =",
+            "created_at = '1700000000'\norder_by =",
+            "created_at",
+        ),
         ("done = 1", "true", "sent names no column"),
         ("{ done", "{ gone", "mark_sent: "),
         (r#""1""#, r#""2""#, "sent is still not true"),

@@ -3,6 +3,7 @@
 mod guards;
 mod ids;
 mod live;
+mod same_name;
 mod shapes;
 
 use std::io::Write;

@@ -245,8 +245,9 @@ async fn moves_in(engine: Engine, shape: &Shape, rabbit: &TestRabbit) {
     db.execute(&format!("BEGIN; {}; ROLLBACK", shape.insert(engine, 12)))
         .await;
     assert!(move_in(&db, &mapping, flags).await.ok().contains("already"));
-    let has_taken_its_name = shape.table == events;
-    if let Some((_, wanted)) = shape.poller.filter(|_| !has_taken_its_name) {
+    // Where our table has taken its place, a poller that reads `published_at` reads ours.
+    let has_our_mark = shape.table == events && shape.columns.contains("published_at");
+    if let Some((_, wanted)) = shape.poller.filter(|_| !has_our_mark) {
         assert_eq!(db.count(&format!("{table} WHERE {wanted}")).await, 0);
     }
     assert!(

@@ -69,10 +69,15 @@ pub(crate) struct Forwarding<'a> {
     pub marks: Vec<(String, String)>,
 }
 
-/// The trigger on our own table, while old writers insert into that.
+/// The triggers on our own table while old writers insert into that: one for their marks, and one
+/// that keeps an old job from deleting what is marked and not yet sent.
 pub(crate) const MARKING: &str = "outbox_move_marks";
+pub(crate) const KEEPING: &str = "outbox_move_keeps";
 
-/// What it does with each new row. One that comes marked is stored as published, and any other gets the marks.
+/// Inside the second, the condition that we are giving the row up ourselves.
+pub(crate) const IS_DISCARDED: &str = "EXISTS (SELECT 1 FROM outbox_discards WHERE event_id = OLD.event_id AND consumer_group IS NULL)";
+
+/// What the first does with each new row. One that comes marked is stored as published, and any other gets the marks.
 pub(crate) struct Marking {
     /// A table of one row, the new one.
     pub new_row: String,
@@ -192,13 +197,18 @@ pub(crate) trait Moving: Syntax {
         None
     }
 
-    /// Makes the [`MARKING`] trigger on `heir` before any row is copied there, if a trigger outlasts a rename.
-    fn mark_before_rename(&self, _heir: &str, _marking: &Marking) -> Vec<String> {
+    /// A query for the name of a unique index apart from the primary key, where our table can take this one's place.
+    fn find_unique_index(&self, _table: &OldTable) -> Option<Sql> {
+        None
+    }
+
+    /// Makes [`KEEPING`] and [`MARKING`] on `heir` before any row is copied there, if a trigger outlasts a rename.
+    fn guard_before_rename(&self, _heir: &str, _marking: Option<&Marking>) -> Vec<String> {
         Vec::new()
     }
 
-    /// Otherwise makes it in the transaction of the rename, and marks the rows that were copied.
-    fn mark_after_rename(&self, _marking: &Marking) -> Vec<String> {
+    /// Otherwise makes them in the transaction of the rename, and marks the rows that were copied.
+    fn guard_after_rename(&self, _marking: Option<&Marking>) -> Vec<String> {
         Vec::new()
     }
 

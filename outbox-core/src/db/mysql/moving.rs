@@ -8,7 +8,8 @@ use outbox_macros::sql;
 
 use super::Mysql;
 use crate::db::moving::{
-    FAILURE, FILLED, Forwarding, MARKING, Marking, Moving, OldColumn, OldTable,
+    FAILURE, FILLED, Forwarding, IS_DISCARDED, KEEPING, MARKING, Marking, Moving, OldColumn,
+    OldTable,
 };
 use crate::db::sql::{Sql, Syntax};
 
@@ -193,16 +194,22 @@ impl Moving for Mysql {
         ))
     }
 
-    fn mark_before_rename(&self, heir: &str, marking: &Marking) -> Vec<String> {
-        let Marking {
-            new_row, is_sent, ..
-        } = marking;
-        let (marks, now) = (
-            set_marks(&marking.marks, new_row),
-            sql!("@now").literal(self),
+    fn find_unique_index(&self, table: &OldTable) -> Option<Sql> {
+        Some(sql!(
+            "SELECT index_name FROM information_schema.statistics WHERE table_schema = DATABASE()
+             AND @bytes(table_name) = @bytes({table.name}) AND non_unique = 0 AND index_name <> 'PRIMARY'"
+        ))
+    }
+
+    fn guard_before_rename(&self, heir: &str, marking: Option<&Marking>) -> Vec<String> {
+        let keep = format!(
+            "CREATE TRIGGER {KEEPING} BEFORE DELETE ON {heir} FOR EACH ROW
+             IF OLD.published_at IS NULL THEN IF NOT {IS_DISCARDED} THEN
+                 SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'outbox: this event has no published_at, so it is not sent yet and must stay';
+             END IF; END IF"
         );
-        vec![
-            format!("DROP TRIGGER IF EXISTS {MARKING}"),
+        let mark = marking.map(|Marking { new_row, is_sent, marks }| {
+            let (marks, now) = (set_marks(marks, new_row), sql!("@now").literal(self));
             format!(
                 "CREATE TRIGGER {MARKING} BEFORE INSERT ON {heir} FOR EACH ROW BEGIN
                      DECLARE outbox_move_is_sent INT;
@@ -211,8 +218,10 @@ impl Moving for Mysql {
                      IF outbox_move_is_sent THEN SET NEW.published_at = COALESCE(NEW.published_at, {now});
                      ELSE {marks} END IF;
                  END"
-            ),
-        ]
+            )
+        });
+        let drops = [KEEPING, MARKING].map(|name| format!("DROP TRIGGER IF EXISTS {name}"));
+        drops.into_iter().chain([keep]).chain(mark).collect()
     }
 
     fn retire(&self, table: &OldTable, name: &str, heir: Option<&str>) -> String {

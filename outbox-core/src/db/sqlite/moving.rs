@@ -6,7 +6,9 @@ use outbox_macros::sql;
 
 use super::Sqlite;
 use super::adoption::INDEXES;
-use crate::db::moving::{FILLED, Forwarding, MARKING, Marking, Moving, OldTable, assignments};
+use crate::db::moving::{
+    FILLED, Forwarding, IS_DISCARDED, KEEPING, MARKING, Marking, Moving, OldTable, assignments,
+};
 use crate::db::sql::{Sql, Syntax};
 
 impl Moving for Sqlite {
@@ -38,9 +40,7 @@ impl Moving for Sqlite {
 
     fn to_time(&self, value: &str) -> String {
         // SQLite would take a count of seconds for one of days.
-        format!(
-            "CASE WHEN typeof({value}) <> 'integer' THEN strftime('%Y-%m-%d %H:%M:%f', {value}) END"
-        )
+        format!("CASE WHEN {value} LIKE '____-%' THEN strftime('%Y-%m-%d %H:%M:%f', {value}) END")
     }
 
     fn uuid_digits(&self, value: &str) -> String {
@@ -118,21 +118,29 @@ impl Moving for Sqlite {
         ]
     }
 
-    fn mark_after_rename(&self, marking: &Marking) -> Vec<String> {
-        let Marking {
-            new_row, is_sent, ..
-        } = marking;
-        let (marks, now) = (assignments(&marking.marks), sql!("@now").literal(self));
-        let is_sent = format!("(SELECT {is_sent} FROM {new_row})");
-        vec![
-            format!("UPDATE outbox_events SET {marks}"),
+    fn find_unique_index(&self, table: &OldTable) -> Option<Sql> {
+        Some(sql!(
+            "SELECT name FROM pragma_index_list({table.name}) WHERE [unique] AND origin <> 'pk'"
+        ))
+    }
+
+    fn guard_after_rename(&self, marking: Option<&Marking>) -> Vec<String> {
+        let keep = format!(
+            "CREATE TRIGGER {KEEPING} BEFORE DELETE ON outbox_events
+             WHEN OLD.published_at IS NULL AND NOT {IS_DISCARDED} BEGIN SELECT RAISE(IGNORE); END"
+        );
+        let mark = marking.map(|Marking { new_row, is_sent, marks }| {
+            let (marks, now) = (assignments(marks), sql!("@now").literal(self));
+            let is_sent = format!("(SELECT {is_sent} FROM {new_row})");
             format!(
-                "CREATE TRIGGER IF NOT EXISTS {MARKING} AFTER INSERT ON outbox_events BEGIN
+                "UPDATE outbox_events SET {marks};
+                 CREATE TRIGGER {MARKING} AFTER INSERT ON outbox_events BEGIN
                      UPDATE outbox_events SET published_at = COALESCE(published_at, {now}) WHERE id = NEW.id AND {is_sent};
                      UPDATE outbox_events SET {marks} WHERE id = NEW.id AND NOT {is_sent};
                  END"
-            ),
-        ]
+            )
+        });
+        [keep].into_iter().chain(mark).collect()
     }
 
     fn retire(&self, table: &OldTable, name: &str, heir: Option<&str>) -> String {

@@ -2,14 +2,15 @@
 //!
 //! Its rows move to a table of our shape under another name, which also has their other columns.
 //! One rename then puts that in its place, and from then on the old writers insert into ours,
-//! where a trigger keeps their marks.
+//! where triggers keep their marks.
 
 use super::Moved;
 use super::checks::refuse;
 use super::rows::Rows;
 use super::session::Session;
 use crate::Error;
-use crate::db::moving::{FILLED, MARKING, Marking, OldColumn, OldTable};
+use crate::db::Row;
+use crate::db::moving::{FILLED, KEEPING, MARKING, Marking, OldColumn, OldTable};
 use crate::schema::other_tables::RETIRED;
 
 pub(super) const EVENTS: &str = "outbox_events";
@@ -26,6 +27,8 @@ const OTHERS: [&str; 9] = [
     "tracestate",
     "exact_payload",
 ];
+
+const TIMES: [&str; 2] = ["created_at", "published_at"];
 
 /// The name of our table until it takes the old one's.
 pub(super) fn heir_of(family: &str) -> String {
@@ -53,15 +56,27 @@ impl Rows<'_> {
             |it: &OldColumn| it.name == "id" && it.is_key && it.type_name.contains("int");
         let means_the_same = |column: &OldColumn| match column.name.to_lowercase().as_str() {
             "id" | "created_at" => true,
-            "published_at" => self.mapping.marks().any(|(it, _)| it == column.name),
+            "published_at" => {
+                self.mapping.marks().any(|(it, _)| it == column.name) && !column.has_default
+            }
             name => is_extra(name) || (is_as_it_is(name) && !column.has_default),
         };
         let is_changed = |part: &&&str| self.mapping.part(part).is_some() && !is_as_it_is(part);
         let is_null = |(_, mark): (&str, &str)| mark.eq_ignore_ascii_case("NULL");
+        let named = |name: &str| columns.iter().find(|it| it.name.eq_ignore_ascii_case(name));
+        let is_number = |name: &&str| named(name).is_some_and(|it| it.type_name.contains("int"));
+        let sent = self.sent_in_lower_case().replace(['"', '`', '(', ')'], " ");
+        let is_ours = sent
+            .split_whitespace()
+            .eq(["published_at", "is", "not", "null"]);
         if !columns.iter().any(is_counter) {
             Some("its id is not a counter".into())
         } else if let Some(part) = FILLED.iter().find(is_changed) {
             Some(format!("{part} is not simply the column of that name"))
+        } else if let Some(name) = TIMES.into_iter().find(is_number) {
+            Some(format!("its column {name} holds numbers, and no times"))
+        } else if named("published_at").is_some() && !is_ours {
+            Some("it has a published_at, and sent is not `published_at IS NOT NULL`".into())
         } else if self.mapping.has_mark() && self.mapping.marks().all(is_null) {
             Some("its mark is NULL, which the rows of new writers have too".into())
         } else {
@@ -72,16 +87,26 @@ impl Rows<'_> {
         }
     }
 
+    fn sent_in_lower_case(&self) -> String {
+        self.mapping.part("sent").unwrap_or_default().to_lowercase()
+    }
+
     /// Nothing, if they have no mark apart from our own `published_at`.
     fn marking(&self) -> Option<Marking> {
         let marks = self.mapping.marks().zip(self.marks());
         let marks =
             Vec::from_iter(marks.filter_map(|((name, _), it)| is_extra(name).then_some(it)));
-        // `sent` may be true of a new writer's row, which has NULL in all of their columns.
-        let given = Vec::from_iter(marks.iter().map(|(name, _)| format!("{name} IS NOT NULL")));
+        // Their columns have no defaults here, and `sent` may be true of a row that leaves them out.
+        let is_given = |name: &str| format!("{name} IS NOT NULL");
+        let any_mark = Vec::from_iter(marks.iter().map(|(name, _)| is_given(name))).join(" OR ");
+        let sent = self.sent_in_lower_case();
+        let defaults = (self.table.columns.iter())
+            .filter(|it| it.has_default && sent.contains(&it.name.to_lowercase()))
+            .map(|it| format!(" AND {}", is_given(&self.dialect.name(&it.name))));
+        let defaults = String::from_iter(defaults);
         (!marks.is_empty()).then(|| Marking {
             new_row: self.new_row(),
-            is_sent: format!("(({}) AND NOT {})", given.join(" OR "), self.is_unsent()),
+            is_sent: format!("(({any_mark}){defaults} AND NOT {})", self.is_unsent()),
             marks,
         })
     }
@@ -104,13 +129,10 @@ impl Rows<'_> {
 impl Session<'_> {
     /// Fails unless the old writers can insert into our table as they do into theirs.
     pub(super) async fn check_sharing(&mut self, rows: &Rows<'_>) -> Result<(), Error> {
-        let mut obstacle = rows.obstacle_to_sharing();
-        let has_time = |it: &OldColumn| it.name.eq_ignore_ascii_case("created_at");
-        if obstacle.is_none() && rows.table.columns.iter().any(has_time) {
-            let found = self.find_no_time(rows, "created_at", "1 = 1").await?;
-            obstacle =
-                found.map(|it| format!("its column created_at has {it:?}, which is not a time"));
-        }
+        let obstacle = match rows.obstacle_to_sharing() {
+            None => self.find_stored_obstacle(rows).await?,
+            found => found,
+        };
         obstacle.map_or(Ok(()), |obstacle| {
             let reason = format!(
                 "the table has the name of ours, which its writers would go on inserting into, but {obstacle}. \
@@ -120,15 +142,33 @@ impl Session<'_> {
         })
     }
 
+    async fn find_stored_obstacle(&mut self, rows: &Rows<'_>) -> Result<Option<String>, Error> {
+        for OldColumn { name, .. } in &rows.table.columns {
+            if TIMES.contains(&&*name.to_lowercase())
+                && let Some(value) = self.find_no_time(rows, name, "1 = 1").await?
+            {
+                return Ok(Some(format!(
+                    "its column {name} has {value:?}, which is not a time"
+                )));
+            }
+        }
+        let Some(select) = self.dialect.find_unique_index(&rows.table) else {
+            return Ok(None);
+        };
+        let index = self
+            .query(&select.literal(self.dialect), Row::text)
+            .await?
+            .pop();
+        Ok(index.map(|name| format!("ours would not have its unique index {name}")))
+    }
+
     /// Moves the rows to a table of ours that then takes the old one's name.
     pub(super) async fn swap(&mut self, rows: &Rows<'_>) -> Result<Moved, Error> {
         let (heir, marking) = (heir_of(&rows.family()), rows.marking());
         self.run_patiently(&rows.create_heir(&heir)).await?;
         let moved = async {
-            if let Some(marking) = &marking {
-                for statement in self.dialect.mark_before_rename(&heir, marking) {
-                    self.run_patiently(&statement).await?;
-                }
+            for statement in self.dialect.guard_before_rename(&heir, marking.as_ref()) {
+                self.run_patiently(&statement).await?;
             }
             self.forward(rows, &heir).await
         };
@@ -136,11 +176,7 @@ impl Session<'_> {
         if moved.is_ok() {
             let mut rename =
                 vec![(self.dialect).retire(&rows.table, &rows.retired_name(), Some(&heir))];
-            rename.extend(
-                marking
-                    .iter()
-                    .flat_map(|it| self.dialect.mark_after_rename(it)),
-            );
+            rename.extend(self.dialect.guard_after_rename(marking.as_ref()));
             let retired = self.retire(rows, &rename.join("; ")).await;
             // On SQLite instances do not take turns, so another may have been first.
             if retired.is_err() && !self.tables_named(EVENTS).await?.is_empty() {
@@ -183,6 +219,7 @@ impl Session<'_> {
                     .await?;
             }
         }
-        Ok(())
+        self.run_patiently(&format!("DROP TRIGGER IF EXISTS {KEEPING}"))
+            .await
     }
 }

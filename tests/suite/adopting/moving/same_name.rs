@@ -1,13 +1,17 @@
 //! A table with the name of ours, where ours takes its place and the old writers insert into that.
 
 use outbox_core::{Mapping, Migrations};
+use outbox_runtime::Admin;
 use outbox_tests::{Engine, engine_tests};
 
-use super::{objects, payloads, with_table};
+use sea_orm::ConnectionTrait;
+
+use super::{objects, payloads, spelled, with_table};
 use crate::writing::open;
 
 engine_tests!([Mysql, Sqlite]:
     the_old_poller_finds_nothing_and_a_row_that_is_marked_never_goes,
+    a_column_that_has_lost_its_default_makes_no_row_count_as_sent,
     a_table_whose_new_rows_would_be_misread_is_refused,
 );
 
@@ -48,26 +52,65 @@ async fn the_old_poller_finds_nothing_and_a_row_that_is_marked_never_goes(engine
     assert_eq!(payloads(&db, "published_at IS NULL").await, ["1", "2", "4"]);
     assert_eq!(payloads(&db, "sent_on = 'Monday'").await, ["1", "2", "4"]);
 
+    // An old job that purges marked rows takes no unsent one. We still can.
+    let purge = "DELETE FROM outbox_events WHERE sent_on <> ''";
+    let purged = outbox.db().execute_unprepared(purge).await;
+    assert_eq!(purged.is_ok(), engine == Engine::Sqlite, "{purged:?}");
+    assert_eq!(payloads(&db, "published_at IS NULL").await, ["1", "2", "4"]);
+    Admin::new(&outbox).erase("Order", "a").await.unwrap();
+    assert_eq!(db.count("outbox_events").await, 0);
+
     migrations.finish_move(&outbox, &mapping).await.unwrap();
     assert_eq!(objects(&db, "outbox_move").await, 0);
     db.execute(&insert(5, "correlation_id", "NULL")).await;
 }
 
-async fn a_table_whose_new_rows_would_be_misread_is_refused(engine: Engine) {
-    let table = TABLE.replace("payload text", "payload text, created_at bigint");
+async fn a_column_that_has_lost_its_default_makes_no_row_count_as_sent(engine: Engine) {
+    let table = TABLE.replace("payload text", "payload text, tries_left int DEFAULT 3");
     let db = with_table(engine, &table).await;
-    db.execute(&insert(1, "created_at", "1700000000000")).await;
-    let (outbox, before) = (open(db.url(), 1).await, objects(&db, "").await);
-    for (mapping, cause) in [
-        (mapping("sent_on IS NULL", "null"), "its mark is NULL"),
+    let mapping = mapping("tries_left IS NULL", "'Monday'").mark_sent("tries_left", "NULL");
+    let moved = Migrations::new()
+        .move_in(&open(db.url(), 1).await, &mapping)
+        .await;
+    moved.unwrap();
+    db.execute(&insert(1, "sent_on", "''")).await;
+    assert_eq!(payloads(&db, "published_at IS NULL").await, ["1"]);
+}
+
+async fn a_table_whose_new_rows_would_be_misread_is_refused(engine: Engine) {
+    let usual = || mapping("sent_on IS NOT NULL", "'Monday'");
+    let by = |sent| mapping(sent, "'Monday'").mark_sent("published_at", "'2026-01-01'");
+    let db = with_table(engine, TABLE).await;
+    let outbox = open(db.url(), 1).await;
+    for (column, mapping, cause) in [
         (
-            mapping("sent_on IS NOT NULL", "'Monday'"),
-            r#"its column created_at has "1700000000000", which is not a time"#,
+            "note text",
+            mapping("sent_on IS NULL", "null"),
+            "its mark is NULL",
         ),
+        ("created_at bigint", usual(), "created_at holds numbers"),
+        ("created_at real", usual(), "which is not a time"),
+        (
+            "published_at text",
+            by("published_at <> ''"),
+            "sent is not `published_at IS NOT NULL`",
+        ),
+        (
+            "published_at varchar(30) DEFAULT ''",
+            by("published_at IS NOT NULL"),
+            "published_at has a default",
+        ),
+        ("token int UNIQUE", usual(), "its unique index"),
     ] {
+        let table = TABLE.replace("payload text", &format!("payload text, {column}"));
+        db.execute("DROP TABLE outbox_events").await;
+        db.execute(&spelled(engine, &table)).await;
+        db.execute(&insert(1, column.split(' ').next().unwrap(), "86400"))
+            .await;
+        let before = objects(&db, "").await;
         let moved = Migrations::new().move_in(&outbox, &mapping).await;
         let error = moved.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+        assert_eq!(objects(&db, "").await, before);
     }
-    assert_eq!(objects(&db, "").await, before);
 }

@@ -19,6 +19,7 @@ tier_tests!(brokers:
     instances_share_shards_whose_number_changes_under_load,
     a_slow_message_keeps_no_other_key_waiting,
     a_stopped_group_passes_over_nothing_after_the_stream_has_lost_its_end,
+    a_consumer_whose_return_to_the_start_was_cut_short_is_made_by_the_next_group,
 );
 
 async fn send(bench: &Bench, keys: usize, numbers: RangeInclusive<usize>) {
@@ -169,6 +170,21 @@ async fn a_stopped_group_passes_over_nothing_after_the_stream_has_lost_its_end()
     let _consumer = bench.consumer().await;
     bench.expect("a", &["a1", "a2", "a3"]).await;
     wait_for_depth(&bench, 0).await;
+}
+
+async fn a_consumer_whose_return_to_the_start_was_cut_short_is_made_by_the_next_group() {
+    let (bench, nats) = bench().await;
+    let mut config = nats.api("CONSUMER.INFO.{}.stock~order", Value::Null).await["config"].take();
+    (config["name"], config["durable_name"]) = ("stock~order~".into(), "stock~order~".into());
+    let stand_in = json!({ "stream_name": TestNats::STREAM, "config": config });
+    nats.api("CONSUMER.DURABLE.CREATE.{}.stock~order~", stand_in)
+        .await;
+    nats.api("CONSUMER.DELETE.{}.stock~order", Value::Null)
+        .await;
+
+    let declared = bench.broker.declare_group("other", ["Order"]).await;
+    declared.unwrap();
+    assert_eq!(nats.consumers().await, ["other~order", "stock~order"]);
 }
 
 async fn instances_share_shards_whose_number_changes_under_load() {

@@ -10,7 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::link::{Code, Link};
-use super::names::Durable;
+use super::names::{Durable, STAND_IN};
 use super::seat::{self, Holder};
 use super::stream::Stream;
 use super::window::Position;
@@ -155,13 +155,28 @@ pub(super) async fn check_places(link: &Link) -> Result<(), BrokerError> {
 }
 
 /// Starts those that are past the stream's end from its beginning.
+///
+/// Each is deleted and made again. Meanwhile a stand-in keeps its messages from being trimmed, and lets
+/// the next call finish the work.
 pub(super) async fn rewind(link: &Link) -> Result<(), BrokerError> {
     for Info { name, config, .. } in past_the_end(link).await? {
         tracing::error!(
             "the NATS stream has lost its last messages, so the consumer {name:?} reads it from its start: `outbox audit` finds what is missing"
         );
+        let filter = config.filter_subject.unwrap_or_default();
+        create(link, &format!("{name}{STAND_IN}"), &filter, 0).await?;
         delete(link, &name).await?;
-        create(link, &name, &config.filter_subject.unwrap_or_default(), 0).await?;
+        create(link, &name, &filter, 0).await?;
+    }
+    for stand_in in names(link).await? {
+        // Another instance may have finished with it.
+        if let Some(name) = stand_in.strip_suffix(STAND_IN)
+            && let Ok(Info { config, .. }) = Info::of(link, &stand_in).await
+            && config.ack_wait == ACK_WAIT
+        {
+            create(link, name, &config.filter_subject.unwrap_or_default(), 0).await?;
+            delete(link, &stand_in).await?;
+        }
     }
     Ok(())
 }

@@ -7,8 +7,11 @@ use crate::{BrokerError, Error};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
+/// After a durable consumer's name, it names one that stands in while that is made again.
+pub(super) const STAND_IN: &str = "~";
+
 /// NATS names a folder after each.
-const LONGEST: usize = 255;
+const LONGEST: usize = 255 - STAND_IN.len();
 
 #[derive(Clone)]
 pub(super) struct Names {
@@ -90,7 +93,7 @@ impl Durable {
         }
         if name.len() > LONGEST {
             return Err(BrokerError::refusal(format!(
-                "the names of group {group:?} and aggregate {aggregate:?} make a consumer's name of {} bytes, and NATS takes at most {LONGEST}",
+                "the names of group {group:?} and aggregate {aggregate:?} make a consumer's name of {} bytes, and at most {LONGEST} fit on NATS",
                 name.len()
             )));
         }

@@ -108,8 +108,10 @@ impl Admin {
         // The events go first, since a relay turns them into messages.
         db.query_within(DEADLINE, delete_events(&key), |_| Ok(()))
             .await?;
+        // Even with nothing pending, since an earlier call may have failed just here.
+        let last_lease = LeaseTable(db).revoke().await?;
         if found.pending > 0 {
-            tokio::time::sleep(LeaseTable(db).revoke().await?).await;
+            tokio::time::sleep(last_lease).await;
         }
         self.discard_for_groups(&key).await?;
         db.query_within(DEADLINE, delete_messages(&key), |_| Ok(()))

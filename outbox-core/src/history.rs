@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use sea_orm::DbErr;
 
+use crate::db::moving::FLAW;
 use crate::db::{EventRef, Row, Sql, sql};
 use crate::event::context::{Context, HEADERS_LIMIT, check_header_name};
 use crate::message::Key;
@@ -96,7 +97,10 @@ fn headers(json: Option<String>) -> Result<BTreeMap<String, String>, String> {
         return Ok(BTreeMap::new());
     };
     // A move from a hand-made table stores a row that it could not map with the reason here.
-    if json.starts_with("\"moving in: ") {
+    if json
+        .strip_prefix('"')
+        .is_some_and(|it| it.starts_with(FLAW))
+    {
         return Err(serde_json::from_str(&json).unwrap_or(json));
     }
     let headers: Option<BTreeMap<String, String>> = serde_json::from_str(&json)

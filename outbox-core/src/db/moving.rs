@@ -21,6 +21,9 @@ pub(crate) const FILLED: [&str; 8] = [
 /// Inside a trigger, the variable that has the message of an expression which failed.
 pub(crate) const FAILURE: &str = "outbox_move_failure";
 
+/// A row that cannot become an event has the reason in `headers`, as a JSON string that starts so.
+pub(crate) const FLAW: &str = "moving in: ";
+
 pub(crate) struct OldTable {
     /// Empty where the database has none.
     pub schema: String,

@@ -5,7 +5,7 @@
 //! relay sends no such row: it holds the key, and shows the reason.
 
 use super::mapping::Mapping;
-use crate::db::moving::{FAILURE, FILLED, Forwarding, OldTable, PREFIX};
+use crate::db::moving::{FAILURE, FILLED, FLAW, Forwarding, OldTable, PREFIX};
 use crate::db::{Dialect, Sql, fnv, sql};
 use crate::text::NAME_LIMIT;
 
@@ -92,7 +92,7 @@ impl Rows<'_> {
         let new_row = self.new_row();
         let events =
             |parts: &[&str], flaw: &str| self.events(&self.values(parts, "", &new_row), flaw, "");
-        let failure = (self.dialect).json_string("'moving in: the mapping failed: '", FAILURE);
+        let failure = (self.dialect).json_string(&format!("'{FLAW}the mapping failed: '"), FAILURE);
         Forwarding {
             table: &self.table,
             family,
@@ -212,7 +212,7 @@ impl Rows<'_> {
             );
             flaws.push((is_bad, "event_id is not a UUID".into()));
         }
-        let case = |(condition, words)| format!("WHEN {condition} THEN '\"moving in: {words}\"' ");
+        let case = |(condition, words)| format!("WHEN {condition} THEN '\"{FLAW}{words}\"' ");
         let cases = String::from_iter(flaws.into_iter().map(case));
         dialect.to_text(&format!("CASE {cases}END"))
     }

@@ -161,6 +161,10 @@ fn is_moving(error: &KafkaError) -> bool {
         Some(
             Code::NotLeaderForPartition
                 | Code::LeaderNotAvailable
+                | Code::UnknownLeaderEpoch
+                | Code::FencedLeaderEpoch
+                | Code::OffsetNotAvailable
+                | Code::ReplicaNotAvailable
                 | Code::UnknownTopicOrPartition
                 | Code::NotCoordinator
                 | Code::CoordinatorNotAvailable

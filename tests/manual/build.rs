@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn error::Error>> {
         pages.push(entry?.path());
     }
     pages.retain(|page| page.extension().is_some_and(|extension| extension == "md"));
-    // Its snippets are the files of one crate, which `tests/suite/tutorial.rs` builds and runs.
+    // Its snippets are the files of one crate, which `tests/suite/a_first_use/tutorial.rs` builds and runs.
     pages.retain(|page| !page.ends_with("tutorial.md"));
 
     let mut modules = String::new();

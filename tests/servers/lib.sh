@@ -71,7 +71,7 @@ daemon() {
 
 # Any thread counts: the files and ports stay open until the last one has ended.
 alive() {
-    [[ $(ps -L -o state= -p "$1") == *[A-Ya-z]* ]]
+    grep -qs '^State:\s[^Z]' "/proc/$1"/task/*/status
 }
 
 await_exit() {

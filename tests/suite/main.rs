@@ -1,5 +1,6 @@
 //! The one test binary. Each module holds the tests of one subject; see `docs/testing.md`.
 
+mod a_first_use;
 mod adopting;
 mod billing;
 mod capturing;
@@ -10,7 +11,6 @@ mod failing_over;
 mod fault_run;
 mod formats;
 mod harness;
-mod installing;
 mod kafka;
 mod layout;
 mod macros;
@@ -23,5 +23,4 @@ mod scheduling;
 mod shop;
 mod test_kit;
 mod test_kit_time;
-mod tutorial;
 mod writing;

@@ -12,8 +12,8 @@ use crate::relaying::Bench;
 
 outbox_tests::tier_tests!(release: the_program_installs_and_the_readme_runs_from_git_and_from_packages);
 
-const README: &str = include_str!("../../README.md");
-const INSTALL: &str = include_str!("../../docs/install.md");
+const README: &str = include_str!("../../../README.md");
+const INSTALL: &str = include_str!("../../../docs/install.md");
 
 async fn the_program_installs_and_the_readme_runs_from_git_and_from_packages() {
     let place = Place::new().await;

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use outbox_tests::{Process, eventually_equals, program};
 
-use crate::installing::{Place, root};
+use super::installing::{Place, root};
 
 outbox_tests::tier_tests!(release: the_tutorial_gives_the_output_that_it_shows);
 
-const PAGE: &str = include_str!("../../docs/tutorial.md");
+const PAGE: &str = include_str!("../../../docs/tutorial.md");
 
 /// The workspace of `installing.rs` builds this crate for a build script, which changes its features
 /// under SeaORM's macros. With the same features here, both tests share every dependency's build.

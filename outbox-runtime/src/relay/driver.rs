@@ -67,7 +67,8 @@ pub(super) struct Driver {
 
     tasks: JoinSet<Done>,
     reading: bool,
-    /// The partitions that have been owned since the last read began. Of others it may have erased rows.
+    /// The partitions that have been owned ever since the last read began. What that read finds of
+    /// any other is dropped, since it may have been erased meanwhile.
     read_for: Partitions,
     storing: bool,
     sending: [usize; 2],

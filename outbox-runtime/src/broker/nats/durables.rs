@@ -166,6 +166,7 @@ pub(super) async fn rewind(link: &Link) -> Result<(), BrokerError> {
         let filter = config.filter_subject.unwrap_or_default();
         create(link, &format!("{name}{STAND_IN}"), &filter, 0).await?;
         delete(link, &name).await?;
+        // Not left to the loop below, since another instance may have deleted the stand-in by then.
         create(link, &name, &filter, 0).await?;
     }
     for stand_in in names(link).await? {

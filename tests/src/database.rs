@@ -165,9 +165,12 @@ impl TestDb {
                 .execute_unprepared(&format!("DROP DATABASE {name} WITH (FORCE)"))
                 .await?;
         } else {
-            // An open transaction would block the drop.
-            let sessions =
-                format!("SELECT id FROM information_schema.processlist WHERE db = '{name}'");
+            // An open transaction would block the drop. While another test's session reads the
+            // catalog, MariaDB lists it under the database whose trigger it is reading.
+            let sessions = format!(
+                "SELECT id FROM information_schema.processlist \
+                 WHERE db = '{name}' AND COALESCE(info, '') NOT LIKE '%information_schema%'"
+            );
             for id in column::<i64>(&admin, &sessions).await? {
                 // The session may have ended since it was listed.
                 let _ = admin.execute_unprepared(&format!("KILL {id}")).await;

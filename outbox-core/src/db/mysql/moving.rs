@@ -13,7 +13,8 @@ use crate::db::moving::{
 };
 use crate::db::sql::{Sql, Syntax};
 
-const TRIGGERS: &str = "information_schema.triggers WHERE trigger_schema = DATABASE()";
+/// Asked by `trigger_schema`, MariaDB would read the triggers of every database on the server.
+const TRIGGERS: &str = "information_schema.triggers WHERE event_object_schema = DATABASE()";
 
 fn set_marks(marks: &[(String, String)], new_row: &str) -> String {
     let set = |(column, value): &(String, String)| {

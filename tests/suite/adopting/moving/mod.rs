@@ -3,6 +3,7 @@
 mod guards;
 mod ids;
 mod live;
+mod neighbours;
 mod same_name;
 mod shapes;
 
@@ -62,7 +63,7 @@ async fn objects(db: &TestDb, start: &str) -> i64 {
         }
         Engine::Mysql => {
             "SELECT CAST(table_name AS BINARY) AS name FROM information_schema.tables WHERE table_schema = DATABASE() UNION ALL \
-             SELECT CAST(trigger_name AS BINARY) FROM information_schema.triggers WHERE trigger_schema = DATABASE()"
+             SELECT CAST(trigger_name AS BINARY) FROM information_schema.triggers WHERE event_object_schema = DATABASE()"
         }
         Engine::Sqlite => "SELECT name FROM sqlite_schema",
     };
